@@ -1,0 +1,151 @@
+//! Element types, operations, and the tree that fixes the order of every fold.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The type of a buffer's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names are Rust's")]
+pub enum DType {
+    F16,
+    Bf16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+}
+
+impl DType {
+    /// Every type.
+    pub const ALL: [Self; 12] = {
+        use DType::*;
+        [F16, Bf16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64]
+    };
+
+    /// The size of one element.
+    pub const fn bytes(self) -> u64 {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::F16 | Self::Bf16 | Self::I16 | Self::U16 => 2,
+            Self::F32 | Self::I32 | Self::U32 => 4,
+            Self::F64 | Self::I64 | Self::U64 => 8,
+        }
+    }
+
+    /// Whether this is a floating-point type.
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether this is a signed integer type.
+    pub const fn is_signed_integer(self) -> bool {
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// How two values combine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "`allfold::Op` documents them")]
+pub enum Op {
+    Sum,
+    Prod,
+    Min,
+    Max,
+    Avg,
+    And,
+    Or,
+    Xor,
+}
+
+impl Op {
+    /// Every operation.
+    pub const ALL: [Self; 8] = {
+        use Op::*;
+        [Sum, Prod, Min, Max, Avg, And, Or, Xor]
+    };
+
+    /// Whether the operation is defined on `dtype`.
+    pub const fn accepts(self, dtype: DType) -> bool {
+        !(dtype.is_float() && matches!(self, Self::And | Self::Or | Self::Xor))
+    }
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The most ranks in a group. It keeps the exact sum of 16-bit integers within 32 bits.
+pub const MAX_RANKS: u32 = 1024;
+
+/// The arithmetic of one collective.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Reduction {
+    /// The type of the inputs and of the result.
+    pub dtype: DType,
+    /// The operation.
+    pub op: Op,
+    /// How many values the whole fold takes, at most [`MAX_RANKS`]. [`Op::Avg`] divides by it.
+    pub ranks: u32,
+}
+
+impl Reduction {
+    /// The size of one partial result. Partial results are arrays in element order, laid out
+    /// alike by every engine:
+    ///
+    /// - f32 for f16 and bf16;
+    /// - for an integer average, the exact sum with the element's signedness: 32 bits for 8- and
+    ///   16-bit elements, else twice the element's width;
+    /// - otherwise the element type.
+    pub const fn partial_bytes(self) -> u64 {
+        let bytes = self.dtype.bytes();
+        match (self.dtype.is_float(), self.op) {
+            (true, _) | (false, Op::Avg) if bytes < 4 => 4,
+            (false, Op::Avg) => 2 * bytes,
+            _ => bytes,
+        }
+    }
+}
+
+/// How many of `count` values, at least two, go to the left of the tree's root: the largest
+/// power of two below `count`.
+pub const fn tree_split(count: usize) -> usize {
+    1 << (count - 1).ilog2()
+}
+
+/// One device kernel: a fold of a few operands in tree order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// The arithmetic.
+    pub reduction: Reduction,
+    /// How many operands it folds, from 1 to [`Kernel::MAX_INPUTS`].
+    pub inputs: u8,
+    /// Bit `i` is set when operand `i` holds partial results, not elements.
+    pub partial_inputs: u8,
+    /// Whether it writes elements (divided, rounded, NaN made canonical), not partial results.
+    pub finish: bool,
+    /// The operand that is read from the output binding and has no binding of its own. It has
+    /// the output's layout.
+    pub in_place: Option<u8>,
+}
+
+impl Kernel {
+    /// The widest fold of one kernel, whatever a device could bind.
+    pub const MAX_INPUTS: u8 = 8;
+    /// A kernel works on whole units of this many bytes of elements.
+    pub const UNIT_BYTES: u64 = 16;
+}
