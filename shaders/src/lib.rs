@@ -1,1 +1,29 @@
-//! kernels
+//! Internal to allfold: its GPU kernels. Use the `allfold` crate; nothing here is stable.
+//!
+//! The kernels are WGSL that needs no optional feature, and they give the same bits on every
+//! driver. Each has the entry point `main`, uses bind group 0, has no loop, and stays within
+//! bindings of the stated sizes, so it is sound without naga's run-time checks.
+
+#![doc(hidden)]
+
+mod arithmetic;
+mod fold;
+mod probe;
+
+pub use fold::{fold_source, fold_workgroups};
+pub use probe::fold_probe;
+
+/// A copy between any two byte alignments, which wgpu's own copies cannot do.
+///
+/// | binding | holds |
+/// | --- | --- |
+/// | 0, read-write | exactly the destination words that the range touches |
+/// | 1, read-only | one word of slack, the source words, and two more words of slack |
+/// | 2, uniform | four `u32`: source phase, destination phase, tail, 0 |
+///
+/// A phase is the range's first byte within its word. The tail is how many bytes of the last
+/// destination word lie before the range's end, modulo 4. Bytes outside the range keep their values.
+pub const REALIGN_SOURCE: &str = include_str!("../wgsl/realign.wgsl");
+
+/// How many destination words one workgroup of [`REALIGN_SOURCE`] writes.
+pub const REALIGN_WORKGROUP_WORDS: u32 = 128;
