@@ -1,0 +1,181 @@
+//! The fold kernels give the reference's bits on every adapter.
+
+use allfold_plan::{DType, Kernel, MAX_RANKS, Op};
+use allfold_shaders::{fold_probe, fold_source, fold_workgroups};
+
+use crate::inputs::{self, Random};
+use crate::{gpu, reference, shapes};
+
+const FLOATS: [DType; 4] = [DType::F16, DType::Bf16, DType::F32, DType::F64];
+
+/// Prime, so that the last workgroup is never full.
+const UNITS: usize = 1031;
+const CHUNK_UNITS: usize = (4 << 20) / Kernel::UNIT_BYTES as usize;
+
+/// Runs `kernel` on its probe, followed by `units` units of random values.
+fn check(kernel: Kernel, units: usize) {
+    let random = inputs::operands(&kernel, units, &mut Random::new(kernel));
+    let operands = fold_probe(&kernel).into_iter().zip(random);
+    check_on(
+        kernel,
+        &operands
+            .map(|(probe, random)| [probe, random].concat())
+            .collect::<Vec<_>>(),
+    );
+}
+
+fn check_on(kernel: Kernel, operands: &[Vec<u8>]) {
+    let dtype = kernel.reduction.dtype;
+    let expected = reference::output(&kernel, operands, |values| {
+        reference::result(&kernel, values)
+    });
+    let size = reference::size(kernel.reduction, !kernel.finish);
+    let units = (expected.len() / size) as u64 * dtype.bytes() / Kernel::UNIT_BYTES;
+
+    let stale = vec![0xa5; expected.len()];
+    let mut bindings: Vec<&[u8]> = operands.iter().map(Vec::as_slice).collect();
+    let output = kernel
+        .in_place
+        .map_or(&stale[..], |operand| bindings.remove(operand.into()));
+    bindings.insert(0, output);
+
+    let source = fold_source(&kernel);
+    for gpu in gpu::all()
+        .iter()
+        .filter(|gpu| gpu.storage_bindings() >= bindings.len())
+    {
+        let actual = gpu.run(
+            &gpu.compile(&source),
+            &bindings,
+            fold_workgroups(&kernel, units as u32),
+        );
+        for (index, (actual, expected)) in
+            actual.chunks(size).zip(expected.chunks(size)).enumerate()
+        {
+            // A partial NaN may have any payload.
+            let same_nan = || {
+                let mut canonical = Vec::new();
+                reference::encode(
+                    dtype,
+                    reference::decode(dtype, actual),
+                    size,
+                    &mut canonical,
+                );
+                !kernel.finish && canonical == expected
+            };
+            assert!(
+                actual == expected || same_nan(),
+                "{}: {kernel:?} gave the bytes {actual:02x?}, not {expected:02x?}, for {:?} at {index}",
+                gpu.name,
+                reference::column(&kernel, operands, index),
+            );
+        }
+    }
+}
+
+#[test]
+fn every_reduction_is_exact_in_mixed_layouts() {
+    for kernel in shapes::steps() {
+        check(kernel, UNITS);
+    }
+}
+
+#[test]
+fn float_pairs_are_exact_in_place() {
+    for (dtype, op) in shapes::reductions().filter(|(dtype, _)| dtype.is_float()) {
+        check(
+            Kernel {
+                in_place: Some(0),
+                ..shapes::whole(dtype, op, 2)
+            },
+            16 * UNITS,
+        );
+    }
+}
+
+#[test]
+fn every_input_count_folds_in_tree_order() {
+    for inputs in 1..=Kernel::MAX_INPUTS {
+        check(shapes::whole(DType::F32, Op::Avg, inputs), UNITS);
+    }
+}
+
+#[test]
+fn averages_divide_exactly_by_small_and_large_groups() {
+    for dtype in [
+        DType::F32,
+        DType::F64,
+        DType::I16,
+        DType::I32,
+        DType::I64,
+        DType::U64,
+    ] {
+        for ranks in [1, 7, 65, 1023] {
+            check(shapes::finishing(dtype, Op::Avg, ranks), 4 * UNITS);
+        }
+    }
+}
+
+#[test]
+fn every_16_bit_float_widens_exactly() {
+    let all = [(0..=u16::MAX).flat_map(u16::to_le_bytes).collect()];
+    for dtype in [DType::F16, DType::Bf16] {
+        for finish in [false, true] {
+            check_on(
+                Kernel {
+                    finish,
+                    ..shapes::whole(dtype, Op::Sum, 1)
+                },
+                &all,
+            );
+        }
+    }
+}
+
+#[test]
+fn f32_rounds_to_16_bits_on_both_sides_of_every_tie() {
+    let near_ties = (0..1u32 << 20).flat_map(|high| [0, 1, 0xfff].map(|low| (high << 12) | low));
+    let all = [near_ties.flat_map(u32::to_le_bytes).collect()];
+    for dtype in [DType::F16, DType::Bf16] {
+        check_on(shapes::finishing(dtype, Op::Prod, 8), &all);
+    }
+}
+
+#[test]
+fn one_unit_and_the_largest_chunk_each_take_one_dispatch() {
+    let kernel = shapes::whole(DType::F32, Op::Sum, 2);
+    for units in [1, CHUNK_UNITS] {
+        assert!(fold_workgroups(&kernel, units as u32) <= 65_535);
+        check_on(
+            kernel,
+            &inputs::operands(&kernel, units, &mut Random::new(units)),
+        );
+    }
+}
+
+#[test]
+#[ignore = "takes minutes; run it after changing float arithmetic"]
+fn float_arithmetic_is_exact_on_millions_of_values() {
+    for dtype in FLOATS {
+        for op in [Op::Sum, Op::Prod, Op::Avg] {
+            check(shapes::whole(dtype, op, 2), 8 * CHUNK_UNITS);
+            check(shapes::whole(dtype, op, 3), 2 * CHUNK_UNITS);
+            check(shapes::whole(dtype, op, 8), CHUNK_UNITS);
+        }
+        for ranks in [3, 5, 6, 7, 63, 64, 65, 641, 1023, MAX_RANKS] {
+            check(shapes::finishing(dtype, Op::Avg, ranks), 2 * CHUNK_UNITS);
+        }
+    }
+}
+
+#[test]
+#[ignore = "takes minutes; run it after changing the generator"]
+fn every_reduction_is_exact_at_every_input_count() {
+    let mut random = Random::new("all counts");
+    for (dtype, op) in shapes::reductions() {
+        for inputs in 1..=Kernel::MAX_INPUTS {
+            let finish = random.below(3) != 0;
+            check(shapes::step(dtype, op, inputs, finish, &mut random), UNITS);
+        }
+    }
+}

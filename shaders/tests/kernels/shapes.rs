@@ -1,0 +1,78 @@
+//! The kernels that the tests choose from the many thousands possible.
+
+use allfold_plan::{DType, Kernel, Op, Reduction};
+
+use crate::inputs::Random;
+use crate::reference;
+
+/// Every type with every operation defined on it.
+pub(crate) fn reductions() -> impl Iterator<Item = (DType, Op)> {
+    DType::ALL
+        .into_iter()
+        .flat_map(|dtype| Op::ALL.map(|op| (dtype, op)))
+        .filter(|&(dtype, op)| op.accepts(dtype))
+}
+
+/// A whole fold of `inputs` ranks' elements.
+pub(crate) fn whole(dtype: DType, op: Op, inputs: u8) -> Kernel {
+    let reduction = Reduction {
+        dtype,
+        op,
+        ranks: inputs.into(),
+    };
+    Kernel {
+        reduction,
+        inputs,
+        partial_inputs: 0,
+        finish: true,
+        in_place: None,
+    }
+}
+
+/// The last step of a fold of `ranks` ranks: one partial result, which only needs finishing.
+pub(crate) fn finishing(dtype: DType, op: Op, ranks: u32) -> Kernel {
+    Kernel {
+        reduction: Reduction { dtype, op, ranks },
+        partial_inputs: 1,
+        ..whole(dtype, op, 1)
+    }
+}
+
+/// A step in the midst of a larger fold, with random layouts, and often in place.
+pub(crate) fn step(dtype: DType, op: Op, inputs: u8, finish: bool, random: &mut Random) -> Kernel {
+    let ranks = [8, 9, 12, 63, 64, 65, 1000, 1024][random.below(8) as usize];
+    let reduction = Reduction { dtype, op, ranks };
+    let partial_inputs = random.below(1 << inputs) as u8;
+    let kernel = Kernel {
+        reduction,
+        inputs,
+        partial_inputs,
+        finish,
+        in_place: None,
+    };
+    let operand = random.below(inputs.into()) as u8;
+    let operand_size = reference::size(reduction, reference::is_partial(&kernel, operand.into()));
+    let fits = operand_size == reference::size(reduction, !finish);
+    Kernel {
+        in_place: fits.then_some(operand),
+        ..kernel
+    }
+}
+
+/// For each reduction, a step that finishes and one that does not, with all input counts among them.
+pub(crate) fn steps() -> Vec<Kernel> {
+    let mut random = Random::new("steps");
+    let mut kernels = Vec::new();
+    for (dtype, op) in reductions() {
+        let inputs = 2 + random.below(7) as u8;
+        kernels.push(step(dtype, op, inputs, true, &mut random));
+        kernels.push(step(
+            dtype,
+            op,
+            Kernel::MAX_INPUTS + 1 - inputs,
+            false,
+            &mut random,
+        ));
+    }
+    kernels
+}
