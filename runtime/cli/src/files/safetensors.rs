@@ -1,0 +1,213 @@
+//! The header of a `.safetensors` file: a length, and a JSON object with an entry for each tensor.
+//!
+//! The safetensors crate is only the tests' reference. It wants whole files in memory, reports a
+//! bad header without its values, and writes metadata in an order that changes between runs.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::Read;
+
+use serde::de::{self, MapAccess};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::error::Cause;
+use super::format::{Header, HeaderReader, Layout};
+use super::tensor::{label, shape_text};
+use super::{ElementType, Metadata, Tensor};
+
+const PREFIX_BYTES: usize = 8;
+/// The limit of the reference implementation.
+const MAX_HEADER_BYTES: usize = 100_000_000;
+const METADATA_KEY: &str = "__metadata__";
+
+#[derive(Default, Serialize)]
+struct Contents {
+    #[serde(rename = "__metadata__", skip_serializing_if = "Option::is_none")]
+    metadata: Option<Metadata>,
+    #[serde(flatten)]
+    entries: BTreeMap<String, Entry>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(expecting = "an object with dtype, shape and data_offsets")]
+struct Entry {
+    dtype: String,
+    shape: Vec<u64>,
+    /// Start and end, counted from the end of the header.
+    data_offsets: [u64; 2],
+}
+
+/// The format has no signature, but a plausible length followed by JSON is as good as one.
+pub(super) fn recognises(start: &[u8]) -> bool {
+    start
+        .split_first_chunk::<PREFIX_BYTES>()
+        .is_some_and(|(&length, text)| {
+            u64::from_le_bytes(length) <= MAX_HEADER_BYTES as u64
+                && text.trim_ascii_start().starts_with(b"{")
+        })
+}
+
+/// Lists tensors by name, so that files which store them in different orders pair up.
+pub(super) fn read_layout(mut header: HeaderReader<impl Read>) -> Result<Layout, Cause> {
+    let text = header.text(PREFIX_BYTES, MAX_HEADER_BYTES)?;
+    let Contents { metadata, entries } =
+        serde_json::from_slice(&text).map_err(|error| Cause::Header(error.to_string()))?;
+    let (tensors, ranges): (Vec<_>, Vec<_>) = entries
+        .into_iter()
+        .map(|(name, entry)| parse_entry(name, entry))
+        .collect::<Result<_, _>>()?;
+
+    let data_offset = header.position_bytes();
+    let size_bytes = check_tiling(&tensors, &ranges)?
+        .checked_add(data_offset)
+        .ok_or_else(|| Cause::Header("the tensors together overflow a 64-bit size".to_owned()))?;
+    Ok(Layout {
+        tensors,
+        offsets_bytes: ranges
+            .iter()
+            .map(|[start, _]| data_offset + start)
+            .collect(),
+        size_bytes,
+        metadata,
+        big_endian: false,
+        fortran_order: false,
+    })
+}
+
+fn parse_entry(name: String, entry: Entry) -> Result<(Tensor, [u64; 2]), Cause> {
+    let element_type = ElementType::ALL
+        .into_iter()
+        .find(|&known| dtype(known) == entry.dtype)
+        .ok_or_else(|| Cause::UnsupportedType {
+            tensor: label(Some(&name)),
+            found: format!("{:?}", entry.dtype),
+        })?;
+    let tensor = Tensor {
+        name: Some(name),
+        element_type,
+        shape: entry.shape,
+    };
+    tensor.check_size()?;
+    let [start, end] = entry.data_offsets;
+    if end.checked_sub(start) != Some(tensor.size_bytes()) {
+        return Err(Cause::Header(format!(
+            "{}, {element_type} of shape {}, takes {} bytes, but its data_offsets are [{start}, {end}]",
+            tensor.label(),
+            shape_text(&tensor.shape),
+            tensor.size_bytes(),
+        )));
+    }
+    Ok((tensor, entry.data_offsets))
+}
+
+/// The format allows no gap and no overlap. Returns the size of all the data.
+fn check_tiling(tensors: &[Tensor], ranges: &[[u64; 2]]) -> Result<u64, Cause> {
+    let mut in_file_order: Vec<_> = ranges.iter().zip(tensors).collect();
+    in_file_order.sort_by_key(|&(range, _)| range);
+    let mut position = 0;
+    for (&[start, end], tensor) in in_file_order {
+        if start != position {
+            let fault = if start < position {
+                "overlaps another"
+            } else {
+                "follows a gap"
+            };
+            return Err(Cause::Header(format!(
+                "{} {fault}: it starts at data offset {start}, not {position}",
+                tensor.label(),
+            )));
+        }
+        position = end;
+    }
+    Ok(position)
+}
+
+/// The same tensors give the same bytes, in whatever order they are listed.
+pub(super) fn header(tensors: &[Tensor], metadata: Option<&Metadata>) -> Result<Header, Cause> {
+    // With the widest type first each tensor is aligned, which loaders that map the file need.
+    let mut order: Vec<_> = tensors.iter().enumerate().collect();
+    order.sort_by_key(|(_, tensor)| (Reverse(tensor.element_type.size_bytes()), &tensor.name));
+
+    let mut contents = Contents {
+        metadata: metadata.cloned(),
+        ..Contents::default()
+    };
+    let mut starts = vec![0; tensors.len()];
+    let mut end = 0_u64;
+    for (index, tensor) in order {
+        let name = match tensor.name.as_deref() {
+            None => return Err(Cause::Unwritable("an array with no name".to_owned())),
+            Some(METADATA_KEY) => return Err(Cause::Unwritable(tensor.label())),
+            Some(name) => name.to_owned(),
+        };
+        starts[index] = end;
+        end += tensor.size_bytes();
+        if i64::try_from(end).is_err() {
+            return Err(Cause::Unwritable(format!("{end} bytes of data")));
+        }
+        let entry = Entry {
+            dtype: dtype(tensor.element_type),
+            shape: tensor.shape.clone(),
+            data_offsets: [starts[index], end],
+        };
+        if contents.entries.insert(name, entry).is_some() {
+            return Err(Cause::Unwritable(format!("{} twice", tensor.label())));
+        }
+    }
+
+    let mut text = serde_json::to_vec(&contents).expect("every key is a string");
+    text.resize(text.len().next_multiple_of(size_of::<u64>()), b' ');
+    if text.len() > MAX_HEADER_BYTES {
+        return Err(Cause::Unwritable(format!(
+            "a header of {} bytes",
+            text.len()
+        )));
+    }
+    let bytes = [&(text.len() as u64).to_le_bytes(), text.as_slice()].concat();
+    let data_offset = bytes.len() as u64;
+    Ok(Header {
+        bytes,
+        offsets_bytes: starts.iter().map(|start| data_offset + start).collect(),
+        size_bytes: data_offset + end,
+    })
+}
+
+fn dtype(element_type: ElementType) -> String {
+    element_type.name().to_ascii_uppercase()
+}
+
+// A derived reader would keep the last of two entries with one name, and not say which entry is bad.
+impl<'de> Deserialize<'de> for Contents {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(ContentsVisitor)
+    }
+}
+
+struct ContentsVisitor;
+
+impl<'de> de::Visitor<'de> for ContentsVisitor {
+    type Value = Contents;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object with an entry for each tensor")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Contents, M::Error> {
+        let mut contents = Contents::default();
+        while let Some(key) = map.next_key::<String>()? {
+            let in_entry = |error| de::Error::custom(format_args!("in {key:?}: {error}"));
+            let repeated = if key == METADATA_KEY {
+                let metadata = map.next_value().map_err(in_entry)?;
+                std::mem::replace(&mut contents.metadata, metadata).is_some()
+            } else {
+                let entry = map.next_value().map_err(in_entry)?;
+                contents.entries.insert(key.clone(), entry).is_some()
+            };
+            if repeated {
+                return Err(de::Error::custom(format_args!("{key:?} appears twice")));
+            }
+        }
+        Ok(contents)
+    }
+}
