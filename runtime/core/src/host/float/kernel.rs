@@ -1,0 +1,214 @@
+//! The loop that folds floats: one read of each input and one write of each output, with the whole
+//! tree in registers.
+//!
+//! The number of operands and their layouts are branches inside the loop. They go the same way on
+//! every turn and each covers four vectors, so one loop for each type, operation and instruction
+//! set serves every fold. Only a sum of two has so little else to do that it gets loops of its own.
+
+use allfold_plan::{DType, Op};
+
+use super::format::{Accumulator, Bf16, F16, Format};
+use crate::host::simd::{Halves, Kernel, Vector, four};
+use crate::host::{Fold, Operand};
+
+/// The widest fold of one pass.
+pub(super) const MAX_INPUTS: usize = 8;
+
+/// The kernel works on multiples of this many values: four of the widest vectors.
+pub(super) const UNIT: usize = 64;
+
+/// Folds `count` values from index `from` of the inputs to index `to` of the outputs.
+///
+/// # Safety
+///
+/// The demands of [`crate::host::reduce`] hold for those values, `count` is a multiple of [`UNIT`],
+/// and there are at most [`MAX_INPUTS`] inputs.
+pub(super) unsafe fn run(fold: &Fold, from: usize, to: usize, count: usize) {
+    // SAFETY: the kernel demands what this function does.
+    unsafe {
+        fold.level.run(Pass {
+            fold,
+            from,
+            to,
+            count,
+        })
+    }
+}
+
+/// The arguments of [`run`], with its demands.
+#[derive(Clone, Copy)]
+struct Pass<'a> {
+    fold: &'a Fold<'a>,
+    from: usize,
+    to: usize,
+    count: usize,
+}
+
+impl Kernel for Pass<'_> {
+    #[inline(always)]
+    unsafe fn run<F32: Halves, F64: Vector>(self) {
+        // SAFETY: the vector is the accumulator of the type, and the format is its own.
+        unsafe {
+            match self.fold.reduction.dtype {
+                DType::F16 => self.run_as::<F32, F16>(),
+                DType::Bf16 => self.run_as::<F32, Bf16>(),
+                DType::F32 => self.run_as::<F32, Accumulator>(),
+                DType::F64 => self.run_as::<F64, Accumulator>(),
+                other => unreachable!("{other} is not a float"),
+            }
+        }
+    }
+}
+
+impl Pass<'_> {
+    /// # Safety
+    ///
+    /// The processor has `V`, which holds partial results, and elements have the format `F`.
+    #[inline(always)]
+    unsafe fn run_as<V: Vector, F: Format<V>>(self) {
+        let Fold {
+            reduction,
+            inputs,
+            outputs,
+            finish,
+            ..
+        } = *self.fold;
+        // SAFETY: every arm passes on the fold's own operands and operation. Constants and arrays
+        // of a known length let the compiler drop the branches on them.
+        unsafe {
+            match (reduction.op, inputs) {
+                (Op::Prod, _) => self.sweep::<V, F>(Op::Prod, inputs, outputs, finish),
+                (Op::Min, _) => self.sweep::<V, F>(Op::Min, inputs, outputs, finish),
+                (Op::Max, _) => self.sweep::<V, F>(Op::Max, inputs, outputs, finish),
+                (_, &[a, b]) if finish && !a.partial && !b.partial && outputs.len() <= 2 => {
+                    let pair = [
+                        Operand {
+                            partial: false,
+                            ..a
+                        },
+                        Operand {
+                            partial: false,
+                            ..b
+                        },
+                    ];
+                    match *outputs {
+                        [one] => self.sweep::<V, F>(Op::Sum, &pair, &[one], true),
+                        [one, two] => self.sweep::<V, F>(Op::Sum, &pair, &[one, two], true),
+                        _ => {}
+                    }
+                }
+                _ => self.sweep::<V, F>(Op::Sum, inputs, outputs, finish),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::run_as`]. The arguments equal the fold's, with a sum standing for an average.
+    #[inline(always)]
+    unsafe fn sweep<V: Vector, F: Format<V>>(
+        self,
+        op: Op,
+        inputs: &[Operand],
+        outputs: &[*mut u8],
+        finish: bool,
+    ) {
+        let Fold {
+            reduction, stream, ..
+        } = *self.fold;
+        let divides = finish && matches!((op, reduction.op), (Op::Sum, Op::Avg));
+        // The reciprocal of a power of two is exact, so the product rounds as the quotient does.
+        let by_reciprocal = reduction.ranks.is_power_of_two();
+        let ranks = f64::from(reduction.ranks);
+        // SAFETY: each turn touches four vectors of values below `count`, a multiple of that many.
+        // It reads all before it writes any, so an output may be an input.
+        unsafe {
+            let scale = V::splat(if by_reciprocal { ranks.recip() } else { ranks });
+            let mut done = 0;
+            while done < self.count {
+                let from = self.from.wrapping_add(done);
+                let mut values = fold_four::<V, F>(op, inputs, from);
+                if let Some(rest @ [_, ..]) = inputs.get(4..) {
+                    values = combine(op, values, fold_four::<V, F>(op, rest, from));
+                }
+                if divides && by_reciprocal {
+                    values = four!(i => values[i].mul(scale));
+                } else if divides {
+                    values = four!(i => values[i].div(scale));
+                }
+                let to = self.to.wrapping_add(done);
+                if finish {
+                    F::write(four!(i => values[i].canonical()), outputs, to, stream);
+                } else {
+                    Accumulator::write(values, outputs, to, stream);
+                }
+                done = done.wrapping_add(4 * V::LANES);
+            }
+        }
+    }
+}
+
+/// The tree over the first four of `inputs`, or over all if they are fewer.
+///
+/// # Safety
+///
+/// The processor has `V`, and there are inputs, each with four vectors of values at `index`.
+#[inline(always)]
+unsafe fn fold_four<V: Vector, F: Format<V>>(op: Op, inputs: &[Operand], index: usize) -> [V; 4] {
+    // SAFETY: the contract is this function's own, and neither list is empty.
+    unsafe {
+        let left = fold_two::<V, F>(op, inputs, index);
+        match inputs {
+            [_, _, rest @ ..] if !rest.is_empty() => {
+                combine(op, left, fold_two::<V, F>(op, rest, index))
+            }
+            _ => left,
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`fold_four`].
+#[inline(always)]
+unsafe fn fold_two<V: Vector, F: Format<V>>(op: Op, inputs: &[Operand], index: usize) -> [V; 4] {
+    // SAFETY: the contract is this function's own.
+    unsafe {
+        let left = read::<V, F>(inputs[0], index);
+        match inputs {
+            [_, right, ..] => combine(op, left, read::<V, F>(*right, index)),
+            _ => left,
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`fold_four`].
+#[inline(always)]
+unsafe fn read<V: Vector, F: Format<V>>(input: Operand, index: usize) -> [V; 4] {
+    // SAFETY: the format is that of the operand.
+    unsafe {
+        if input.partial {
+            Accumulator::read(input.data, index)
+        } else {
+            F::read(input.data, index)
+        }
+    }
+}
+
+/// # Safety
+///
+/// The processor has `V`.
+#[inline(always)]
+unsafe fn combine<V: Vector>(op: Op, left: [V; 4], right: [V; 4]) -> [V; 4] {
+    // SAFETY: arithmetic needs only the instructions.
+    unsafe {
+        match op {
+            Op::Prod => four!(i => left[i].mul(right[i])),
+            Op::Min => four!(i => left[i].min(right[i])),
+            Op::Max => four!(i => left[i].max(right[i])),
+            _ => four!(i => left[i].add(right[i])),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What a fold should give, one value at a time, straight from the promises in the documentation.
+
+use allfold_plan::{DType, Op, Reduction};
+use half::{bf16, f16};
+
+/// A value of the accumulator's type.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Value {
+    Single(f32),
+    Double(f64),
+    Integer(i128),
+}
+
+pub(super) fn size(reduction: Reduction, partial: bool) -> usize {
+    if partial {
+        reduction.partial_bytes() as usize
+    } else {
+        reduction.dtype.bytes() as usize
+    }
+}
+
+/// Reads an element or a partial result, which its length tells apart.
+pub(super) fn decode(dtype: DType, bytes: &[u8]) -> Value {
+    let mut wide = [0; 16];
+    wide[..bytes.len()].copy_from_slice(bytes);
+    let bits = u128::from_le_bytes(wide);
+    let unused = 128 - 8 * bytes.len();
+    match (dtype, bytes.len()) {
+        (DType::F16, 2) => Value::Single(f16::from_bits(bits as u16).to_f32_const()),
+        (DType::Bf16, 2) => Value::Single(bf16::from_bits(bits as u16).to_f32_const()),
+        (DType::F64, _) => Value::Double(f64::from_bits(bits as u64)),
+        _ if dtype.is_float() => Value::Single(f32::from_bits(bits as u32)),
+        _ if dtype.is_signed_integer() => Value::Integer((bits << unused) as i128 >> unused),
+        _ => Value::Integer(bits as i128),
+    }
+}
+
+/// Appends the value in `size` bytes, rounded or wrapped, with any NaN made canonical.
+pub(super) fn encode(dtype: DType, value: Value, size: usize, bytes: &mut Vec<u8>) {
+    let bits: u128 = match (value, dtype, size) {
+        (Value::Single(x), DType::F16, 2) if x.is_nan() => 0x7e00,
+        (Value::Single(x), DType::F16, 2) => f16::from_f32_const(x).to_bits().into(),
+        (Value::Single(x), _, 2) if x.is_nan() => 0x7fc0,
+        (Value::Single(x), _, 2) => bf16::from_f32_const(x).to_bits().into(),
+        (Value::Single(x), ..) if x.is_nan() => 0x7fc0_0000,
+        (Value::Single(x), ..) => x.to_bits().into(),
+        (Value::Double(x), ..) if x.is_nan() => 0x7ff8 << 48,
+        (Value::Double(x), ..) => x.to_bits().into(),
+        (Value::Integer(x), ..) => x as u128,
+    };
+    bytes.extend_from_slice(&bits.to_le_bytes()[..size]);
+}
+
+pub(super) fn fold(reduction: Reduction, values: &[Value], finish: bool) -> Value {
+    let ranks = reduction.ranks;
+    match tree(reduction.op, values) {
+        value if !finish || reduction.op != Op::Avg => value,
+        Value::Single(x) => Value::Single(x / ranks as f32),
+        Value::Double(x) => Value::Double(x / f64::from(ranks)),
+        Value::Integer(x) => Value::Integer(x / i128::from(ranks)),
+    }
+}
+
+fn tree(op: Op, values: &[Value]) -> Value {
+    if let [only] = values {
+        return *only;
+    }
+    let (left, right) = values.split_at(values.len().next_power_of_two() / 2);
+    macro_rules! float {
+        ($float:ty, $a:ident, $b:ident) => {
+            match op {
+                Op::Sum | Op::Avg => $a + $b,
+                Op::Prod => $a * $b,
+                _ if $a.is_nan() || $b.is_nan() => <$float>::NAN,
+                Op::Min => std::cmp::min_by($a, $b, <$float>::total_cmp),
+                _ => std::cmp::max_by($a, $b, <$float>::total_cmp),
+            }
+        };
+    }
+    match (tree(op, left), tree(op, right)) {
+        (Value::Single(a), Value::Single(b)) => Value::Single(float!(f32, a, b)),
+        (Value::Double(a), Value::Double(b)) => Value::Double(float!(f64, a, b)),
+        (Value::Integer(a), Value::Integer(b)) => Value::Integer(match op {
+            Op::Sum | Op::Avg => a + b,
+            Op::Prod => a.wrapping_mul(b),
+            Op::Min => a.min(b),
+            Op::Max => a.max(b),
+            Op::And => a & b,
+            Op::Or => a | b,
+            Op::Xor => a ^ b,
+        }),
+        mixed => unreachable!("{mixed:?}"),
+    }
+}
