@@ -44,6 +44,22 @@ impl Arithmetic {
         }
     }
 
+    /// The cheaper functions for sums in f32, which are exact while no operand is tiny.
+    pub(crate) fn native(reduction: Reduction) -> Option<Self> {
+        let exact = Self::of(reduction);
+        let divide = match exact.divide {
+            Some(_) if reduction.ranks.is_power_of_two() => Some("f32_divide_native"),
+            divide => divide,
+        };
+        let in_f32 = matches!(reduction.dtype, DType::F16 | DType::Bf16 | DType::F32);
+        let sums = matches!(reduction.op, Op::Sum | Op::Avg);
+        (in_f32 && sums).then_some(Self {
+            combine: "f32_add_native",
+            divide,
+            ..exact
+        })
+    }
+
     fn plain(includes: &[&'static str], combine: &'static str) -> Self {
         Self {
             includes: includes.to_vec(),

@@ -1,13 +1,12 @@
 //! Assembles the source of one fold kernel.
-//!
-//! An invocation folds one unit: one vector of elements, or the one, two or four vectors that hold
-//! their partial results. Each of those vectors is a *part*, and goes through the tree by itself.
 
-use allfold_plan::{DType, Kernel, MAX_RANKS, Op, Reduction, tree_split};
+use allfold_plan::{DType, Kernel, MAX_RANKS, Op, Reduction};
 
 use crate::arithmetic::Arithmetic;
+use crate::layout::{operand_vectors, output_vectors, parts};
+use crate::unit::{fold_unit, may_be_tiny, try_unit};
 
-const WORKGROUP_UNITS: u32 = 128;
+const WORKGROUP_SIZE: u32 = 128;
 
 /// The WGSL of `kernel`.
 ///
@@ -19,18 +18,47 @@ const WORKGROUP_UNITS: u32 = 128;
 /// If `kernel` breaks a rule that its type documents.
 pub fn fold_source(kernel: &Kernel) -> String {
     check(kernel);
-    let arithmetic = Arithmetic::of(kernel.reduction);
+    let exact = Arithmetic::of(kernel.reduction);
     let mut sections = vec![constants(kernel), bindings(kernel)];
-    sections.extend(arithmetic.includes.iter().map(|&text| text.to_owned()));
-    sections.push(fold_part(kernel, &arithmetic));
-    sections.push(fold_unit(kernel, &arithmetic));
+    sections.extend(exact.includes.iter().map(|&text| text.to_owned()));
+
+    let any_tiny = (0..kernel.inputs).any(|operand| may_be_tiny(kernel, operand));
+    match Arithmetic::native(kernel.reduction).filter(|_| kernel.inputs > 1) {
+        Some(native) if any_tiny => sections.extend([
+            try_unit(kernel, &native),
+            fold_unit(kernel, &exact),
+            include_str!("../wgsl/float/redo.wgsl").to_owned(),
+            fold_units(kernel, true),
+        ]),
+        native => sections.extend([
+            fold_unit(kernel, &native.unwrap_or(exact)),
+            fold_units(kernel, false),
+        ]),
+    }
     sections.push(include_str!("../wgsl/fold.wgsl").to_owned());
     sections.join("\n")
 }
 
 /// How many workgroups to dispatch, along x alone, to fold `units` units.
-pub fn fold_workgroups(_kernel: &Kernel, units: u32) -> u32 {
-    units.div_ceil(WORKGROUP_UNITS)
+pub fn fold_workgroups(kernel: &Kernel, units: u32) -> u32 {
+    units.div_ceil(WORKGROUP_SIZE * invocation_units(kernel))
+}
+
+/// How many units one invocation folds.
+///
+/// On lavapipe, starting an invocation costs a third as much as a sum of two vectors, so light
+/// kernels spread that over several units. They are unrolled, as a loop there loses the gain;
+/// heavy kernels would gain little and take much longer to compile.
+fn invocation_units(kernel: &Kernel) -> u32 {
+    const UNROLLED_VECTORS: u32 = 16;
+    let Reduction { dtype, op, .. } = kernel.reduction;
+    let light = match op {
+        Op::Sum => dtype != DType::F64,
+        Op::Avg => dtype != DType::F64 && dtype.is_float(),
+        _ => false,
+    };
+    let vectors = u32::from(kernel.inputs.max(2)) * parts(kernel);
+    if light { UNROLLED_VECTORS / vectors } else { 1 }
 }
 
 fn check(kernel: &Kernel) {
@@ -40,31 +68,6 @@ fn check(kernel: &Kernel) {
         operand < kernel.inputs && operand_vectors(kernel, operand) == output_vectors(kernel)
     });
     assert!(sizes_fit && in_place_fits, "malformed kernel: {kernel:?}");
-}
-
-fn parts(reduction: Reduction) -> u64 {
-    reduction.partial_bytes() / reduction.dtype.bytes()
-}
-
-pub(crate) fn is_partial(kernel: &Kernel, operand: u8) -> bool {
-    kernel.partial_inputs >> operand & 1 == 1
-}
-
-/// How many vectors a unit of the operand takes.
-fn operand_vectors(kernel: &Kernel, operand: u8) -> u64 {
-    if is_partial(kernel, operand) {
-        parts(kernel.reduction)
-    } else {
-        1
-    }
-}
-
-fn output_vectors(kernel: &Kernel) -> u64 {
-    if kernel.finish {
-        1
-    } else {
-        parts(kernel.reduction)
-    }
 }
 
 /// What the includes may refer to. `DIVISOR_BITS` is the base-2 logarithm of `RANKS`, rounded up.
@@ -77,12 +80,14 @@ fn constants(kernel: &Kernel) -> String {
         1
     };
     format!(
-        "const WORKGROUP_UNITS = {WORKGROUP_UNITS}u;\n\
+        "const WORKGROUP_SIZE = {WORKGROUP_SIZE}u;\n\
+         const INVOCATION_UNITS = {}u;\n\
          const OUTPUT_VECTORS = {}u;\n\
          const ELEMENT_BITS = {}u;\n\
          const SIGNED = {};\n\
          const RANKS = {ranks}u;\n\
          const DIVISOR_BITS = {}u;\n",
+        invocation_units(kernel),
         output_vectors(kernel),
         8 * dtype.bytes(),
         dtype.is_signed_integer(),
@@ -102,118 +107,20 @@ fn bindings(kernel: &Kernel) -> String {
     text
 }
 
-/// The expression that folds `leaves` in tree order.
-fn tree(combine: &str, leaves: &[String]) -> String {
-    if let [leaf] = leaves {
-        return leaf.clone();
-    }
-    let (left, right) = leaves.split_at(tree_split(leaves.len()));
-    format!(
-        "{combine}({}, {})",
-        tree(combine, left),
-        tree(combine, right)
-    )
-}
-
-fn apply(function: Option<&str>, argument: String) -> String {
-    match function {
-        Some(function) => format!("{function}({argument})"),
-        None => argument,
-    }
-}
-
-/// The function from one part of each operand to one part of the result, divided if need be.
-fn fold_part(kernel: &Kernel, arithmetic: &Arithmetic) -> String {
-    let Reduction { dtype, op, .. } = kernel.reduction;
-    let leaves: Vec<_> = (0..kernel.inputs)
-        .map(|operand| format!("x{operand}"))
-        .collect();
-    let divide = arithmetic.divide.filter(|_| kernel.finish);
-    let sums_f32 =
-        matches!(dtype, DType::F16 | DType::Bf16 | DType::F32) && matches!(op, Op::Sum | Op::Avg);
-    let body = if sums_f32 && kernel.inputs > 1 {
-        native_sum(kernel, arithmetic.combine, divide, &leaves)
-    } else {
-        format!(
-            "    return {};\n",
-            apply(divide, tree(arithmetic.combine, &leaves))
-        )
-    };
-    format!(
-        "fn fold_part({}: vec4u) -> vec4u {{\n{body}}}\n",
-        leaves.join(": vec4u, ")
-    )
-}
-
-/// An f32 sum by native additions, done again exactly in the rare case that an operand is tiny.
-fn native_sum(kernel: &Kernel, add: &str, divide: Option<&str>, leaves: &[String]) -> String {
-    let mut native = tree("f32_add_native", leaves);
-    let mut exact = tree(add, leaves);
-    let mut result = String::from("result");
-    if divide.is_some() && kernel.reduction.ranks.is_power_of_two() {
-        native = apply(Some("f32_divide_native"), native);
-        exact = apply(divide, exact);
-    } else {
-        result = apply(divide, result);
-    }
-
-    // No f16 is tiny by the measure of f32.
-    let sizes: Vec<_> = (0..kernel.inputs)
-        .filter(|&operand| kernel.reduction.dtype != DType::F16 || is_partial(kernel, operand))
-        .map(|operand| format!("f32_size(x{operand})"))
-        .collect();
-    let mut body = format!("    var result = {native};\n");
-    if !sizes.is_empty() {
-        let least = tree("min", &sizes);
-        body += &format!("    if f32_any_tiny({least}) {{\n        result = {exact};\n    }}\n");
-    }
-    body + &format!("    return {result};\n")
-}
-
-/// The function that loads a unit of each operand, folds its parts and stores the result.
-fn fold_unit(kernel: &Kernel, arithmetic: &Arithmetic) -> String {
-    let swizzles: &[&str] = match parts(kernel.reduction) {
-        1 => &["xyzw"],
-        2 => &["xy", "zw"],
-        _ => &["x", "y", "z", "w"],
-    };
-    let index = |part: usize| format!("{}u * unit + {part}u", swizzles.len());
-
+/// `fold_units`, which folds all the units of one invocation: by `try_unit` first, if `tries`.
+fn fold_units(kernel: &Kernel, tries: bool) -> String {
     let mut body = String::new();
-    let mut arguments = vec![Vec::new(); swizzles.len()];
-    for operand in 0..kernel.inputs {
-        let array = match kernel.in_place {
-            Some(in_place) if in_place == operand => String::from("output"),
-            _ => format!("input{operand}"),
+    for step in 0..invocation_units(kernel) {
+        let unit = format!("first + {step}u * UNIT_STRIDE");
+        let statement = if tries {
+            format!("steps |= try_unit({unit}) << {step}u;")
+        } else {
+            format!("fold_unit({unit});")
         };
-        let partial = is_partial(kernel, operand);
-        if !partial {
-            body += &format!("    let elements{operand} = {array}[unit];\n");
-        }
-        for (part, swizzle) in swizzles.iter().enumerate() {
-            arguments[part].push(if partial {
-                format!("{array}[{}]", index(part))
-            } else {
-                apply(arithmetic.widen, format!("elements{operand}.{swizzle}"))
-            });
-        }
+        body += &format!("    if {unit} < units {{ {statement} }}\n");
     }
-    for (part, arguments) in arguments.iter().enumerate() {
-        body += &format!(
-            "    let part{part} = fold_part({});\n",
-            arguments.join(", ")
-        );
+    if tries {
+        body = format!("    var steps = 0u;\n{body}    redo_units(first, steps);\n");
     }
-
-    if kernel.finish {
-        let pieces: Vec<_> = (0..swizzles.len())
-            .map(|part| apply(arithmetic.finish, format!("part{part}")))
-            .collect();
-        body += &format!("    output[unit] = vec4u({});\n", pieces.join(", "));
-    } else {
-        for part in 0..swizzles.len() {
-            body += &format!("    output[{}] = part{part};\n", index(part));
-        }
-    }
-    format!("fn fold_unit(unit: u32) {{\n{body}}}\n")
+    format!("fn fold_units(first: u32, units: u32) {{\n{body}}}\n")
 }

@@ -1,14 +1,16 @@
 //! Internal to allfold: its GPU kernels. Use the `allfold` crate; nothing here is stable.
 //!
 //! The kernels are WGSL that needs no optional feature, and they give the same bits on every
-//! driver. Each has the entry point `main`, uses bind group 0, has no loop, and stays within
+//! driver. Each has the entry point `main`, uses bind group 0, always ends, and stays within
 //! bindings of the stated sizes, so it is sound without naga's run-time checks.
 
 #![doc(hidden)]
 
 mod arithmetic;
 mod fold;
+mod layout;
 mod probe;
+mod unit;
 
 pub use fold::{fold_source, fold_workgroups};
 pub use probe::fold_probe;

@@ -18,10 +18,13 @@ pub(super) fn columns(reduction: Reduction, inputs: usize, random: &mut Random) 
             _ => first,
         },
     );
-    for aim in Aim::ALL.iter().cycle().take(COLUMNS - columns.len()) {
+    // One tiny value takes its whole unit off native arithmetic, so each aim has a run to itself.
+    let run = (COLUMNS - columns.len()).div_ceil(Aim::ALL.len());
+    for index in 0..COLUMNS - columns.len() {
+        let aim = Aim::ALL[index / run];
         columns.push(
             (0..inputs)
-                .map(|row| format.draw(*aim, row, random))
+                .map(|row| format.draw(aim, row, random))
                 .collect(),
         );
     }

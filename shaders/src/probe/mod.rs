@@ -9,7 +9,7 @@ mod random;
 use allfold_plan::{DType, Kernel, Op, Reduction};
 use half::{bf16, f16};
 
-use crate::fold::is_partial;
+use crate::layout::is_partial;
 use random::Random;
 
 /// A whole number of units of every type.

@@ -33,9 +33,9 @@ pub(crate) fn all() -> MutexGuard<'static, Vec<Gpu>> {
             std::env::var("CI").as_deref() != Ok("true"),
             "no wgpu adapter: CI must install a driver"
         );
-        // Written directly, since the test harness hides what `eprintln!` prints.
         let thread = std::thread::current();
         let test = thread.name().unwrap_or("a kernel test");
+        #[expect(clippy::explicit_write, reason = "the harness hides `eprintln!`")]
         writeln!(std::io::stderr(), "SKIPPED {test}: no wgpu adapter").unwrap();
     }
     gpus

@@ -40,9 +40,10 @@ impl Random {
     fn float(&mut self, width: u64, exponent_bits: u64, theme: u64) -> u64 {
         let fraction_bits = width - 1 - exponent_bits;
         let top = (1 << exponent_bits) - 1;
-        let centres = [0, fraction_bits, top / 4, top / 2, top, (theme >> 8) % top];
+        let barely_tiny = fraction_bits + (theme >> 32) % 4;
+        let centres = [0, barely_tiny, top / 4, top / 2, top, (theme >> 8) % top];
         let centre = centres[(theme & 0xff) as usize % centres.len()];
-        let spread = [1, 3, fraction_bits + 4, top][(theme >> 60) as usize % 4];
+        let spread = [0, 1, 3, fraction_bits + 4, top][(theme >> 48) as usize % 5];
         let exponent = (centre + self.below(2 * spread + 1))
             .saturating_sub(spread)
             .min(top);
@@ -66,8 +67,13 @@ pub(crate) fn operands(kernel: &Kernel, units: usize, random: &mut Random) -> Ve
     let dtype = reduction.dtype;
     let ranks_each = (reduction.ranks / u32::from(kernel.inputs)).max(1);
     let mut operands = vec![Vec::new(); kernel.inputs.into()];
-    for _ in 0..units * (Kernel::UNIT_BYTES / dtype.bytes()) as usize {
-        let theme = random.bits();
+    let unit_elements = (Kernel::UNIT_BYTES / dtype.bytes()) as usize;
+    let mut theme = 0;
+    for index in 0..units * unit_elements {
+        // A theme lasts a unit, or tiny values would keep nearly every unit off native arithmetic.
+        if index % unit_elements == 0 {
+            theme = random.bits();
+        }
         for (operand, bytes) in operands.iter_mut().enumerate() {
             let partial = reference::is_partial(kernel, operand);
             let size = reference::size(reduction, partial);
