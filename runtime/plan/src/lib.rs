@@ -1,3 +1,34 @@
-//! Internal to `allfold`.
+//! Internal to `allfold`, which pins it to one exact version: nothing here is a stable interface.
+//!
+//! Collectives as data, with no GPU and no thread. The [`Sequencer`] matches [`Call`]s, [`flows`]
+//! says what they mean, [`choose`] turns that [`Request`] into a [`Plan`], and [`verify`] proves it.
+#![doc(hidden)]
+#![forbid(unsafe_code)]
+
+mod build;
+mod call;
+mod cost;
+mod flows;
+mod machine;
 mod numeric;
+mod plan;
+mod request;
+mod sequencer;
+mod verify;
+
+#[cfg(test)]
+mod tests;
+
+pub use build::plan;
+pub use call::{Call, Collective, Detail, Refusal};
+pub use cost::{ARENA_BYTES, Preferences, choose, estimate_ns};
+pub use flows::{Ports, flows};
+pub use machine::{Device, Link, Links, Machine, Node, Speeds};
 pub use numeric::{DType, Kernel, MAX_RANKS, Op, Reduction, tree_split};
+pub use plan::{
+    Access, Action, Algorithm, Choice, Chunk, Engine, Lane, Operand, Place, Plan, Pool, Reduce,
+    Slot, SlotKind, Step, Subtree,
+};
+pub use request::{BIND_ALIGNMENT, Endpoint, Flow, Request, UserBuffer};
+pub use sequencer::{CallName, Channel, Post, Sequencer, Turn, Unmatched};
+pub use verify::{Flaw, verify, verify_passes};

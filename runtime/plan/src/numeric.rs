@@ -119,6 +119,15 @@ impl Reduction {
             _ => bytes,
         }
     }
+
+    /// The size of a partial result if `partial`, else of an element.
+    pub const fn value_bytes(self, partial: bool) -> u64 {
+        if partial {
+            self.partial_bytes()
+        } else {
+            self.dtype.bytes()
+        }
+    }
 }
 
 /// How many of `count` values, at least two, go to the left of the tree's root: the largest

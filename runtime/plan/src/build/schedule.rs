@@ -1,0 +1,254 @@
+//! Turns routed chunks into a software pipeline over a few slots.
+//!
+//! A step's stage is the number of hops between lanes that lead up to it within its chunk, and it
+//! runs at time `round + stage * lead`. Steps are ordered by time, so every dependency points
+//! backwards and no lane waits at a step while a later one of its steps could run.
+
+use std::collections::{HashMap, VecDeque};
+
+use smallvec::SmallVec;
+
+use super::router::{Router, Temporary};
+use crate::{Action, Lane, Place, Pool, Slot, SlotKind, Step};
+
+/// Small slots all get this size, so that calls of different small sizes share them.
+const MIN_SLOT_BYTES: u64 = 16 << 10;
+
+type Steps = SmallVec<[u32; 4]>;
+
+/// The steps that have touched a piece of memory.
+#[derive(Clone, Default)]
+struct Uses {
+    writer: Option<u32>,
+    readers: Steps,
+}
+
+impl Uses {
+    fn all(&self) -> impl Iterator<Item = u32> {
+        self.writer.into_iter().chain(self.readers.iter().copied())
+    }
+}
+
+/// Orders the router's steps and gives them slots and dependencies. `rounds` has each chunk's.
+pub(super) fn pipeline(
+    mut router: Router<'_>,
+    rounds: &[u32],
+    lead: u32,
+) -> (Vec<Step>, Vec<Slot>) {
+    let (stages, uses) = link_within_chunks(&mut router);
+    let mut times: Vec<u32> = (router.steps.iter().zip(stages))
+        .map(|(step, stage)| 1 + rounds[step.chunk as usize] + stage * lead)
+        .collect();
+    add_markers(&mut router);
+    times.resize(router.steps.len(), 0);
+    let mut order: Vec<u32> = (0..router.steps.len() as u32).collect();
+    // Within a time, the newest chunk goes first: its data has the furthest to go.
+    let round = |step: u32| rounds[router.steps[step as usize].chunk as usize];
+    order.sort_by_key(|&step| (times[step as usize], std::cmp::Reverse(round(step))));
+
+    let mut allocator = Allocator {
+        temporaries: &router.temporaries,
+        uses: &uses,
+        times: &times,
+        lanes: router.steps.iter().map(|step| step.lane).collect(),
+        lead,
+        assigned: vec![None; uses.len()],
+        slots: Vec::new(),
+        pools: HashMap::new(),
+    };
+    let mut position = vec![0; order.len()];
+    let mut steps = Vec::with_capacity(order.len());
+    for &id in &order {
+        let mut step = router.steps[id as usize].clone();
+        allocator.assign(&mut step);
+        for earlier in &mut step.after {
+            *earlier = position[*earlier as usize];
+        }
+        position[id as usize] = steps.len() as u32;
+        steps.push(step);
+    }
+    drop_implied_dependencies(&mut steps, router.machine.lanes());
+    (steps, allocator.slots)
+}
+
+/// Makes each step depend on those of its chunk that it conflicts with. Returns the steps' stages
+/// and the temporaries' uses.
+fn link_within_chunks(router: &mut Router<'_>) -> (Vec<u32>, Vec<Uses>) {
+    let mut stages: Vec<u32> = Vec::with_capacity(router.steps.len());
+    let mut temporaries = vec![Uses::default(); router.temporaries.len()];
+    // Chunks share no bytes of the user's, so a buffer's uses hold for one chunk.
+    let mut buffers = vec![(0, Uses::default()); router.request.buffers.len()];
+    for id in 0..router.steps.len() {
+        let step = &router.steps[id];
+        let mut after = Steps::new();
+        for access in step.action.accesses(router.request.reduction) {
+            let uses = match access.place {
+                Place::Slot(temporary) => &mut temporaries[temporary as usize],
+                Place::User(at) => {
+                    let (chunk, uses) = &mut buffers[at.buffer as usize];
+                    if std::mem::replace(chunk, step.chunk) != step.chunk {
+                        *uses = Uses::default();
+                    }
+                    uses
+                }
+            };
+            after.extend(uses.writer);
+            if access.writes {
+                after.append(&mut uses.readers);
+                uses.writer = Some(id as u32);
+            } else {
+                uses.readers.push(id as u32);
+            }
+        }
+        after.retain(|earlier| *earlier as usize != id);
+        let stage_after = |&earlier: &u32| {
+            stages[earlier as usize] + u32::from(router.steps[earlier as usize].lane != step.lane)
+        };
+        stages.push(after.iter().map(stage_after).max().unwrap_or(0));
+        router.steps[id].after = after;
+    }
+    (stages, temporaries)
+}
+
+/// Puts a marker before the host's steps for each GPU rank whose buffers they touch.
+fn add_markers(router: &mut Router<'_>) {
+    let mut markers = vec![None; router.machine.nodes.len()];
+    for id in 0..router.steps.len() {
+        if router.steps[id].lane != Lane::Host {
+            continue;
+        }
+        for access in router.steps[id].action.accesses(router.request.reduction) {
+            let Place::User(at) = access.place else {
+                continue;
+            };
+            let rank = router.request.rank_of(at);
+            if router.machine.node(rank).device.is_none() {
+                continue;
+            }
+            let marker = *markers[rank as usize].get_or_insert_with(|| {
+                router.steps.push(Step {
+                    lane: Lane::Device(rank),
+                    action: Action::Marker {
+                        buffers: SmallVec::new(),
+                    },
+                    after: Steps::new(),
+                    chunk: 0,
+                });
+                router.steps.len() - 1
+            });
+            if let Action::Marker { buffers } = &mut router.steps[marker].action
+                && !buffers.contains(&at.buffer)
+            {
+                buffers.push(at.buffer);
+            }
+            router.steps[id].after.push(marker as u32);
+        }
+    }
+}
+
+/// Linear-scan allocation of temporaries to slots.
+struct Allocator<'a> {
+    temporaries: &'a [Temporary],
+    uses: &'a [Uses],
+    times: &'a [u32],
+    lanes: Vec<Lane>,
+    lead: u32,
+    assigned: Vec<Option<u32>>,
+    slots: Vec<Slot>,
+    /// Each pool's slots, least recently taken first.
+    pools: HashMap<Pool, VecDeque<Tenancy>>,
+}
+
+struct Tenancy {
+    slot: u32,
+    temporary: usize,
+    free_at: u32,
+}
+
+impl Allocator<'_> {
+    fn assign(&mut self, step: &mut Step) {
+        let Step { action, after, .. } = step;
+        action.for_each_place(|place| {
+            if let Place::Slot(id) = place {
+                let temporary = *id as usize;
+                *id = self.assigned[temporary].unwrap_or_else(|| self.take(temporary, after));
+                self.assigned[temporary] = Some(*id);
+            }
+        });
+    }
+
+    /// Finds a slot for a temporary at its first use, which must follow all of the last tenant's.
+    fn take(&mut self, temporary: usize, after: &mut Steps) -> u32 {
+        let uses = &self.uses[temporary];
+        let time = |step: u32| self.times[step as usize];
+        let device = |step: u32| match self.lanes[step as usize] {
+            Lane::Device(rank) => Some(rank),
+            Lane::Host => None,
+        };
+        let Temporary { mut pool, bytes } = self.temporaries[temporary];
+        if pool.kind == SlotKind::Pages
+            && let Some(writer) = uses.writer.and_then(device)
+            && uses.all().filter_map(device).any(|rank| rank != writer)
+        {
+            pool.kind = SlotKind::SharedPages;
+        }
+        let now = uses.all().map(time).min().unwrap_or(0);
+        let tenancies = self.pools.entry(pool).or_default();
+        let free = tenancies.iter().position(|tenancy| tenancy.free_at <= now);
+        let slot = if let Some(last) = free.and_then(|at| tenancies.remove(at)) {
+            after.extend(self.uses[last.temporary].all());
+            last.slot
+        } else {
+            self.slots.push(Slot {
+                pool,
+                index: tenancies.len() as u32,
+                bytes: MIN_SLOT_BYTES,
+                devices: SmallVec::new(),
+            });
+            self.slots.len() as u32 - 1
+        };
+        tenancies.push_back(Tenancy {
+            slot,
+            temporary,
+            free_at: uses.all().map(time).max().unwrap_or(0) + self.lead,
+        });
+        let entry = &mut self.slots[slot as usize];
+        entry.bytes = entry.bytes.max(bytes.next_power_of_two());
+        for rank in uses.all().filter_map(device) {
+            if !entry.devices.contains(&rank) {
+                entry.devices.push(rank);
+            }
+        }
+        slot
+    }
+}
+
+/// Leaves only the dependencies that neither lane order nor another dependency implies.
+fn drop_implied_dependencies(steps: &mut [Step], lanes: usize) {
+    // For each step and lane, one more than the last step of that lane known to be complete.
+    let mut clocks = vec![0u32; steps.len() * lanes];
+    let mut last: Vec<Option<usize>> = vec![None; lanes];
+    for id in 0..steps.len() {
+        let (done, rest) = clocks.split_at_mut(id * lanes);
+        let clock = &mut rest[..lanes];
+        let lane = steps[id].lane.index();
+        if let Some(previous) = last[lane].replace(id) {
+            clock.copy_from_slice(&done[previous * lanes..][..lanes]);
+        }
+        let mut after = std::mem::take(&mut steps[id].after);
+        after.sort_unstable_by(|a, b| b.cmp(a));
+        after.retain(|earlier| {
+            let earlier = *earlier as usize;
+            let needed = clock[steps[earlier].lane.index()] as usize <= earlier;
+            if needed {
+                for (known, &more) in clock.iter_mut().zip(&done[earlier * lanes..]) {
+                    *known = more.max(*known);
+                }
+            }
+            needed
+        });
+        after.reverse();
+        clock[lane] = id as u32 + 1;
+        steps[id].after = after;
+    }
+}

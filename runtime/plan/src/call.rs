@@ -1,0 +1,245 @@
+//! What a rank asks for, and whether the ranks' calls fit together.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DType, Op};
+
+/// The kinds of call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "`allfold::Rank` documents them")]
+pub enum Collective {
+    AllReduce,
+    Reduce,
+    Broadcast,
+    AllGather,
+    ReduceScatter,
+    AllToAll,
+    Gather,
+    Scatter,
+    /// A send, which is party 0, and its receive.
+    Transfer,
+    Barrier,
+    Split,
+}
+
+impl fmt::Display for Collective {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::AllReduce => "all_reduce",
+            Self::Reduce => "reduce",
+            Self::Broadcast => "broadcast",
+            Self::AllGather => "all_gather",
+            Self::ReduceScatter => "reduce_scatter",
+            Self::AllToAll => "all_to_all",
+            Self::Gather => "gather",
+            Self::Scatter => "scatter",
+            Self::Transfer => "send/receive",
+            Self::Barrier => "barrier",
+            Self::Split => "split",
+        })
+    }
+}
+
+/// What only some calls carry.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Detail {
+    /// Nothing.
+    #[default]
+    None,
+    /// The lengths of a list of tensors that are reduced together.
+    Tensors(Vec<u64>),
+    /// An all-to-all's elements for each peer.
+    Counts {
+        /// How many go to each.
+        send: Vec<u64>,
+        /// How many come from each.
+        receive: Vec<u64>,
+    },
+    /// The sub-group that a rank joins.
+    Color(Option<u64>),
+}
+
+/// One rank's part in a collective, without its memory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    /// Its kind.
+    pub collective: Collective,
+    /// The type of its buffers, if it has any.
+    pub dtype: Option<DType>,
+    /// Its operation, if it reduces.
+    pub op: Option<Op>,
+    /// Its root, if it has one.
+    pub root: Option<u32>,
+    /// The elements that it reads.
+    pub input: Option<u64>,
+    /// The elements that it writes.
+    pub output: Option<u64>,
+    /// If the two share bytes, how many bytes after the output's start the input starts.
+    pub overlap_bytes: Option<i64>,
+    /// The rest.
+    pub detail: Detail,
+    /// Why the call can't run, if its own rank already knows.
+    pub invalid: Option<String>,
+}
+
+impl Call {
+    /// A call with no arguments.
+    pub fn new(collective: Collective) -> Self {
+        Self {
+            collective,
+            dtype: None,
+            op: None,
+            root: None,
+            input: None,
+            output: None,
+            overlap_bytes: None,
+            detail: Detail::None,
+            invalid: None,
+        }
+    }
+
+    /// The length of the buffer that every rank must agree on, where there is one.
+    fn common_length(&self) -> Option<u64> {
+        use Collective::*;
+        match self.collective {
+            AllReduce | Reduce | ReduceScatter | Broadcast | Transfer => self.input.or(self.output),
+            AllGather => self.output,
+            AllToAll | Gather | Scatter | Barrier | Split => None,
+        }
+    }
+
+    fn describe_data(&self) -> String {
+        let dtype = self.dtype.map(|d| d.to_string()).unwrap_or_default();
+        match (&self.detail, self.common_length()) {
+            (Detail::Tensors(lengths), _) => format!("a list of {} {dtype} tensors", lengths.len()),
+            (_, Some(length)) => format!("{length} {dtype}"),
+            (_, None) => dtype,
+        }
+    }
+}
+
+/// Why a set of calls does not run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    /// One rank's call is wrong by itself.
+    Invalid(String),
+    /// The calls disagree.
+    Mismatch(String),
+}
+
+/// Checks that `calls`, made by `ranks` in that order, are one collective.
+pub(crate) fn agree(calls: &[&Call], ranks: &[u32]) -> Result<(), Refusal> {
+    for (call, rank) in calls.iter().zip(ranks) {
+        if let Some(why) = &call.invalid {
+            return Err(Refusal::Invalid(format!("rank {rank}: {why}")));
+        }
+    }
+    for (call, rank) in calls.iter().zip(ranks).skip(1) {
+        if let Some([first, other]) = difference(calls[0], call) {
+            let text = format!("rank {} {first}, rank {rank} {other}", ranks[0]);
+            return Err(Refusal::Mismatch(text));
+        }
+    }
+    check_lengths(calls, ranks).map_err(Refusal::Mismatch)?;
+    check_overlaps(calls, ranks).map_err(Refusal::Invalid)
+}
+
+/// What each of two calls says about the first thing on which they differ.
+fn difference(a: &Call, b: &Call) -> Option<[String; 2]> {
+    fn tensors(call: &Call) -> Option<&[u64]> {
+        match &call.detail {
+            Detail::Tensors(lengths) => Some(lengths),
+            _ => None,
+        }
+    }
+    let both = |say: &dyn Fn(&Call) -> String| Some([say(a), say(b)]);
+    if a.collective != b.collective {
+        return both(&|call| format!("called {}", call.collective));
+    }
+    if let (Some(x), Some(y)) = (tensors(a), tensors(b))
+        && let Some(i) = x.iter().zip(y).position(|(x, y)| x != y)
+    {
+        return Some([x[i], y[i]].map(|length| format!("passed {length} elements in tensor {i}")));
+    }
+    if (a.dtype, a.common_length(), tensors(a)) != (b.dtype, b.common_length(), tensors(b)) {
+        return both(&|call| format!("passed {}", call.describe_data()));
+    }
+    match (a.op, b.op, a.root, b.root) {
+        (Some(x), Some(y), ..) if x != y => Some([x, y].map(|op| format!("asked for {op}"))),
+        (.., Some(x), Some(y)) if x != y => Some([x, y].map(|root| format!("named root {root}"))),
+        _ => None,
+    }
+}
+
+/// Checks the lengths that depend on every rank's.
+fn check_lengths(calls: &[&Call], ranks: &[u32]) -> Result<(), String> {
+    let root = calls[0].root.unwrap_or(0) as usize;
+    let (whole, side, parts, other_side): (_, _, fn(&Call) -> _, _) = match calls[0].collective {
+        Collective::AllGather | Collective::Gather => {
+            (calls[root].output, "output", |c| c.input, "inputs")
+        }
+        Collective::ReduceScatter | Collective::Scatter => {
+            (calls[root].input, "input", |c| c.output, "outputs")
+        }
+        Collective::AllToAll => return check_counts(calls, ranks),
+        _ => return Ok(()),
+    };
+    let parts: Vec<u64> = calls.iter().map(|call| parts(call).unwrap_or(0)).collect();
+    let (whole, total) = (whole.unwrap_or(0), parts.iter().sum::<u64>());
+    if whole == total {
+        return Ok(());
+    }
+    Err(format!(
+        "the {side} of rank {} has {whole} elements, but the {other_side} have {total}: {parts:?}",
+        ranks[root]
+    ))
+}
+
+fn check_counts(calls: &[&Call], ranks: &[u32]) -> Result<(), String> {
+    for (from, sender) in calls.iter().enumerate() {
+        for (to, receiver) in calls.iter().enumerate() {
+            if let (Detail::Counts { send, .. }, Detail::Counts { receive, .. }) =
+                (&sender.detail, &receiver.detail)
+                && send[to] != receive[from]
+            {
+                let (sent, expected) = (send[to], receive[from]);
+                let (from, to) = (ranks[from], ranks[to]);
+                return Err(format!(
+                    "rank {from} sends {sent} elements to rank {to}, which expects {expected}"
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// An input and an output may share bytes only where the collective puts that very input.
+fn check_overlaps(calls: &[&Call], ranks: &[u32]) -> Result<(), String> {
+    let (mut inputs_before, mut outputs_before) = (0, 0);
+    for (call, rank) in calls.iter().zip(ranks) {
+        let element_bytes = call.dtype.map_or(0, DType::bytes) as i64;
+        let (in_place, allowed) = match call.collective {
+            Collective::AllGather | Collective::Gather => (
+                Some(inputs_before),
+                "apart, or the input its own part of the output",
+            ),
+            Collective::ReduceScatter | Collective::Scatter => (
+                Some(-outputs_before),
+                "apart, or the output its own part of the input",
+            ),
+            Collective::AllToAll => (None, "apart"),
+            _ => (Some(0), "the same range or apart"),
+        };
+        if call.overlap_bytes.is_some() && call.overlap_bytes != in_place.map(|n| n * element_bytes)
+        {
+            return Err(format!(
+                "rank {rank}: its input and output overlap; they must be {allowed}"
+            ));
+        }
+        inputs_before += call.input.unwrap_or(0) as i64;
+        outputs_before += call.output.unwrap_or(0) as i64;
+    }
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! What the planner knows about the ranks: which memory each can reach, and how fast.
+
+use std::fmt;
+
+/// How two ranks share memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Link {
+    /// Device memory exported by one rank and imported by the other.
+    OpaqueFd,
+    /// Host pages that both can reach.
+    HostImport,
+    /// Mapped staging buffers and the host between them.
+    Staged,
+}
+
+impl Link {
+    /// Every link, best first.
+    pub const ALL: [Self; 3] = [Self::OpaqueFd, Self::HostImport, Self::Staged];
+}
+
+/// A set of links.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Links(u8);
+
+impl Links {
+    /// Adds `link`.
+    pub fn insert(&mut self, link: Link) {
+        self.0 |= 1 << link as u8;
+    }
+
+    /// The links in either set.
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    /// The members, best first.
+    pub fn iter(self) -> impl Iterator<Item = Link> {
+        let contains = move |link: &Link| self.0 & (1 << *link as u8) != 0;
+        Link::ALL.into_iter().filter(contains)
+    }
+}
+
+impl fmt::Debug for Links {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.iter()).finish()
+    }
+}
+
+/// One rank.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// `None` for a CPU rank.
+    pub device: Option<Device>,
+    /// Whether the rank reaches host pages without staging.
+    pub reaches_pages: bool,
+    /// Ranks with the same value can import each other's device memory.
+    pub clique: Option<u32>,
+}
+
+/// A rank's GPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Device {
+    /// The most operands that one kernel can bind. Below 2 the device folds nothing.
+    pub fan_in: u8,
+    /// The largest buffer that it can both allocate and bind.
+    pub max_slot_bytes: u64,
+    /// Its speeds.
+    pub speeds: Speeds,
+}
+
+/// A device as the cost model sees it. A byte per nanosecond is a GB/s.
+#[derive(Clone, Copy, Debug)]
+pub struct Speeds {
+    /// The host's time to record and submit one batch of steps.
+    pub submit_ns: f64,
+    /// From a submit until the host sees that an empty batch is done.
+    pub round_trip_ns: f64,
+    /// Bytes moved between the device and host memory.
+    pub bus_bytes_per_ns: f64,
+    /// Bytes copied within device memory.
+    pub copy_bytes_per_ns: f64,
+    /// Bytes read and written by a kernel in device memory.
+    pub kernel_bytes_per_ns: f64,
+    /// Beyond this size a chunk gains nothing, or falls out of a cache.
+    pub max_chunk_bytes: u64,
+    /// Whether its work takes the host's cores.
+    pub on_host_cores: bool,
+}
+
+impl Speeds {
+    /// A card on PCIe 4.0, from clpeak's published figures for an RTX 5060.
+    pub const DISCRETE: Self = Self {
+        submit_ns: 15_000.0,
+        round_trip_ns: 42_000.0,
+        bus_bytes_per_ns: 13.0,
+        copy_bytes_per_ns: 200.0,
+        kernel_bytes_per_ns: 400.0,
+        max_chunk_bytes: 4 << 20,
+        on_host_cores: false,
+    };
+
+    /// A GPU that shares two channels of DDR4 with the host. An estimate.
+    pub const INTEGRATED: Self = Self {
+        bus_bytes_per_ns: 15.0,
+        copy_bytes_per_ns: 15.0,
+        kernel_bytes_per_ns: 30.0,
+        ..Self::DISCRETE
+    };
+
+    /// lavapipe, on one core.
+    pub const SOFTWARE: Self = Self {
+        submit_ns: 10_000.0,
+        round_trip_ns: 30_000.0,
+        bus_bytes_per_ns: 12.0,
+        copy_bytes_per_ns: 12.0,
+        kernel_bytes_per_ns: 4.0,
+        max_chunk_bytes: 1 << 20,
+        on_host_cores: true,
+    };
+}
+
+/// All ranks, and the host between them.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    /// The ranks, in order.
+    pub nodes: Vec<Node>,
+    /// Whether data may pass between ranks only in exported device memory.
+    pub exported_only: bool,
+    /// The threads of the host engine.
+    pub host_threads: u32,
+}
+
+impl Machine {
+    /// The best link between two ranks.
+    pub fn link(&self, a: u32, b: u32) -> Link {
+        if self.same_clique(a, b) {
+            Link::OpaqueFd
+        } else {
+            self.host_link(a, b)
+        }
+    }
+
+    /// The link between two ranks for data that passes through host memory.
+    pub fn host_link(&self, a: u32, b: u32) -> Link {
+        if self.node(a).reaches_pages && self.node(b).reaches_pages {
+            Link::HostImport
+        } else {
+            Link::Staged
+        }
+    }
+
+    pub(crate) fn node(&self, rank: u32) -> &Node {
+        &self.nodes[rank as usize]
+    }
+
+    pub(crate) fn same_clique(&self, a: u32, b: u32) -> bool {
+        self.node(a).clique.is_some() && self.node(a).clique == self.node(b).clique
+    }
+
+    pub(crate) fn devices(&self) -> impl Iterator<Item = &Device> {
+        self.nodes.iter().filter_map(|node| node.device.as_ref())
+    }
+
+    /// One lane for the host and one for each rank.
+    pub fn lanes(&self) -> usize {
+        self.nodes.len() + 1
+    }
+}

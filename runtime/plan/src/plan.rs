@@ -1,0 +1,294 @@
+//! A collective as data: steps on lanes, over byte ranges, with their dependencies.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::{Endpoint, Kernel, Links, Op, Reduction};
+
+/// Who folds what.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Algorithm {
+    /// Every destination folds everything.
+    OneShot,
+    /// Each rank folds a share and hands it to the others.
+    TwoShot,
+    /// One place folds each chunk once.
+    Hub,
+    /// Partial results travel round the ranks, in an order of their own.
+    Ring,
+}
+
+impl Algorithm {
+    /// Every algorithm.
+    pub const ALL: [Self; 4] = [Self::OneShot, Self::TwoShot, Self::Hub, Self::Ring];
+}
+
+/// Where arithmetic runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Engine {
+    /// Kernels, on every rank that has exact ones. The host touches no GPU rank's buffers.
+    Device,
+    /// The host's threads.
+    Host,
+}
+
+/// The decisions that turn a request into a plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Choice {
+    /// Who folds what.
+    pub algorithm: Algorithm,
+    /// Where arithmetic runs.
+    pub engine: Engine,
+    /// The length of a chunk: a multiple of [`BIND_ALIGNMENT`](crate::BIND_ALIGNMENT).
+    pub chunk_bytes: u64,
+    /// How many chunks each stage of the pipeline runs ahead of the next; at least 1.
+    pub lead: u32,
+}
+
+/// Something that runs its steps in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lane {
+    /// The host engine.
+    Host,
+    /// A rank's queue.
+    Device(u32),
+}
+
+impl Lane {
+    /// A dense number below [`Machine::lanes`](crate::Machine::lanes).
+    pub fn index(self) -> usize {
+        match self {
+            Self::Host => 0,
+            Self::Device(rank) => rank as usize + 1,
+        }
+    }
+}
+
+/// The kinds of arena memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SlotKind {
+    /// Device memory that only the owner touches.
+    Scratch,
+    /// The owner's device memory, imported by its clique.
+    Exported,
+    /// Host pages through which the host and devices exchange data.
+    Pages,
+    /// Host pages that one device writes and another reads, so their ownership is transferred.
+    SharedPages,
+    /// A staging buffer that the owner copies into and the host reads.
+    Download,
+    /// A staging buffer that the host writes and the owner copies from.
+    Upload,
+}
+
+/// Interchangeable slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pool {
+    /// The rank whose arena they count against.
+    pub owner: u32,
+    /// What they are made of.
+    pub kind: SlotKind,
+}
+
+/// A piece of the arena that holds one chunk at a time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slot {
+    /// Where it comes from.
+    pub pool: Pool,
+    /// Its number within the pool.
+    pub index: u32,
+    /// Its least size: a power of two, so the padding that kernels touch is within it.
+    pub bytes: u64,
+    /// The ranks whose devices touch it.
+    pub devices: SmallVec<[u32; 4]>,
+}
+
+/// The start of a step's range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    /// In the user's memory.
+    User(Endpoint),
+    /// At the start of one of [`Plan::slots`].
+    Slot(u32),
+}
+
+/// An input of a reduce step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Operand {
+    /// Where it is.
+    pub place: Place,
+    /// Whether it holds partial results, not elements.
+    pub partial: bool,
+}
+
+/// Consecutive sources of a flow. A ring's wrap round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Subtree {
+    /// The first source.
+    pub first: u32,
+    /// How many.
+    pub count: u32,
+}
+
+/// A fold of operands in tree order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reduce {
+    /// The operands.
+    pub inputs: SmallVec<[Operand; 2]>,
+    /// Each gets the result. A kernel has one.
+    pub outputs: SmallVec<[Place; 2]>,
+    /// The length of each range.
+    pub elements: u64,
+    /// The sources that the result stands for.
+    pub subtree: Subtree,
+    /// Whether it divides, rounds and makes NaN canonical.
+    pub finish: bool,
+}
+
+impl Reduce {
+    /// The kernel that runs this step. Steps that differ only in name share one.
+    pub fn kernel(&self, mut reduction: Reduction) -> Kernel {
+        let widens = reduction.partial_bytes() != reduction.dtype.bytes();
+        let partial = |(i, input): (usize, &Operand)| u8::from(input.partial && widens) << i;
+        let is_output = |input: &Operand| self.outputs.contains(&input.place);
+        if reduction.op != Op::Avg {
+            reduction.ranks = crate::MAX_RANKS;
+        }
+        Kernel {
+            reduction,
+            inputs: self.inputs.len() as u8,
+            partial_inputs: self.inputs.iter().enumerate().map(partial).sum(),
+            finish: self.finish || !(widens || reduction.dtype.is_float()),
+            in_place: self.inputs.iter().position(is_output).map(|i| i as u8),
+        }
+    }
+}
+
+/// What a step does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Completes once the user's earlier work on these buffers is done and visible to the host.
+    Marker {
+        /// Indices into the request's buffers.
+        buffers: SmallVec<[u32; 2]>,
+    },
+    /// Copies bytes, at any alignment.
+    Copy {
+        /// The source.
+        from: Place,
+        /// The destination.
+        to: Place,
+        /// The length.
+        bytes: u64,
+    },
+    /// Folds.
+    Reduce(Reduce),
+}
+
+/// A range that a step touches.
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    /// Its start.
+    pub place: Place,
+    /// Its length.
+    pub bytes: u64,
+    /// Whether the step writes it.
+    pub writes: bool,
+}
+
+impl Action {
+    /// Every range that the action touches, reads first.
+    pub fn accesses(&self, reduction: Option<Reduction>) -> SmallVec<[Access; 8]> {
+        let access = |place, bytes, writes| Access {
+            place,
+            bytes,
+            writes,
+        };
+        match (self, reduction) {
+            (&Self::Copy { from, to, bytes }, _) => [(from, false), (to, true)]
+                .into_iter()
+                .map(|(place, writes)| access(place, bytes, writes))
+                .collect(),
+            (Self::Reduce(fold), Some(reduction)) => {
+                let bytes = |partial| fold.elements * reduction.value_bytes(partial);
+                let reads = (fold.inputs.iter()).map(|i| access(i.place, bytes(i.partial), false));
+                let writes = (fold.outputs.iter()).map(|&to| access(to, bytes(!fold.finish), true));
+                reads.chain(writes).collect()
+            }
+            _ => SmallVec::new(),
+        }
+    }
+
+    pub(crate) fn for_each_place(&mut self, mut visit: impl FnMut(&mut Place)) {
+        match self {
+            Self::Marker { .. } => {}
+            Self::Copy { from, to, .. } => [from, to].into_iter().for_each(visit),
+            Self::Reduce(fold) => {
+                fold.inputs.iter_mut().for_each(|i| visit(&mut i.place));
+                fold.outputs.iter_mut().for_each(visit);
+            }
+        }
+    }
+}
+
+/// One unit of work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// Where it runs, after the lane's earlier steps.
+    pub lane: Lane,
+    /// What it does.
+    pub action: Action,
+    /// The steps of other lanes that must be complete first.
+    pub after: SmallVec<[u32; 4]>,
+    /// The index of its chunk in [`Plan::chunks`].
+    pub chunk: u32,
+}
+
+/// A piece of a flow.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chunk {
+    /// The flow's index.
+    pub flow: u32,
+    /// The range within it.
+    pub bytes: Range<u64>,
+}
+
+/// The steps for a request, or for one pass of a request so large that its steps would fill
+/// memory.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The decisions behind it.
+    pub choice: Choice,
+    /// The steps, each after those it depends on, in the order in which they should become ready.
+    pub steps: Vec<Step>,
+    /// The arena that it needs.
+    pub slots: Vec<Slot>,
+    /// The pieces of the request that it delivers.
+    pub chunks: Vec<Chunk>,
+    /// The links that its data crosses.
+    pub links: Links,
+    /// The round at which the next pass starts, if the request needs one.
+    pub next_round: Option<u64>,
+}
+
+impl Plan {
+    /// The reduce steps, with their lanes.
+    pub fn folds(&self) -> impl Iterator<Item = (Lane, &Reduce)> {
+        self.steps.iter().filter_map(|step| match &step.action {
+            Action::Reduce(fold) => Some((step.lane, fold)),
+            _ => None,
+        })
+    }
+
+    /// The most arena that any one rank gives it.
+    pub fn arena_bytes(&self) -> u64 {
+        let mut owned = Vec::new();
+        for slot in &self.slots {
+            let owner = slot.pool.owner as usize;
+            owned.resize(owned.len().max(owner + 1), 0);
+            owned[owner] += slot.bytes;
+        }
+        owned.into_iter().max().unwrap_or(0)
+    }
+}

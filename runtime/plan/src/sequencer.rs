@@ -1,0 +1,222 @@
+//! Matches the ranks' calls and puts them in one order.
+//!
+//! A pure state machine: no thread, clock or memory of the user's. Each call travels with a token
+//! of the caller's choosing, and comes back in a batch, a refusal, or when the sequencer closes.
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Call, Collective, DType, Refusal, call};
+
+/// Calls up to this size are fused. A larger one is past the latency that fusing saves.
+const FUSED_CALL_BYTES: u64 = 256 << 10;
+/// A fused batch ends at this many calls, so that its first call is not held up for long.
+const FUSED_CALLS: usize = 1024;
+
+/// A queue on which the parties' calls pair up in the order in which each makes them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Channel {
+    /// The group or sub-group.
+    pub team: u64,
+    /// The rank of each party: the team's members, or a sender and its receiver.
+    pub ranks: Arc<[u32]>,
+    /// Whether it carries sends and receives.
+    pub point_to_point: bool,
+    /// The name that the user gave the call.
+    pub key: Option<String>,
+}
+
+/// One party's call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Post<T> {
+    /// The call.
+    pub call: Call,
+    /// The caller's handle to it.
+    pub token: T,
+}
+
+/// Which call a message is about: `all_reduce #12`, or `all_reduce "layer3"`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallName {
+    collective: Collective,
+    key: Option<String>,
+    number: u64,
+}
+
+impl fmt::Display for CallName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.key {
+            Some(key) => write!(f, "{} {key:?}", self.collective),
+            None => write!(f, "{} #{}", self.collective, self.number),
+        }
+    }
+}
+
+/// A call from every party of a channel.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Turn<T> {
+    /// Its name.
+    pub name: CallName,
+    /// The rank of each party.
+    pub ranks: Arc<[u32]>,
+    /// The call of each party.
+    pub posts: Vec<Post<T>>,
+}
+
+/// A call that some parties have made and others have not.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unmatched {
+    /// Its name.
+    pub name: CallName,
+    /// The ranks that have not made it.
+    pub missing: Vec<u32>,
+}
+
+#[derive(Debug)]
+struct Queues<T> {
+    parties: Vec<VecDeque<Post<T>>>,
+    turns_taken: u64,
+}
+
+/// The matching state of one group and its sub-groups.
+#[derive(Debug)]
+pub struct Sequencer<T> {
+    channels: HashMap<Channel, Queues<T>>,
+    ready: VecDeque<Turn<T>>,
+    fuses: bool,
+}
+
+impl<T> Sequencer<T> {
+    /// `fuses` says whether small all-reduces may share a plan.
+    pub fn new(fuses: bool) -> Self {
+        Self {
+            channels: HashMap::new(),
+            ready: VecDeque::new(),
+            fuses,
+        }
+    }
+
+    /// Takes the next call of `party`. If it completes a turn, the turn is queued, or handed back
+    /// with the reason why it can't run.
+    pub fn post(
+        &mut self,
+        channel: &Channel,
+        party: usize,
+        post: Post<T>,
+    ) -> Option<(Turn<T>, Refusal)> {
+        let queues = match self.channels.get_mut(channel) {
+            Some(queues) => queues,
+            None => self.channels.entry(channel.clone()).or_insert(Queues {
+                parties: channel
+                    .ranks
+                    .iter()
+                    .map(|_| VecDeque::with_capacity(1))
+                    .collect(),
+                turns_taken: 0,
+            }),
+        };
+        let collective = post.call.collective;
+        queues.parties[party].push_back(post);
+        if queues.parties.iter().any(VecDeque::is_empty) {
+            return None;
+        }
+        let name = queues.name(channel, collective, 0);
+        let posts: Vec<_> = (queues.parties.iter_mut().filter_map(VecDeque::pop_front)).collect();
+        queues.turns_taken += 1;
+        if channel.key.is_some() && queues.parties.iter().all(VecDeque::is_empty) {
+            self.channels.remove(channel);
+        }
+        let calls: Vec<_> = posts.iter().map(|post| &post.call).collect();
+        let verdict = call::agree(&calls, &channel.ranks);
+        let ranks = channel.ranks.clone();
+        let turn = Turn { name, ranks, posts };
+        match verdict {
+            Ok(()) => self.ready.push_back(turn),
+            Err(refusal) => return Some((turn, refusal)),
+        }
+        None
+    }
+
+    /// Whether there is a batch to take.
+    pub fn has_batch(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// The next turn, with those after it that can share its plan.
+    pub fn next_batch(&mut self) -> Option<Vec<Turn<T>>> {
+        let mut batch = vec![self.ready.pop_front()?];
+        let kind = self.fuses.then(|| fusion_kind(&batch[0])).flatten();
+        while batch.len() < FUSED_CALLS
+            && kind.is_some()
+            && let Some(next) = self.ready.front()
+            && fusion_kind(next) == kind
+            && next.ranks == batch[0].ranks
+            && in_place(next).eq(in_place(&batch[0]))
+        {
+            batch.extend(self.ready.pop_front());
+        }
+        Some(batch)
+    }
+
+    /// The calls that wait for a party, oldest first on each channel, with their tokens.
+    pub fn unmatched(&self) -> impl Iterator<Item = (Unmatched, &T)> {
+        (self.channels.iter()).flat_map(|(channel, queues)| queues.unmatched(channel))
+    }
+
+    /// A call on `channel` that waits for a rank for which `is_gone` holds.
+    pub fn stranded(&self, channel: &Channel, is_gone: impl Fn(u32) -> bool) -> Option<Unmatched> {
+        let queues = self.channels.get(channel)?;
+        let mut calls = queues.unmatched(channel).map(|(call, _)| call);
+        calls.find(|call| call.missing.iter().any(|&rank| is_gone(rank)))
+    }
+
+    /// Gives back every call that is not yet matched.
+    pub fn take_unmatched(&mut self) -> Vec<T> {
+        let posts = (self.channels.drain())
+            .flat_map(|(_, queues)| queues.parties)
+            .flatten();
+        posts.map(|post| post.token).collect()
+    }
+}
+
+impl<T> Queues<T> {
+    fn name(&self, channel: &Channel, collective: Collective, depth: usize) -> CallName {
+        CallName {
+            collective,
+            key: channel.key.clone(),
+            number: self.turns_taken + depth as u64 + 1,
+        }
+    }
+
+    fn unmatched<'a>(&'a self, channel: &Channel) -> impl Iterator<Item = (Unmatched, &'a T)> {
+        let posts = self
+            .parties
+            .iter()
+            .flat_map(|party| party.iter().enumerate());
+        posts.map(move |(depth, post)| {
+            let parties = self.parties.iter().zip(channel.ranks.iter());
+            let missing = parties.filter(|(party, _)| party.len() <= depth);
+            let call = Unmatched {
+                name: self.name(channel, post.call.collective, depth),
+                missing: missing.map(|(_, &rank)| rank).collect(),
+            };
+            (call, &post.token)
+        })
+    }
+}
+
+/// Turns of equal kind can share a plan, as one all-reduce of all their elements.
+fn fusion_kind<T>(turn: &Turn<T>) -> Option<(DType, crate::Op)> {
+    let call = &turn.posts[0].call;
+    let (dtype, op) = (call.dtype?, call.op?);
+    let small = call.input? * dtype.bytes() <= FUSED_CALL_BYTES;
+    (call.collective == Collective::AllReduce && small).then_some((dtype, op))
+}
+
+/// Whether each party works in place. A plan knows that of whole buffers only.
+fn in_place<T>(turn: &Turn<T>) -> impl Iterator<Item = bool> {
+    (turn.posts.iter()).map(|post| post.call.overlap_bytes.is_some())
+}

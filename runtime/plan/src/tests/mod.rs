@@ -1,0 +1,134 @@
+//! Machines and requests for the tests.
+
+mod planner;
+mod sequencer;
+mod verifier;
+
+use crate::*;
+
+fn gpu(reaches_pages: bool, clique: Option<u32>, fan_in: u8) -> Node {
+    let device = Device {
+        fan_in,
+        max_slot_bytes: 128 << 20,
+        speeds: Speeds::DISCRETE,
+    };
+    Node {
+        device: Some(device),
+        reaches_pages,
+        clique,
+    }
+}
+
+fn cpu() -> Node {
+    Node {
+        device: None,
+        reaches_pages: true,
+        clique: None,
+    }
+}
+
+/// `ranks` ranks that take `nodes` in turn.
+fn machine(ranks: usize, nodes: &[Node]) -> Machine {
+    Machine {
+        nodes: nodes.iter().cycle().take(ranks).cloned().collect(),
+        exported_only: false,
+        host_threads: 8,
+    }
+}
+
+/// One machine for each link, and a mix of everything.
+fn machines(ranks: usize) -> Vec<Machine> {
+    let exported = |nodes: &[Node]| Machine {
+        exported_only: true,
+        ..machine(ranks, nodes)
+    };
+    let mix = [
+        gpu(false, None, 3),
+        gpu(true, Some(0), 8),
+        cpu(),
+        gpu(false, Some(0), 2),
+        gpu(true, None, 1),
+    ];
+    vec![
+        machine(ranks, &[gpu(true, None, 7)]),
+        machine(ranks, &[gpu(false, None, 3)]),
+        exported(&[gpu(true, Some(0), 8), gpu(false, Some(0), 4)]),
+        machine(ranks, &[cpu()]),
+        machine(ranks, &mix),
+    ]
+}
+
+/// A call on f16, whose partial results are wider than its elements.
+fn call(collective: Collective, input: Option<u64>, output: Option<u64>) -> Call {
+    use Collective::{AllReduce, Reduce, ReduceScatter};
+    Call {
+        dtype: Some(DType::F16),
+        op: matches!(collective, AllReduce | Reduce | ReduceScatter).then_some(Op::Avg),
+        input,
+        output,
+        ..Call::new(collective)
+    }
+}
+
+/// The request for `calls`. Ranks differ in what can touch their buffers.
+fn request(machine: &Machine, calls: &[Call]) -> Request {
+    let calls: Vec<_> = calls.iter().collect();
+    let ranks: Vec<u32> = (0..calls.len() as u32).collect();
+    assert_eq!(crate::call::agree(&calls, &ranks), Ok(()));
+    let mut request = Request::default();
+    let mut ports = Vec::new();
+    for (call, &rank) in calls.iter().zip(&ranks) {
+        let node = machine.node(rank);
+        let mut buffer = || {
+            request.buffers.push(UserBuffer {
+                rank,
+                host: node.device.is_none() || (node.reaches_pages && rank % 3 == 1),
+                bind: node.device.is_some() && rank % 4 != 2,
+            });
+            let buffer = request.buffers.len() as u32 - 1;
+            Endpoint {
+                buffer,
+                offset_bytes: 0,
+            }
+        };
+        ports.push(match call.overlap_bytes {
+            Some(after) => {
+                let both = buffer();
+                Ports {
+                    input: Some(both.advanced(after.max(0) as u64)),
+                    output: Some(both.advanced((-after).max(0) as u64)),
+                }
+            }
+            None => Ports {
+                input: call.input.map(|_| buffer()),
+                output: call.output.map(|_| buffer()),
+            },
+        });
+    }
+    request.flows = flows(&calls, &ports);
+    request.reduction = calls[0].op.map(|op| Reduction {
+        dtype: calls[0].dtype.unwrap(),
+        op,
+        ranks: calls.len() as u32,
+    });
+    request
+}
+
+fn all_reduce(machine: &Machine, elements: u64, in_place: bool) -> Request {
+    let call = Call {
+        overlap_bytes: in_place.then_some(0),
+        ..call(Collective::AllReduce, Some(elements), Some(elements))
+    };
+    request(machine, &vec![call; machine.nodes.len()])
+}
+
+fn choices(chunk_bytes: u64) -> impl Iterator<Item = Choice> {
+    Algorithm::ALL.into_iter().flat_map(move |algorithm| {
+        [(Engine::Host, 1), (Engine::Device, 2)].map(|(engine, lead)| Choice {
+            algorithm,
+            engine,
+            chunk_bytes,
+            lead,
+        })
+    })
+}

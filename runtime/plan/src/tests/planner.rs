@@ -1,0 +1,179 @@
+use super::*;
+
+/// Every collective over `n` ranks, with uneven and empty parts, in place on odd ranks.
+fn collectives(n: usize) -> Vec<Vec<Call>> {
+    use Collective::*;
+    let root = n / 2;
+    let part = |rank: usize| [300, 0, 129, 1][rank % 4];
+    let before = |rank: usize| (0..rank).map(part).sum::<u64>();
+    let count = |from: usize, to: usize| part(from + 3 * to);
+    let each = |make: &dyn Fn(usize) -> Call| (0..n).map(make).collect::<Vec<_>>();
+    let shaped = |collective, rank: usize, input: Option<u64>, output: Option<u64>, after: i64| {
+        let shares = input.min(output).is_some_and(|elements| elements > 0);
+        Call {
+            root: matches!(collective, Reduce | Broadcast | Gather | Scatter)
+                .then_some(root as u32),
+            overlap_bytes: (rank % 2 == 1 && shares).then_some(2 * after),
+            ..call(collective, input, output)
+        }
+    };
+    let at_root = |rank, elements| (rank == root).then_some(elements);
+    let (whole, start) = (before(n), |rank| before(rank) as i64);
+    vec![
+        each(&|r| shaped(Reduce, r, Some(700), at_root(r, 700), 0)),
+        each(&|r| shaped(Broadcast, r, at_root(r, 700), (r != root).then_some(700), 0)),
+        each(&|r| shaped(AllGather, r, Some(part(r)), Some(whole), start(r))),
+        each(&|r| shaped(Gather, r, Some(part(r)), at_root(r, whole), start(r))),
+        each(&|r| shaped(ReduceScatter, r, Some(whole), Some(part(r)), -start(r))),
+        each(&|r| shaped(Scatter, r, at_root(r, whole), Some(part(r)), -start(r))),
+        each(&|r| all_to_all(n, r, count)),
+    ]
+}
+
+fn all_to_all(n: usize, rank: usize, count: impl Fn(usize, usize) -> u64) -> Call {
+    let send: Vec<u64> = (0..n).map(|peer| count(rank, peer)).collect();
+    let receive: Vec<u64> = (0..n).map(|peer| count(peer, rank)).collect();
+    let (input, output) = (send.iter().sum(), receive.iter().sum());
+    Call {
+        detail: Detail::Counts { send, receive },
+        ..call(Collective::AllToAll, Some(input), Some(output))
+    }
+}
+
+#[test]
+fn all_reduce_verifies_for_1_to_17_ranks() {
+    for machine in (1..=17).flat_map(machines) {
+        for (elements, in_place) in [(0, true), (3, false), (2501, true), (2501, false)] {
+            let request = all_reduce(&machine, elements, in_place);
+            for choice in choices(256) {
+                let verdict = verify_passes(&machine, &request, choice);
+                assert_eq!(verdict, Ok(()), "{choice:?} on {machine:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn every_other_collective_verifies_for_1_to_17_ranks() {
+    for machine in (1..=17).flat_map(machines) {
+        for calls in collectives(machine.nodes.len()) {
+            let request = request(&machine, &calls);
+            for choice in choices(256) {
+                let verdict = verify_passes(&machine, &request, choice);
+                assert_eq!(verdict, Ok(()), "{:?} {choice:?} on {machine:?}", calls[0]);
+            }
+        }
+    }
+}
+
+#[test]
+fn s8_all_to_all_of_88_gb_over_16_ranks_verifies() {
+    let machine = machine(16, &[gpu(true, None, 8)]);
+    let calls: Vec<_> = (0..16)
+        .map(|rank| Call {
+            dtype: Some(DType::F32),
+            ..all_to_all(16, rank, |_, _| 500_000 * 172)
+        })
+        .collect();
+    let request = request(&machine, &calls);
+    let past_4_gib = |flow: &Flow| flow.destinations[0].offset_bytes > 1 << 32;
+    assert!(request.flows.iter().any(past_4_gib));
+    let plan = choose(&machine, &request, Preferences::default());
+    assert!(plan.next_round.is_some() && plan.arena_bytes() <= ARENA_BYTES);
+    assert_eq!(verify_passes(&machine, &request, plan.choice), Ok(()));
+}
+
+#[test]
+fn arena_and_steps_are_bounded_at_any_size() {
+    for machine in [2, 8].into_iter().flat_map(machines) {
+        let request = all_reduce(&machine, 1 << 39, true);
+        for choice in choices(256) {
+            let preferences = Preferences {
+                algorithm: Some(choice.algorithm),
+                engine: Some(choice.engine),
+                chunk_bytes: None,
+            };
+            let plan = choose(&machine, &request, preferences);
+            assert!(plan.arena_bytes() <= ARENA_BYTES, "{choice:?}");
+            assert!(plan.steps.len() < 10_000, "{choice:?}");
+            assert!(plan.choice.chunk_bytes >= 64 << 10, "{:?}", plan.choice);
+        }
+    }
+}
+
+#[test]
+fn a_plan_uses_only_the_memory_of_its_link() {
+    use SlotKind::*;
+    let expected: [(Link, &[SlotKind]); 3] = [
+        (Link::HostImport, &[Scratch, Pages, SharedPages]),
+        (Link::Staged, &[Scratch, Download, Upload]),
+        (Link::OpaqueFd, &[Scratch, Exported]),
+    ];
+    for (machine, (link, kinds)) in machines(5).iter().zip(expected) {
+        let request = all_reduce(machine, 5000, true);
+        for choice in choices(1024) {
+            let plan = plan(machine, &request, choice, 0);
+            assert_eq!(plan.links.iter().collect::<Vec<_>>(), [link], "{choice:?}");
+            let uses_link = |slot: &Slot| kinds[1..].contains(&slot.pool.kind);
+            assert!(plan.slots.iter().any(uses_link), "{choice:?}");
+            if choice.engine == Engine::Device {
+                assert!(
+                    plan.slots
+                        .iter()
+                        .all(|slot| kinds.contains(&slot.pool.kind))
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_rank_that_stages_leaves_the_others_their_link() {
+    let (fast, slow) = (gpu(true, None, 8), gpu(false, None, 8));
+    let machine = machine(3, &[slow, fast.clone(), fast]);
+    let request = all_reduce(&machine, 5000, true);
+    for choice in choices(1024) {
+        let plan = plan(&machine, &request, choice, 0);
+        let stages = |slot: &&Slot| matches!(slot.pool.kind, SlotKind::Download | SlotKind::Upload);
+        assert!(
+            plan.slots
+                .iter()
+                .filter(stages)
+                .all(|slot| slot.pool.owner == 0)
+        );
+    }
+}
+
+#[test]
+fn inexact_ranks_fold_on_the_host() {
+    let machine = machine(2, &[gpu(true, None, 8)]);
+    let mut request = all_reduce(&machine, 5000, true);
+    request.inexact_ranks = vec![0, 1];
+    for choice in choices(1024) {
+        let plan = plan(&machine, &request, choice, 0);
+        assert!(plan.folds().all(|(lane, _)| lane == Lane::Host));
+        assert_eq!(verify(&machine, &request, &plan), Ok(()));
+    }
+}
+
+#[test]
+fn auto_folds_where_the_data_is() {
+    let chosen = |machine: &Machine, host, elements| {
+        let mut request = all_reduce(machine, elements, true);
+        request.buffers.iter_mut().for_each(|b| b.host = host);
+        let choice = choose(machine, &request, Preferences::default()).choice;
+        (choice.engine, choice.algorithm)
+    };
+    let one_card = machine(4, &[gpu(true, Some(0), 8)]);
+    assert_eq!(chosen(&one_card, false, 1 << 25).0, Engine::Device);
+    let mut software = one_card.clone();
+    for device in software.nodes.iter_mut().flat_map(|node| &mut node.device) {
+        device.speeds = Speeds::SOFTWARE;
+    }
+    for (host, elements) in [(true, 1), (true, 1 << 25), (false, 1), (false, 1 << 25)] {
+        assert_eq!(
+            chosen(&software, host, elements),
+            (Engine::Host, Algorithm::Hub)
+        );
+    }
+}

@@ -1,0 +1,108 @@
+use super::*;
+
+fn plans() -> impl Iterator<Item = (Machine, Request, Plan)> {
+    machines(3).into_iter().flat_map(|machine| {
+        choices(256).map(move |choice| {
+            let request = all_reduce(&machine, 1500, true);
+            let plan = plan(&machine, &request, choice, 0);
+            assert_eq!(verify(&machine, &request, &plan), Ok(()));
+            (machine.clone(), request, plan)
+        })
+    })
+}
+
+fn hub() -> (Machine, Request, Plan) {
+    let is_hub = |plan: &Plan| plan.choice.algorithm == Algorithm::Hub;
+    plans().find(|(.., plan)| is_hub(plan)).unwrap()
+}
+
+fn first_fold(plan: &mut Plan) -> &mut Reduce {
+    let mut folds = plan
+        .steps
+        .iter_mut()
+        .filter_map(|step| match &mut step.action {
+            Action::Reduce(fold) => Some(fold),
+            _ => None,
+        });
+    folds.next().unwrap()
+}
+
+#[test]
+fn rejects_a_plan_with_any_one_dependency_removed() {
+    let mut tried = 0;
+    for (machine, request, mut plan) in plans() {
+        for id in 0..plan.steps.len() {
+            for index in 0..plan.steps[id].after.len() {
+                let removed = plan.steps[id].after.remove(index);
+                let verdict = verify(&machine, &request, &plan);
+                let unordered = match verdict {
+                    Err(Flaw::Race(..)) => true,
+                    Err(Flaw::Step(_, why)) => why.contains("before the user's work"),
+                    _ => false,
+                };
+                assert!(unordered, "{:?}: step {id} without {removed}", plan.choice);
+                plan.steps[id].after.insert(index, removed);
+                tried += 1;
+            }
+        }
+    }
+    assert!(tried > 1000, "only {tried} dependencies");
+}
+
+#[test]
+fn rejects_a_cycle() {
+    let (machine, request, mut plan) = hub();
+    let later = plan.steps.iter().position(|s| !s.after.is_empty()).unwrap();
+    let earlier = plan.steps[later].after[0];
+    plan.steps[earlier as usize].after.push(later as u32);
+    assert!(matches!(
+        verify(&machine, &request, &plan),
+        Err(Flaw::Cycle(_))
+    ));
+}
+
+#[test]
+fn rejects_a_rank_folded_twice() {
+    let (machine, request, mut plan) = hub();
+    let fold = first_fold(&mut plan);
+    fold.inputs[2] = fold.inputs[0];
+    assert_eq!(
+        verify(&machine, &request, &plan).unwrap_err().to_string(),
+        "byte 0 of buffer 0 holds finish ((b0[0] . b1[0]) . b0[0]), \
+         not finish ((b0[0] . b1[0]) . b2[0])"
+    );
+}
+
+#[test]
+fn rejects_another_order_and_an_unfinished_result() {
+    let (machine, request, plan) = hub();
+    let mut reordered = plan.clone();
+    first_fold(&mut reordered).inputs.rotate_left(1);
+    assert!(matches!(
+        verify(&machine, &request, &reordered),
+        Err(Flaw::Result { .. })
+    ));
+    let mut unfinished = plan;
+    first_fold(&mut unfinished).finish = false;
+    assert!(verify(&machine, &request, &unfinished).is_err());
+}
+
+#[test]
+fn rejects_a_write_outside_the_destinations() {
+    let (machine, request, mut plan) = hub();
+    plan.chunks.pop();
+    assert!(matches!(
+        verify(&machine, &request, &plan),
+        Err(Flaw::Result { .. })
+    ));
+}
+
+#[test]
+fn rejects_memory_that_a_lane_cannot_reach() {
+    let (mut machine, request, plan) = hub();
+    machine.nodes[0].reaches_pages = false;
+    assert!(matches!(
+        verify(&machine, &request, &plan),
+        Err(Flaw::Step(..))
+    ));
+}

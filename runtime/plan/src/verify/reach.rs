@@ -1,0 +1,65 @@
+//! Checks that each lane can do what its steps ask.
+
+use super::Flaw;
+use crate::{
+    Access, Action, BIND_ALIGNMENT, Kernel, Lane, Machine, Place, Plan, Request, SlotKind, Step,
+};
+
+pub(super) fn check(machine: &Machine, request: &Request, plan: &Plan) -> Result<(), Flaw> {
+    for (id, step) in plan.steps.iter().enumerate() {
+        let flaw = |what| Err(Flaw::Step(id as u32, what));
+        if (step.after.iter()).any(|&earlier| earlier as usize >= plan.steps.len()) {
+            return flaw("depends on a step that does not exist");
+        }
+        if let (Lane::Device(rank), Action::Reduce(fold)) = (step.lane, &step.action) {
+            let fan_in = machine.node(rank).device.map_or(0, |device| device.fan_in);
+            if fold.inputs.len() > usize::from(fan_in) || fold.outputs.len() != 1 {
+                return flaw("has more operands than its device can bind");
+            }
+            if request.inexact_ranks.contains(&rank) {
+                return flaw("runs a kernel that is known to be inexact");
+            }
+        }
+        for access in step.action.accesses(request.reduction) {
+            if !reaches(machine, request, plan, step, access) {
+                return flaw("touches memory in a way that its lane can't");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn reaches(machine: &Machine, request: &Request, plan: &Plan, step: &Step, access: Access) -> bool {
+    let binds = matches!(step.action, Action::Reduce(_));
+    let slot = match (access.place, step.lane) {
+        (Place::Slot(slot), _) => &plan.slots[slot as usize],
+        (Place::User(at), Lane::Host) => return request.buffers[at.buffer as usize].host,
+        (Place::User(at), Lane::Device(rank)) => {
+            let bindable = request.buffers[at.buffer as usize].bind
+                && at.offset_bytes.is_multiple_of(BIND_ALIGNMENT)
+                && access.bytes.is_multiple_of(Kernel::UNIT_BYTES);
+            return request.rank_of(at) == rank && (bindable || !binds);
+        }
+    };
+    let Lane::Device(rank) = step.lane else {
+        return access.bytes <= slot.bytes
+            && match slot.pool.kind {
+                SlotKind::Pages | SlotKind::SharedPages => true,
+                SlotKind::Download => !access.writes,
+                SlotKind::Upload => access.writes,
+                SlotKind::Scratch | SlotKind::Exported => false,
+            };
+    };
+    let owns = slot.pool.owner == rank;
+    access.bytes <= slot.bytes
+        && slot.devices.contains(&rank)
+        && match slot.pool.kind {
+            SlotKind::Scratch => owns,
+            SlotKind::Exported => machine.same_clique(slot.pool.owner, rank),
+            SlotKind::Pages | SlotKind::SharedPages => {
+                machine.node(rank).reaches_pages && (owns || !machine.exported_only)
+            }
+            SlotKind::Download => owns && access.writes && !binds,
+            SlotKind::Upload => owns && !access.writes && !binds,
+        }
+}

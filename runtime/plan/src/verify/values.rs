@@ -1,0 +1,189 @@
+//! Runs a plan on symbols, and compares what it leaves behind with what the request asks for.
+
+use std::fmt;
+use std::rc::Rc;
+
+use super::Flaw;
+use super::ranges::RangeMap;
+use crate::{Action, Algorithm, Endpoint, Place, Plan, Reduce, Request};
+
+/// What a range holds, as seen from one position in it.
+#[derive(Clone, PartialEq)]
+enum Expr {
+    /// The bytes that a buffer held at the start, from this offset on.
+    Input(u32, i128),
+    Combine(Rc<Expr>, Rc<Expr>),
+    Finish(Rc<Expr>),
+}
+
+impl Expr {
+    fn input(at: Endpoint) -> Self {
+        Self::Input(at.buffer, at.offset_bytes.into())
+    }
+
+    fn combine(left: Self, right: Self) -> Self {
+        Self::Combine(left.into(), right.into())
+    }
+
+    fn tree(operands: &[Self]) -> Self {
+        match operands {
+            [only] => only.clone(),
+            _ => {
+                let (left, right) = operands.split_at(operands.len().next_power_of_two() / 2);
+                Self::combine(Self::tree(left), Self::tree(right))
+            }
+        }
+    }
+
+    /// The same data, seen from `bytes` further on.
+    fn shifted(&self, bytes: i128) -> Self {
+        match self {
+            Self::Input(buffer, offset) => Self::Input(*buffer, offset + bytes),
+            Self::Combine(a, b) => Self::combine(a.shifted(bytes), b.shifted(bytes)),
+            Self::Finish(inner) => Self::Finish(inner.shifted(bytes).into()),
+        }
+    }
+
+    fn leaves(&self) -> u32 {
+        match self {
+            Self::Input(..) => 1,
+            Self::Combine(left, right) => left.leaves() + right.leaves(),
+            Self::Finish(inner) => inner.leaves(),
+        }
+    }
+}
+
+impl fmt::Display for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input(buffer, offset) => write!(f, "b{buffer}[{offset}]"),
+            Self::Combine(left, right) => write!(f, "({left} . {right})"),
+            Self::Finish(inner) => write!(f, "finish {inner}"),
+        }
+    }
+}
+
+/// Buffers hold expressions as seen from their byte 0, so that a range can be cut anywhere.
+#[derive(Clone)]
+struct Memory {
+    buffers: Vec<RangeMap<Expr>>,
+    slots: Vec<Option<(Expr, u64)>>,
+}
+
+impl Memory {
+    fn read(&mut self, place: Place, bytes: u64) -> Option<Expr> {
+        match place {
+            Place::Slot(slot) => {
+                let (expr, written) = self.slots[slot as usize].as_ref()?;
+                (*written == bytes).then(|| expr.clone())
+            }
+            Place::User(at) => {
+                let buffer = &mut self.buffers[at.buffer as usize];
+                let mut pieces = buffer.cut(at.offset_bytes..at.offset_bytes + bytes);
+                let (_, first) = pieces.next()?;
+                (pieces.all(|(_, piece)| piece == first))
+                    .then(|| first.shifted(at.offset_bytes.into()))
+            }
+        }
+    }
+
+    fn write(&mut self, place: Place, bytes: u64, expr: &Expr) {
+        match place {
+            Place::Slot(slot) => self.slots[slot as usize] = Some((expr.clone(), bytes)),
+            Place::User(at) => {
+                let expr = expr.shifted(-i128::from(at.offset_bytes));
+                let buffer = &mut self.buffers[at.buffer as usize];
+                for (_, piece) in buffer.cut(at.offset_bytes..at.offset_bytes + bytes) {
+                    *piece = expr.clone();
+                }
+            }
+        }
+    }
+
+    /// The first byte at which `self` holds something else than `wanted`.
+    fn compare(&mut self, wanted: &mut Self) -> Result<(), Flaw> {
+        for (buffer, (found, wanted)) in
+            self.buffers.iter_mut().zip(&mut wanted.buffers).enumerate()
+        {
+            let mut starts: Vec<u64> = found.iter().chain(wanted.iter()).map(|e| *e.0).collect();
+            starts.sort_unstable();
+            for start in starts {
+                let pieces = found
+                    .cut(start..start + 1)
+                    .zip(wanted.cut(start..start + 1));
+                for ((_, found), (_, wanted)) in pieces {
+                    if found != wanted {
+                        return Err(Flaw::Result {
+                            buffer: buffer as u32,
+                            offset_bytes: start,
+                            found: found.shifted(start.into()).to_string(),
+                            expected: wanted.shifted(start.into()).to_string(),
+                        });
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn check(request: &Request, plan: &Plan, order: &[u32]) -> Result<(), Flaw> {
+    let untouched = |buffer| RangeMap::new(Expr::Input(buffer as u32, 0));
+    let mut memory = Memory {
+        buffers: (0..request.buffers.len()).map(untouched).collect(),
+        slots: vec![None; plan.slots.len()],
+    };
+    let mut wanted = memory.clone();
+    for &id in order {
+        let action = &plan.steps[id as usize].action;
+        let accesses = action.accesses(request.reduction);
+        let (reads, writes) = accesses.split_at(accesses.partition_point(|a| !a.writes));
+        let operands = (reads.iter().map(|read| memory.read(read.place, read.bytes)))
+            .collect::<Option<Vec<_>>>()
+            .ok_or(Flaw::Step(id, "reads bytes that no one step wrote"))?;
+        let result = match action {
+            Action::Marker { .. } => continue,
+            Action::Copy { .. } => Expr::tree(&operands),
+            Action::Reduce(fold) => folded(fold, &operands).map_err(|why| Flaw::Step(id, why))?,
+        };
+        for write in writes {
+            memory.write(write.place, write.bytes, &result);
+        }
+    }
+    for chunk in &plan.chunks {
+        let flow = &request.flows[chunk.flow as usize];
+        let (start, bytes) = (chunk.bytes.start, chunk.bytes.end - chunk.bytes.start);
+        let source = |source: &Endpoint| Expr::input(source.advanced(start));
+        let mut sources: Vec<_> = flow.sources.iter().map(source).collect();
+        let result = match (request.reduction, plan.choice.algorithm) {
+            (None, _) => Expr::tree(&sources),
+            (Some(_), Algorithm::Ring) => {
+                sources.rotate_left(request.ring_end(flow, chunk.bytes.end - 1) + 1);
+                let chain = sources.into_iter().reduce(Expr::combine);
+                Expr::Finish(chain.expect("a flow has a source").into())
+            }
+            (Some(_), _) => Expr::Finish(Expr::tree(&sources).into()),
+        };
+        for to in &flow.destinations {
+            wanted.write(Place::User(to.advanced(start)), bytes, &result);
+        }
+    }
+    memory.compare(&mut wanted)
+}
+
+fn folded(fold: &Reduce, operands: &[Expr]) -> Result<Expr, &'static str> {
+    for (input, operand) in fold.inputs.iter().zip(operands) {
+        if input.partial != matches!(operand, Expr::Combine(..)) {
+            return Err("mistakes elements for partial results, or the reverse");
+        }
+    }
+    let result = Expr::tree(operands);
+    if result.leaves() != fold.subtree.count {
+        return Err("folds another number of ranks than its subtree has");
+    }
+    Ok(if fold.finish {
+        Expr::Finish(result.into())
+    } else {
+        result
+    })
+}
