@@ -80,7 +80,7 @@ pub struct Call {
     pub overlap_bytes: Option<i64>,
     /// The rest.
     pub detail: Detail,
-    /// Why the call can't run, if its own rank already knows.
+    /// Why the call can't run and which rank is at fault, if that is known before matching.
     pub invalid: Option<String>,
 }
 
@@ -131,10 +131,8 @@ pub enum Refusal {
 
 /// Checks that `calls`, made by `ranks` in that order, are one collective.
 pub(crate) fn agree(calls: &[&Call], ranks: &[u32]) -> Result<(), Refusal> {
-    for (call, rank) in calls.iter().zip(ranks) {
-        if let Some(why) = &call.invalid {
-            return Err(Refusal::Invalid(format!("rank {rank}: {why}")));
-        }
+    if let Some(why) = calls.iter().find_map(|call| call.invalid.clone()) {
+        return Err(Refusal::Invalid(why));
     }
     for (call, rank) in calls.iter().zip(ranks).skip(1) {
         if let Some([first, other]) = difference(calls[0], call) {

@@ -1,0 +1,172 @@
+//! The boundary between the runtime and GPU APIs. A backend allocates, copies, folds and signals;
+//! it knows no collective. A CPU rank needs none, since the host lane does its work.
+
+mod pages;
+pub(crate) mod transfer;
+#[cfg(feature = "wgpu-30")]
+pub(crate) mod wgpu30;
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allfold_plan::{Kernel, SlotKind};
+use smallvec::SmallVec;
+
+pub(crate) use self::pages::Pages;
+use crate::{Error, ErrorKind, Result};
+
+/// A position in a device's queue. Tickets rise from 1, and are reached in order.
+pub(crate) type Ticket = u64;
+
+/// Memory as one device sees it. Work that is submitted keeps it alive.
+pub(crate) type Block = Arc<dyn DeviceMemory>;
+
+/// Memory of a backend's own.
+pub(crate) trait DeviceMemory: Any + Send + Sync {
+    /// Equal for two blocks of a device exactly when they are the same memory.
+    fn identity(&self) -> u64;
+
+    /// Whether a kernel can bind this range, given an aligned start.
+    fn can_bind(&self, offset_bytes: u64, bytes: u64) -> bool;
+
+    /// Fails if the user has since destroyed or mapped it.
+    fn check(&self) -> Result<()>;
+}
+
+/// What a block is for, which decides its memory type and its barriers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// The user's data. No byte outside a command's range may change.
+    User,
+    /// Part of the arena. Commands start on a word and may run on into its padding.
+    Slot(SlotKind),
+}
+
+/// A position in a block.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    pub(crate) block: &'a Block,
+    pub(crate) offset_bytes: u64,
+}
+
+impl<'a> Span<'a> {
+    pub(crate) fn start(block: &'a Block) -> Self {
+        Self {
+            block,
+            offset_bytes: 0,
+        }
+    }
+
+    pub(crate) fn advanced(self, bytes: u64) -> Self {
+        Self {
+            offset_bytes: self.offset_bytes + bytes,
+            ..self
+        }
+    }
+}
+
+/// Work for a device. Each command sees the effects of all earlier ones.
+pub(crate) enum Command<'a> {
+    /// Makes a block of imported pages ready for the host to read and write.
+    Publish(&'a Block),
+    /// Copies between ranges that do not overlap, at any alignment.
+    Copy {
+        from: Span<'a>,
+        to: Span<'a>,
+        bytes: u64,
+    },
+    /// Runs a kernel that [`Device::prepare`] accepted, over whole units.
+    Reduce {
+        kernel: Kernel,
+        inputs: SmallVec<[Span<'a>; 2]>,
+        output: Span<'a>,
+        units: u64,
+    },
+}
+
+/// A staging block that the host may use until this is dropped.
+pub(crate) trait Mapping {
+    fn data(&mut self) -> *mut u8;
+}
+
+/// Exported device memory on its way to another device.
+#[cfg(unix)]
+pub(crate) struct Export {
+    pub(crate) fd: std::os::fd::OwnedFd,
+    pub(crate) bytes: u64,
+    pub(crate) allocation_bytes: u64,
+    pub(crate) memory_type: u32,
+}
+
+/// Memory is exported only as a file descriptor.
+#[cfg(not(unix))]
+pub(crate) enum Export {}
+
+/// What a device offers. An `Err` says why a link is out of reach.
+pub(crate) struct Traits {
+    pub(crate) limits: allfold_plan::Device,
+    /// Whether its memory is the host's.
+    pub(crate) unified: bool,
+    pub(crate) host_import: Result<(), String>,
+    /// The device and driver UUIDs, which must both match for exported memory.
+    pub(crate) export_domain: Result<[[u8; 16]; 2], String>,
+}
+
+/// A rank's GPU and its queue, which the user's work shares.
+pub(crate) trait Device: Any + Send + Sync {
+    fn traits(&self) -> &Traits;
+
+    /// Zeroed device memory or a staging buffer, of any size for [`Role::User`]. A block of
+    /// [`SlotKind::Exported`] can be [exported](Device::export), and is not zeroed.
+    fn allocate(&self, bytes: u64, role: Role) -> Result<Block>;
+
+    /// The first `bytes` of `pages` as device memory.
+    fn import_pages(&self, pages: &Arc<Pages>, bytes: u64, role: Role) -> Result<Block>;
+
+    fn export(&self, block: &Block) -> Result<Export>;
+
+    fn import(&self, export: Export) -> Result<Block>;
+
+    /// Compiles a kernel and proves it with known answers, once. `false` means that this device
+    /// can't compute it exactly.
+    fn prepare(&self, kernel: Kernel, timeout: Duration) -> Result<bool>;
+
+    /// Has the device's owner submit the work that it holds back.
+    fn flush(&self);
+
+    /// Queues `commands` behind everything submitted so far. Never waits for the device.
+    fn submit(&self, commands: &[Command<'_>]) -> Result<Ticket>;
+
+    /// The ticket of the last submit, or 0.
+    fn last_ticket(&self) -> Ticket;
+
+    /// Whether the work of `ticket` is complete and what it wrote for others is visible to them.
+    fn reached(&self, ticket: Ticket) -> Result<bool>;
+
+    /// Sleeps until `ticket` is reached or `until`, and says whether it was reached.
+    fn wait_until(&self, ticket: Ticket, until: Instant) -> Result<bool>;
+
+    /// Maps the first `bytes` of a staging block whose commands are complete.
+    fn map(&self, block: &Block, bytes: u64, timeout: Duration) -> Result<Box<dyn Mapping>>;
+}
+
+impl dyn Device {
+    pub(crate) fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<()> {
+        match self.wait_until(ticket, Instant::now() + timeout)? {
+            true => Ok(()),
+            false => Err(queue_timeout(timeout)),
+        }
+    }
+}
+
+pub(crate) fn queue_timeout(timeout: Duration) -> Error {
+    let message = format_args!("its queue did not finish the submitted work within {timeout:?}");
+    Error::new(ErrorKind::Timeout, message)
+}
+
+/// The deadline for a probe. A driver may compile code on first use, which a short deadline for
+/// collectives is not meant to cover.
+pub(crate) fn probe_timeout(timeout: Duration) -> Duration {
+    timeout.max(Duration::from_secs(60))
+}

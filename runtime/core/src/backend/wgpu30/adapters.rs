@@ -1,0 +1,132 @@
+//! Lists wgpu's adapters, and opens or adopts their devices.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use super::{FlushHook, Gpu, vulkan};
+use crate::backend::Device;
+use crate::{DeviceInfo, DeviceKind, Error, Result};
+
+/// One instance serves every group that brings none, because wgpu can tell the buffers of two
+/// devices apart only within an instance.
+static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
+    wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env())
+});
+
+pub(crate) type Describe =
+    Arc<dyn Fn(&wgpu::Adapter) -> wgpu::DeviceDescriptor<'static> + Send + Sync>;
+
+/// What a builder knows about wgpu.
+#[derive(Clone, Default)]
+pub(crate) struct Source {
+    pub(crate) instance: Option<wgpu::Instance>,
+    pub(crate) describe: Option<Describe>,
+    pub(crate) adopted: Vec<(wgpu::Device, wgpu::Queue, Option<FlushHook>)>,
+}
+
+pub(crate) struct Adapter(wgpu::Adapter);
+
+impl Source {
+    pub(crate) fn instance(&self) -> &wgpu::Instance {
+        self.instance.as_ref().unwrap_or_else(|| &INSTANCE)
+    }
+
+    /// The adapters that can run compute shaders, native APIs before GL and hardware first.
+    pub(crate) fn adapters(&self) -> Vec<(DeviceInfo, Adapter)> {
+        let compute = wgpu::DownlevelFlags::COMPUTE_SHADERS;
+        let mut all = pollster::block_on(self.instance().enumerate_adapters(wgpu::Backends::all()));
+        all.retain(|adapter| adapter.get_downlevel_capabilities().flags.contains(compute));
+        all.sort_by_cached_key(|adapter| {
+            // The loader lists software drivers in no useful order. Only Mesa's tells its version,
+            // and its newest is the fastest.
+            let info = adapter.get_info();
+            let software = (info.device_type == wgpu::DeviceType::Cpu).then_some(info.driver_info);
+            (info.backend as u8, software.map(std::cmp::Reverse))
+        });
+        let entry = |adapter: wgpu::Adapter| (describe(adapter.get_info()), Adapter(adapter));
+        all.into_iter().map(entry).collect()
+    }
+
+    pub(crate) fn open(&self, adapter: &Adapter, timeout: Duration) -> Result<Arc<dyn Device>> {
+        let descriptor = match &self.describe {
+            Some(describe) => describe(&adapter.0),
+            None => wgpu::DeviceDescriptor {
+                label: Some("allfold rank"),
+                required_limits: adapter.0.limits(),
+                // Ranks may share a card, so none should reserve hundreds of MiB ahead.
+                memory_hints: wgpu::MemoryHints::MemoryUsage,
+                ..Default::default()
+            },
+        };
+        let (device, queue) = open(&adapter.0, &descriptor)?;
+        Ok(Arc::new(Gpu::new(device, queue, None, timeout)?))
+    }
+
+    pub(crate) fn adopt(&self, timeout: Duration) -> Result<Vec<(DeviceInfo, Arc<dyn Device>)>> {
+        let mut ranks: Vec<(_, Arc<dyn Device>)> = Vec::new();
+        for (device, queue, flush) in self.adopted.iter().cloned() {
+            let rank = ranks.len();
+            let Some(instance) = &self.instance else {
+                return Err(Error::config(
+                    "adopted devices need their wgpu::Instance; pass it to the builder's `instance`",
+                ));
+            };
+            if !vulkan::may_belong_to(&device, instance) {
+                return Err(Error::config(format_args!(
+                    "the device adopted as rank {rank} is from another wgpu::Instance than the group's"
+                )));
+            }
+            if !vulkan::may_serve(&queue, &device) {
+                return Err(Error::config(format_args!(
+                    "the queue adopted as rank {rank} belongs to another device"
+                )));
+            }
+            let info = describe(device.adapter_info());
+            ranks.push((info, Arc::new(Gpu::new(device, queue, flush, timeout)?)));
+        }
+        Ok(ranks)
+    }
+}
+
+/// Opens a device to `descriptor`, with the extensions for the fast links where there are any.
+pub(crate) fn open(
+    adapter: &wgpu::Adapter,
+    descriptor: &wgpu::DeviceDescriptor<'_>,
+) -> Result<(wgpu::Device, wgpu::Queue)> {
+    // Only `request_device` validates a descriptor, so it gets every one that it would refuse.
+    let features = descriptor.required_features;
+    let is_valid = adapter.features().contains(features)
+        && descriptor.required_limits.check_limits(&adapter.limits())
+        && (descriptor.experimental_features.is_enabled()
+            || !features.intersects(wgpu::Features::all_experimental_mask()));
+    let opened = super::errors::unwinding(|| {
+        let extended = is_valid
+            .then(|| vulkan::open(adapter, descriptor))
+            .flatten();
+        extended.unwrap_or_else(|| {
+            pollster::block_on(adapter.request_device(descriptor)).map_err(Error::config)
+        })
+    });
+    let name = adapter.get_info().name;
+    opened
+        .flatten()
+        .map_err(|error| error.context(format_args!("could not open {name}")))
+}
+
+fn describe(info: wgpu::AdapterInfo) -> DeviceInfo {
+    DeviceInfo {
+        index: None,
+        name: info.name,
+        backend: info.backend.to_str(),
+        driver: format!("{} {}", info.driver, info.driver_info)
+            .trim()
+            .to_owned(),
+        kind: match info.device_type {
+            wgpu::DeviceType::DiscreteGpu => DeviceKind::Discrete,
+            wgpu::DeviceType::IntegratedGpu => DeviceKind::Integrated,
+            wgpu::DeviceType::Cpu => DeviceKind::Software,
+            wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => DeviceKind::Other,
+        },
+        pci_address: Some(info.device_pci_bus_id).filter(|address| !address.is_empty()),
+    }
+}

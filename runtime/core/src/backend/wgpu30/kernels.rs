@@ -1,0 +1,189 @@
+//! Compiles fold kernels on first use, proves them against the host engine, and dispatches them.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use allfold_plan::{Kernel, SlotKind};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::Gpu;
+use super::errors::guarded;
+use super::memory::Buffers;
+use crate::backend::{Command, Device, Role, Span, probe_timeout, transfer};
+use crate::{Error, ErrorKind, Result, host};
+
+/// `None` stands for a kernel that failed to compile or gave a wrong answer.
+#[derive(Default)]
+pub(super) struct Kernels(Mutex<HashMap<Kernel, Option<wgpu::ComputePipeline>>>);
+
+impl Kernels {
+    pub(super) fn prepare(&self, gpu: &Gpu, kernel: Kernel, timeout: Duration) -> Result<bool> {
+        if let Some(known) = self.0.lock().get(&kernel) {
+            return Ok(known.is_some());
+        }
+        let (device, source) = (&gpu.lane.device, allfold_shaders::fold_source(&kernel));
+        let allfold_plan::Reduction { dtype, op, .. } = kernel.reduction;
+        let label = format!("allfold {op} of {} {dtype}", kernel.inputs);
+        let problem = match guarded(device, || compile(device, &label, &source)) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(error),
+            Err(error) => format!("does not compile ({error})"),
+            Ok(pipeline) => {
+                self.0.lock().insert(kernel, Some(pipeline));
+                match gives_known_answers(gpu, kernel, probe_timeout(timeout)) {
+                    Ok(true) => return Ok(true),
+                    Ok(false) => "gives inexact results".to_owned(),
+                    Err(error) => {
+                        self.0.lock().remove(&kernel);
+                        return Err(error);
+                    }
+                }
+            }
+        };
+        let name = device.adapter_info().name;
+        tracing::warn!("on {name}, {label} {problem}; the host engine takes its place");
+        self.0.lock().insert(kernel, None);
+        Ok(false)
+    }
+
+    pub(super) fn dispatch(
+        &self,
+        device: &wgpu::Device,
+        encoder: &mut wgpu::CommandEncoder,
+        kernel: Kernel,
+        inputs: &[Span<'_>],
+        output: Span<'_>,
+        units: u64,
+    ) -> Result<()> {
+        let pipeline = self.0.lock().get(&kernel).cloned().flatten();
+        let pipeline = pipeline.ok_or_else(|| Error::device("a kernel is not exact here"))?;
+        let inputs = ((0..)
+            .zip(inputs)
+            .filter(|(index, _)| kernel.in_place != Some(*index)))
+        .map(|(index, &input)| (input, is_partial(kernel, index)));
+        let bindings = [(output, !kernel.finish)].into_iter().chain(inputs);
+        let bindings = bindings.map(|(span, partial)| {
+            let (buffer, start) = Buffers::of(span.block).locate(span.offset_bytes);
+            (buffer, start..start + units * unit_bytes(kernel, partial))
+        });
+        let workgroups = allfold_shaders::fold_workgroups(&kernel, units as u32);
+        run(device, encoder, &pipeline, bindings, workgroups);
+        Ok(())
+    }
+}
+
+fn is_partial(kernel: Kernel, input: u8) -> bool {
+    kernel.partial_inputs >> input & 1 == 1
+}
+
+fn unit_bytes(kernel: Kernel, partial: bool) -> u64 {
+    Kernel::UNIT_BYTES / kernel.reduction.dtype.bytes() * kernel.reduction.value_bytes(partial)
+}
+
+pub(super) fn compile(device: &wgpu::Device, label: &str, source: &str) -> wgpu::ComputePipeline {
+    let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
+        label: Some(label),
+        source: wgpu::ShaderSource::Wgsl(source.into()),
+    });
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: Some(label),
+        layout: None,
+        module: &module,
+        entry_point: Some("main"),
+        compilation_options: wgpu::PipelineCompilationOptions::default(),
+        cache: None,
+    })
+}
+
+/// Records one dispatch with `bindings` in order in group 0.
+pub(super) fn run<'a>(
+    device: &wgpu::Device,
+    encoder: &mut wgpu::CommandEncoder,
+    pipeline: &wgpu::ComputePipeline,
+    bindings: impl IntoIterator<Item = (&'a wgpu::Buffer, Range<u64>)>,
+    workgroups: u32,
+) {
+    let entry = |(binding, (buffer, bytes)): (u32, (_, Range<u64>))| wgpu::BindGroupEntry {
+        binding,
+        resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
+            buffer,
+            offset: bytes.start,
+            size: wgpu::BufferSize::new(bytes.end - bytes.start),
+        }),
+    };
+    let entries: SmallVec<[_; 9]> = (0..).zip(bindings).map(entry).collect();
+    let group = device.create_bind_group(&wgpu::BindGroupDescriptor {
+        label: Some("allfold operands"),
+        layout: &pipeline.get_bind_group_layout(0),
+        entries: &entries,
+    });
+    let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
+    pass.set_pipeline(pipeline);
+    pass.set_bind_group(0, &group, &[]);
+    pass.dispatch_workgroups(workgroups, 1, 1);
+}
+
+/// Runs `kernel` on inputs that expose the ways in which drivers bend arithmetic.
+fn gives_known_answers(gpu: &Gpu, kernel: Kernel, timeout: Duration) -> Result<bool> {
+    let inputs = allfold_shaders::fold_probe(&kernel);
+    let units = inputs[0].len() as u64 / unit_bytes(kernel, is_partial(kernel, 0));
+    let mut found = vec![0; (units * unit_bytes(kernel, !kernel.finish)) as usize];
+    let allocate = |bytes: usize| gpu.allocate(bytes as u64, Role::Slot(SlotKind::Scratch));
+    let mut blocks = Vec::new();
+    for input in &inputs {
+        blocks.push(allocate(input.len())?);
+        transfer::write(gpu, Span::start(&blocks[blocks.len() - 1]), input, timeout)?;
+    }
+    let output = match kernel.in_place {
+        Some(input) => blocks[usize::from(input)].clone(),
+        None => allocate(found.len())?,
+    };
+    gpu.submit(&[Command::Reduce {
+        kernel,
+        inputs: blocks.iter().map(Span::start).collect(),
+        output: Span::start(&output),
+        units,
+    }])?;
+    transfer::read(gpu, Span::start(&output), &mut found, timeout)?;
+
+    let elements = (units * Kernel::UNIT_BYTES / kernel.reduction.dtype.bytes()) as usize;
+    let operands: Vec<_> = (0..)
+        .zip(&inputs)
+        .map(|(i, d)| (&d[..], is_partial(kernel, i)))
+        .collect();
+    let mut expected = host_fold(kernel, &operands, elements, kernel.finish);
+    if !kernel.finish && kernel.reduction.dtype.is_float() {
+        // A partial NaN may have any payload. A finishing minimum of one value changes only that.
+        let mut canonical = kernel;
+        canonical.reduction.op = allfold_plan::Op::Min;
+        if kernel.reduction.dtype.bytes() < 4 {
+            canonical.reduction.dtype = allfold_plan::DType::F32;
+        }
+        for result in [&mut found, &mut expected] {
+            *result = host_fold(canonical, &[(result, false)], elements, true);
+        }
+    }
+    Ok(found == expected)
+}
+
+/// The host engine's answer for `inputs`, each with whether it holds partial results.
+#[expect(unsafe_code, reason = "the host engine takes pointers")]
+fn host_fold(kernel: Kernel, inputs: &[(&[u8], bool)], elements: usize, finish: bool) -> Vec<u8> {
+    let bytes = |partial| elements * kernel.reduction.value_bytes(partial) as usize;
+    let aligned = |&(data, partial): &(&[u8], bool)| {
+        bytemuck::pod_collect_to_vec::<u8, u128>(&data[..bytes(partial)])
+    };
+    let copies: Vec<_> = inputs.iter().map(aligned).collect();
+    let operands: Vec<_> = (copies.iter().zip(inputs))
+        .map(|(data, &(_, partial))| host::Operand {
+            data: data.as_ptr().cast(),
+            partial,
+        })
+        .collect();
+    let mut result = vec![0u128; bytes(!finish).div_ceil(16)];
+    let outputs = [result.as_mut_ptr().cast()];
+    // SAFETY: every vector is ours alone, aligned to 16, and holds `elements` values of its kind.
+    unsafe { host::reduce(kernel.reduction, &operands, &outputs, elements, finish) };
+    bytemuck::cast_slice(&result)[..bytes(!finish)].to_vec()
+}

@@ -1,0 +1,269 @@
+//! The options of a group.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allfold_plan::{MAX_RANKS, Preferences};
+
+use crate::backend::Device;
+#[cfg(feature = "wgpu-30")]
+use crate::backend::wgpu30::adapters::Source;
+use crate::delays::Delays;
+use crate::devices::{defaults, select};
+use crate::links::Topology;
+use crate::member::Member;
+use crate::runtime::{Handle, Team};
+use crate::{Algorithm, DeviceInfo, DeviceKind, Engine, Error, Group, Link, Memory, Result};
+
+/// A longer timeout is cut to this, which a clock can always add.
+const MAX_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// Chooses the devices and options of a [`Group`].
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    devices: Option<String>,
+    ranks: Option<usize>,
+    link: Link,
+    engine: Engine,
+    algorithm: Algorithm,
+    memory: Memory,
+    pub(crate) timeout: Duration,
+    chunk_bytes: Option<usize>,
+    /// Set for a group for tests.
+    pub(crate) seed: Option<u64>,
+    #[cfg(feature = "wgpu-30")]
+    pub(crate) wgpu: Source,
+}
+
+type Seat = (DeviceInfo, Option<Arc<dyn Device>>);
+type Open<'a> = Box<dyn Fn(Duration) -> Result<Option<Arc<dyn Device>>> + 'a>;
+
+/// Every device that can be a rank: the GPU adapters, then the CPU.
+pub fn devices() -> Vec<DeviceInfo> {
+    Builder::default().candidates().0
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            devices: None,
+            ranks: None,
+            link: Link::Auto,
+            engine: Engine::Auto,
+            algorithm: Algorithm::Auto,
+            memory: Memory::Auto,
+            timeout: Duration::from_secs(300),
+            chunk_bytes: None,
+            seed: None,
+            #[cfg(feature = "wgpu-30")]
+            wgpu: Source::default(),
+        }
+    }
+}
+
+impl Builder {
+    /// The device of each rank, as a comma-separated list with repeats allowed. An entry is an
+    /// index into [`devices`](crate::devices()), part of a name, or `cpu`, `vulkan`, `dx12`, `metal`
+    /// or `gl`; `:N` after it picks among several matches.
+    ///
+    /// The default is `ALLFOLD_DEVICES`, else each discrete GPU; else each integrated one; else a
+    /// software adapter; else the CPU.
+    pub fn devices(mut self, list: impl Into<String>) -> Self {
+        self.devices = Some(list.into());
+        self
+    }
+
+    /// The number of ranks, dealt over the devices in turn. Ranks that share an adapter each get a
+    /// logical device of their own. The default is one rank for each device.
+    pub fn ranks(mut self, count: usize) -> Self {
+        self.ranks = Some(count);
+        self
+    }
+
+    /// The link that every pair must use. Building fails if a pair lacks it.
+    pub fn link(mut self, link: Link) -> Self {
+        self.link = link;
+        self
+    }
+
+    /// Where arithmetic runs.
+    pub fn engine(mut self, engine: Engine) -> Self {
+        self.engine = engine;
+        self
+    }
+
+    /// The algorithm of reductions.
+    pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
+        self.algorithm = algorithm;
+        self
+    }
+
+    /// How the memory of GPU ranks is treated.
+    pub fn memory(mut self, memory: Memory) -> Self {
+        self.memory = memory;
+        self
+    }
+
+    /// The deadline of each wait, for a peer or for a device. The default is five minutes.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(MAX_TIMEOUT);
+        self
+    }
+
+    /// The size of the chunks that messages are cut into, in place of the cost model's choice. It
+    /// is rounded down to a power of two, of at least 256 and at most what the arena holds. Results
+    /// do not depend on it.
+    pub fn chunk_bytes(mut self, bytes: usize) -> Self {
+        self.chunk_bytes = Some(bytes);
+        self
+    }
+
+    /// A preset for your own tests: `ranks` ranks on whatever adapters there are, with
+    /// [`Memory::Discrete`] and a deadline of 30 seconds. Options set afterwards override these.
+    ///
+    /// Calls and their execution are delayed at random, from `seed`, so that a missing
+    /// [`wait`](crate::Pending::wait) shows. With no GPU driver, not even a software one, building
+    /// fails, so that a CI job can't pass on nothing.
+    pub fn for_tests(mut self, ranks: usize, seed: u64) -> Self {
+        self.seed = Some(seed);
+        (self.ranks(ranks).memory(Memory::Discrete)).timeout(Duration::from_secs(30))
+    }
+
+    /// Opens the devices and proves the links between them.
+    pub fn build(&self) -> Result<Group> {
+        if self.timeout.is_zero() {
+            return Err(Error::config("the timeout must be longer than zero"));
+        }
+        let seats = self.seats()?;
+        let devices: Vec<_> = seats.iter().map(|(_, device)| device.as_deref()).collect();
+        let topology = Topology::prove(&devices, self.link, self.memory, self.timeout)?;
+        let may_map = self.memory == Memory::Auto && self.link != Link::OpaqueFd;
+        let member = |(rank, (info, device)): (u32, Seat)| {
+            let is_unified = device
+                .as_ref()
+                .is_some_and(|device| device.traits().unified);
+            Arc::new(Member {
+                maps_buffers: may_map
+                    && is_unified
+                    && topology.machine.nodes[rank as usize].reaches_pages,
+                timeout: self.timeout,
+                delays: self.seed.map(|seed| Delays::new(seed, rank)),
+                claims: Default::default(),
+                rank,
+                info,
+                device,
+            })
+        };
+        let members: Vec<_> = (0..).zip(seats).map(member).collect();
+        let team = Arc::new(Team {
+            id: 0,
+            ranks: (0..members.len() as u32).collect(),
+        });
+        let preferences = Preferences {
+            algorithm: self.algorithm.planned(),
+            engine: self.engine.planned(),
+            chunk_bytes: self.chunk_bytes.map(|bytes| bytes as u64),
+        };
+        let handle = Handle::start(members, topology, preferences, self.clone())?;
+        Ok(Group::new(&Arc::new(handle), &team))
+    }
+
+    /// The device of each rank: the adopted ones, then those that are opened.
+    fn seats(&self) -> Result<Vec<Seat>> {
+        let mut seats = self.adopted()?;
+        let adopted = seats.len();
+        let from_environment = std::env::var("ALLFOLD_DEVICES")
+            .ok()
+            .filter(|list| !list.trim().is_empty());
+        if self.ranks.is_some_and(|count| count < adopted) {
+            return Err(Error::config(format_args!(
+                "{adopted} devices are adopted, so there can't be fewer ranks"
+            )));
+        }
+        if adopted > 0 && self.devices.is_none() && self.ranks.is_none_or(|count| count == adopted)
+        {
+            return check_count(adopted).map(|()| seats);
+        }
+        let (all, openers) = self.candidates();
+        let chosen = match (&self.devices, from_environment) {
+            (Some(list), _) => select(&all, list)?,
+            (None, Some(list)) => select(&all, &list).map_err(|e| e.context("ALLFOLD_DEVICES"))?,
+            (None, None) => self.default_devices(&all)?,
+        };
+        let count = self.ranks.unwrap_or(adopted + chosen.len());
+        check_count(count)?;
+        for &index in chosen.iter().cycle().take(count - adopted) {
+            seats.push((all[index].clone(), openers[index](self.timeout)?));
+        }
+        Ok(seats)
+    }
+
+    fn default_devices(&self, all: &[DeviceInfo]) -> Result<Vec<usize>> {
+        let chosen = defaults(all);
+        match (all[chosen[0]].kind, self.seed) {
+            (DeviceKind::Cpu, None) => {
+                tracing::warn!("no GPU was found, so the ranks are on the CPU")
+            }
+            // GL's software driver is no default, but it does run a test's kernels.
+            (DeviceKind::Cpu, Some(_)) if all.len() > 1 => return Ok(vec![0]),
+            (DeviceKind::Cpu, Some(_)) => {
+                return Err(Error::config(
+                    "a group for tests needs a GPU driver, and none was found; install lavapipe \
+                     (mesa-vulkan-drivers on Debian and Ubuntu)",
+                ));
+            }
+            _ => {}
+        }
+        Ok(chosen)
+    }
+
+    fn adopted(&self) -> Result<Vec<Seat>> {
+        let seats = std::iter::empty();
+        #[cfg(feature = "wgpu-30")]
+        let seats = seats.chain(self.wgpu.adopt(self.timeout)?);
+        Ok(seats.map(|(info, device)| (info, Some(device))).collect())
+    }
+
+    /// Every device, and how to open each.
+    fn candidates(&self) -> (Vec<DeviceInfo>, Vec<Open<'_>>) {
+        let (mut all, mut openers) = (Vec::new(), Vec::<Open<'_>>::new());
+        #[cfg(feature = "wgpu-30")]
+        for (info, adapter) in self.wgpu.adapters() {
+            all.push(info);
+            openers.push(Box::new(move |timeout| {
+                self.wgpu.open(&adapter, timeout).map(Some)
+            }));
+        }
+        all.push(DeviceInfo::cpu());
+        openers.push(Box::new(|_| Ok(None)));
+        for (index, info) in all.iter_mut().enumerate() {
+            info.index = Some(index);
+        }
+        (all, openers)
+    }
+}
+
+fn check_count(count: usize) -> Result<()> {
+    if (1..=MAX_RANKS as usize).contains(&count) {
+        return Ok(());
+    }
+    Err(Error::config(format_args!(
+        "a group has 1 to {MAX_RANKS} ranks, not {count}"
+    )))
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Builder"))
+            .field("devices", &self.devices)
+            .field("ranks", &self.ranks)
+            .field("link", &self.link)
+            .field("engine", &self.engine)
+            .field("algorithm", &self.algorithm)
+            .field("memory", &self.memory)
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
+    }
+}

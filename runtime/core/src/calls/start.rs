@@ -1,0 +1,129 @@
+//! The one mechanism behind every form of every collective.
+
+use std::fmt;
+
+use allfold_plan::Post;
+use smallvec::SmallVec;
+
+use super::part::Part;
+use crate::claims::Claim;
+use crate::delays::Delays;
+use crate::runtime::{Completion, Entry, Guard, Work};
+use crate::{Pending, Result};
+
+pub(super) type Parts<'a> = SmallVec<[Part<'a>; 2]>;
+
+/// A call that is about to start on a [`Rank`](crate::Rank) or on a whole [`Group`](crate::Group).
+///
+/// Its collectives return at once, whether or not the peers have arrived, and any number can be in
+/// flight. An error that this rank can see by itself is returned at once; the call still takes its
+/// turn, and so fails on every rank.
+#[must_use = "this starts nothing until a collective is called on it"]
+pub struct Start<'a, S> {
+    pub(super) on: &'a S,
+    key: Option<String>,
+    guards: Vec<Guard>,
+    will_wait: bool,
+}
+
+impl<'a, S> Start<'a, S> {
+    pub(crate) fn new(on: &'a S) -> Self {
+        Self {
+            on,
+            key: None,
+            guards: Vec::new(),
+            will_wait: false,
+        }
+    }
+
+    /// For a call that its own thread waits for next, and so can run without a hand-off.
+    pub(crate) fn blocking(on: &'a S) -> Self {
+        Self {
+            will_wait: true,
+            ..Self::new(on)
+        }
+    }
+
+    /// Matches the call with the peers' by this name, in whatever order each rank starts its
+    /// calls. A rank can use a key again once that call is done.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Keeps `guard` until the call is done, even if its handle is dropped: a pool's lease on a
+    /// buffer, for example. It may be dropped on any thread.
+    pub fn hold(mut self, guard: impl Send + 'static) -> Self {
+        self.guards.push(Box::new(guard));
+        self
+    }
+
+    /// Starts the parts, which are not empty, as one call. If one is invalid, all are.
+    pub(super) fn launch(self, parts: Parts<'_>) -> Result<Pending> {
+        let runtime = &parts[0].rank.handle.runtime;
+        for member in parts.iter().map(|part| part.rank.member()) {
+            member.delays.iter().for_each(Delays::pause);
+            member.device.iter().for_each(|device| device.flush());
+        }
+        let completion = Completion::new(
+            parts.iter().filter(|part| part.has_turn()).count(),
+            self.guards,
+        );
+        let (mut entries, mut refusal) = (SmallVec::<[Entry; 2]>::new(), None);
+        for part in parts {
+            let (member, collective) = (part.rank.member(), part.call.collective);
+            let seat = part.has_turn().then(|| part.seat(self.key.clone()));
+            let claims = part.claim().and_then(|mut claims| {
+                if let Some((channel, party)) = &seat {
+                    claims.extend(Claim::key(member, channel, *party)?);
+                }
+                Ok(claims)
+            });
+            let claims = claims.unwrap_or_else(|error| {
+                refusal.get_or_insert((
+                    collective,
+                    error.context(format_args!("rank {}", member.rank)),
+                ));
+                SmallVec::new()
+            });
+            let token = Work {
+                inputs: part.inputs,
+                outputs: part.outputs,
+                claims,
+                completion: completion.clone(),
+            };
+            let post = Post {
+                call: part.call,
+                token,
+            };
+            entries.extend(seat.map(|(channel, party)| Entry {
+                channel,
+                party,
+                post,
+            }));
+        }
+        if let Some((_, error)) = &refusal {
+            for Entry { post, .. } in &mut entries {
+                post.call.invalid = Some(error.to_string());
+                (post.token.inputs, post.token.outputs, post.token.claims) = Default::default();
+            }
+        }
+        runtime.post(entries, self.will_wait && refusal.is_none())?;
+        match refusal {
+            None => Ok(Pending::new(runtime.clone(), completion)),
+            Some((collective, error)) => {
+                Err(error.context(format_args!("{collective} is invalid")))
+            }
+        }
+    }
+}
+
+impl<S: fmt::Debug> fmt::Debug for Start<'_, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut start = f.debug_struct("Start");
+        start
+            .field("on", self.on)
+            .field("key", &self.key)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,29 @@
+//! The types that buffers hold.
+
+use allfold_plan::DType;
+use half::{bf16, f16};
+
+/// A type that collectives work on: [`f16`](struct@f16), [`bf16`], `f32`, `f64`, and the integers
+/// of 8 to 64 bits.
+pub trait Element: Sealed + Copy + PartialEq + std::fmt::Debug + Send + Sync + 'static {}
+
+/// Keeps the set of types closed.
+pub trait Sealed: bytemuck::Pod {
+    #[doc(hidden)]
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($type:ty => $dtype:ident),*) => {$(
+        impl Element for $type {}
+        impl Sealed for $type {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )*};
+}
+
+elements!(
+    f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64,
+    i8 => I8, i16 => I16, i32 => I32, i64 => I64,
+    u8 => U8, u16 => U16, u32 => U32, u64 => U64
+);

@@ -1,0 +1,197 @@
+//! Runs batches of matched calls, one at a time, on whichever thread holds it.
+
+mod arena;
+mod job;
+mod relay;
+mod steps;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use allfold_plan::{self as plan, Collective, Lane, Machine, Plan, Preferences, Request, Turn};
+
+use self::arena::Arena;
+use self::job::Job;
+use self::steps::Bound;
+use crate::member::Member;
+use crate::runtime::Work;
+use crate::{Error, ErrorKind, Report, Result};
+
+/// The cache is emptied when it holds more steps than this, a few MiB of them.
+const CACHED_STEPS: usize = 16 << 10;
+
+pub(crate) struct Executor {
+    members: Vec<Arc<Member>>,
+    machine: Machine,
+    preferences: Preferences,
+    arena: Arena,
+    /// The first pass of each recent request.
+    plans: HashMap<Request, Arc<Pass>>,
+    cached_steps: usize,
+}
+
+/// A plan whose kernels are all compiled and proven.
+struct Pass {
+    plan: Plan,
+    /// The ranks that the planner was told to keep from folding.
+    inexact_ranks: Vec<u32>,
+    /// The steps of each lane.
+    lanes: Vec<Vec<u32>>,
+    report: Report,
+}
+
+/// Why a batch did not complete.
+pub(crate) struct Failure {
+    pub(crate) error: Error,
+    /// Whether the group must end, because data may have moved or a device is in doubt.
+    pub(crate) fatal: bool,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, fatal: true }
+    }
+}
+
+impl Failure {
+    fn before_data_moved(error: Error) -> Self {
+        let fatal = error.kind() != ErrorKind::OutOfMemory;
+        Self { error, fatal }
+    }
+}
+
+impl Executor {
+    pub(crate) fn new(
+        members: Vec<Arc<Member>>,
+        machine: Machine,
+        preferences: Preferences,
+    ) -> Self {
+        Self {
+            members,
+            machine,
+            preferences,
+            arena: Arena::default(),
+            plans: HashMap::new(),
+            cached_steps: 0,
+        }
+    }
+
+    pub(crate) fn execute(
+        &mut self,
+        batch: &[Turn<Work>],
+        aborted: &AtomicBool,
+    ) -> Result<Report, Failure> {
+        if batch[0].posts[0].call.collective == Collective::Barrier {
+            self.drain_queues(&batch[0].ranks, aborted)?;
+        }
+        let job = Job::new(batch);
+        if job.request.flows.is_empty() {
+            return Ok(Report::default());
+        }
+        let mut pass = self
+            .first_pass(&job.request)
+            .map_err(Failure::before_data_moved)?;
+        let mut slots = self
+            .arena
+            .reserve(&self.members, &pass.plan)
+            .map_err(Failure::before_data_moved)?;
+        let mut report = pass.report;
+        loop {
+            let bound = Bound {
+                members: &self.members,
+                job: &job,
+                plan: &pass.plan,
+                slots: &slots,
+            };
+            relay::run(&bound, &pass.lanes, aborted)?;
+            let Some(round) = pass.plan.next_round else {
+                return Ok(report);
+            };
+            drop(slots);
+            pass = Arc::new(self.next_pass(&job.request, &pass, round)?);
+            report = report.merged(pass.report);
+            slots = self.arena.reserve(&self.members, &pass.plan)?;
+        }
+    }
+
+    /// Waits for all that has been submitted to the queues of `ranks`.
+    fn drain_queues(&self, ranks: &[u32], aborted: &AtomicBool) -> Result<()> {
+        let mut tickets = Vec::new();
+        for member in ranks.iter().map(|&rank| &self.members[rank as usize]) {
+            if let Some(device) = &member.device {
+                tickets.push((
+                    member,
+                    device.submit(&[]).map_err(|error| member.blame(error))?,
+                ));
+            }
+        }
+        (tickets.into_iter()).try_for_each(|(member, ticket)| relay::wait(member, ticket, aborted))
+    }
+
+    fn first_pass(&mut self, request: &Request) -> Result<Arc<Pass>> {
+        if let Some(pass) = self.plans.get(request) {
+            return Ok(pass.clone());
+        }
+        let mut adjusted = request.clone();
+        let pass = loop {
+            let plan = plan::choose(&self.machine, &adjusted, self.preferences);
+            match self.inexact_rank(&adjusted, &plan)? {
+                Some(rank) => adjusted.inexact_ranks.push(rank),
+                None => break Arc::new(self.pass(adjusted, plan)),
+            }
+        };
+        // A small plan's key and slots weigh about as much as 16 steps.
+        let weight = pass.plan.steps.len() + 16;
+        if self.cached_steps + weight > CACHED_STEPS {
+            self.plans.clear();
+            self.cached_steps = 0;
+        }
+        self.cached_steps += weight;
+        self.plans.insert(request.clone(), pass.clone());
+        Ok(pass)
+    }
+
+    fn next_pass(&self, request: &Request, last: &Pass, round: u64) -> Result<Pass> {
+        let adjusted = Request {
+            inexact_ranks: last.inexact_ranks.clone(),
+            ..request.clone()
+        };
+        let plan = plan::plan(&self.machine, &adjusted, last.plan.choice, round);
+        match self.inexact_rank(&adjusted, &plan)? {
+            None => Ok(self.pass(adjusted, plan)),
+            Some(rank) => Err(self.members[rank as usize].blame(Error::device(
+                "the kernel for a ragged end failed its probe, though the others passed; \
+                 use the host engine",
+            ))),
+        }
+    }
+
+    /// Prepares the plan's kernels, up to the first that its rank can't compute exactly.
+    fn inexact_rank(&self, request: &Request, plan: &Plan) -> Result<Option<u32>> {
+        for (lane, fold) in plan.folds() {
+            if let (Lane::Device(rank), Some(reduction)) = (lane, request.reduction) {
+                let member = &self.members[rank as usize];
+                let exact = member.gpu().prepare(fold.kernel(reduction), member.timeout);
+                if !exact.map_err(|error| member.blame(error))? {
+                    return Ok(Some(rank));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn pass(&self, request: Request, plan: Plan) -> Pass {
+        debug_assert_eq!(plan::verify(&self.machine, &request, &plan), Ok(()));
+        let mut lanes = vec![Vec::new(); self.machine.lanes()];
+        for (id, step) in (0..).zip(&plan.steps) {
+            lanes[step.lane.index()].push(id);
+        }
+        Pass {
+            report: Report::of(&plan),
+            inexact_ranks: request.inexact_ranks,
+            lanes,
+            plan,
+        }
+    }
+}

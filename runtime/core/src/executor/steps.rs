@@ -1,0 +1,170 @@
+//! Turns a plan's steps into device commands and calls of the host engine.
+
+use std::sync::Arc;
+
+use allfold_plan::{Access, Action, Endpoint, Kernel, Place, Plan, Step};
+use smallvec::SmallVec;
+
+use super::arena::Slot;
+use super::job::{Job, Piece};
+use crate::backend::{Command, Mapping, Span};
+use crate::member::Member;
+use crate::{Result, host};
+
+/// A plan with its memory.
+pub(super) struct Bound<'a> {
+    pub(super) members: &'a [Arc<Member>],
+    pub(super) job: &'a Job<'a>,
+    pub(super) plan: &'a Plan,
+    pub(super) slots: &'a [&'a Slot],
+}
+
+pub(super) type Commands<'a> = SmallVec<[Command<'a>; 4]>;
+
+impl<'a> Bound<'a> {
+    pub(super) fn accesses(&self, step: &Step) -> SmallVec<[Access; 8]> {
+        step.action.accesses(self.job.request.reduction)
+    }
+
+    pub(super) fn encode(&self, rank: u32, step: &Step, commands: &mut Commands<'a>) {
+        let span = |place, piece: Piece| match place {
+            Place::Slot(slot) => {
+                Span::start(self.slots[slot as usize].block(rank)).advanced(piece.skipped_bytes)
+            }
+            Place::User(at) => {
+                let (view, offset_bytes) = self.job.locate(at, piece);
+                view.span()
+                    .expect("a GPU rank's buffer has a block")
+                    .advanced(offset_bytes)
+            }
+        };
+        let pieces = || self.pieces(step, &self.accesses(step));
+        match &step.action {
+            Action::Marker { buffers } => {
+                let views = buffers.iter().flat_map(|&buffer| self.job.views(buffer));
+                let blocks = views.filter_map(|&view| view.storage.block.as_ref());
+                commands.extend(blocks.map(Command::Publish));
+            }
+            &Action::Copy { from, to, .. } => {
+                commands.extend(pieces().into_iter().map(|piece| Command::Copy {
+                    from: span(from, piece),
+                    to: span(to, piece),
+                    bytes: piece.bytes,
+                }));
+            }
+            Action::Reduce(fold) => {
+                // Kernels bind no buffer of several segments.
+                let whole = pieces()[0];
+                commands.push(Command::Reduce {
+                    kernel: fold.kernel(self.job.request.reduction.expect("only reductions fold")),
+                    inputs: fold
+                        .inputs
+                        .iter()
+                        .map(|input| span(input.place, whole))
+                        .collect(),
+                    output: span(fold.outputs[0], whole),
+                    units: whole.bytes.div_ceil(Kernel::UNIT_BYTES),
+                });
+            }
+        }
+    }
+
+    /// Runs a step of the host lane, whose dependencies are complete.
+    #[expect(unsafe_code, reason = "the host engine takes pointers")]
+    pub(super) fn run_on_host(&self, step: &Step) -> Result<()> {
+        let accesses = self.accesses(step);
+        let mut mappings = SmallVec::<[_; 4]>::new();
+        let slot_starts = (accesses
+            .iter()
+            .map(|access| self.slot_data(access, &mut mappings)))
+        .collect::<Result<SmallVec<[_; 8]>>>()?;
+        let element_bytes = self.element_bytes(step, &accesses);
+        for piece in self.pieces(step, &accesses) {
+            let data = |(access, slot_start): (&Access, &*mut u8)| match access.place {
+                // Partial results are wider than the elements that pieces are measured in.
+                Place::Slot(_) => slot_start
+                    .wrapping_add((piece.skipped_bytes * (access.bytes / element_bytes)) as usize),
+                Place::User(at) => {
+                    let (view, offset_bytes) = self.job.locate(at, piece);
+                    let start = view
+                        .host_data()
+                        .expect("the host reaches what its steps name");
+                    start.wrapping_add(offset_bytes as usize)
+                }
+            };
+            let data: SmallVec<[*mut u8; 8]> =
+                accesses.iter().zip(&slot_starts).map(data).collect();
+            let (Action::Reduce(fold), Some(reduction)) =
+                (&step.action, self.job.request.reduction)
+            else {
+                // SAFETY: both ranges are in bounds and apart. The call's claims keep the program
+                // off the user's, and the plan's dependencies keep other lanes off both.
+                unsafe { host::copy(data[0], data[1], piece.bytes as usize) };
+                continue;
+            };
+            let inputs: SmallVec<[_; 8]> = (fold.inputs.iter().zip(&data))
+                .map(|(input, &data)| host::Operand {
+                    data,
+                    partial: input.partial,
+                })
+                .collect();
+            let elements = (piece.bytes / reduction.dtype.bytes()) as usize;
+            // SAFETY: as for a copy. Every range starts on an element of its kind, and an output
+            // is apart from each input or the very same range.
+            unsafe {
+                host::reduce(
+                    reduction,
+                    &inputs,
+                    &data[inputs.len()..],
+                    elements,
+                    fold.finish,
+                )
+            };
+        }
+        Ok(())
+    }
+
+    /// The host's pointer to the slot of `access`, or null if it is not in a slot.
+    fn slot_data(
+        &self,
+        access: &Access,
+        mappings: &mut SmallVec<[Box<dyn Mapping>; 4]>,
+    ) -> Result<*mut u8> {
+        let Place::Slot(index) = access.place else {
+            return Ok(std::ptr::null_mut());
+        };
+        let (slot, planned) = (self.slots[index as usize], &self.plan.slots[index as usize]);
+        assert!(access.bytes <= planned.bytes, "a step leaves its slot");
+        if let Some(pages) = &slot.pages {
+            return Ok(pages.data());
+        }
+        let owner = &self.members[planned.pool.owner as usize];
+        let mapping = owner
+            .gpu()
+            .map(slot.block(owner.rank), access.bytes, owner.timeout);
+        let mut mapping = mapping.map_err(|error| owner.blame(error))?;
+        let data = mapping.data();
+        mappings.push(mapping);
+        Ok(data)
+    }
+
+    fn element_bytes(&self, step: &Step, accesses: &[Access]) -> u64 {
+        match (&step.action, self.job.request.reduction) {
+            (Action::Reduce(fold), Some(reduction)) => fold.elements * reduction.dtype.bytes(),
+            _ => accesses[0].bytes,
+        }
+    }
+
+    fn pieces(&self, step: &Step, accesses: &[Access]) -> SmallVec<[Piece; 1]> {
+        let user = |access: &Access| -> Option<Endpoint> {
+            match access.place {
+                Place::User(at) => Some(at),
+                Place::Slot(_) => None,
+            }
+        };
+        (self.job).pieces(
+            accesses.iter().find_map(user),
+            self.element_bytes(step, accesses),
+        )
+    }
+}

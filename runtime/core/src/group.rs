@@ -1,0 +1,120 @@
+//! The ranks that make collectives together.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, OnceLock};
+
+use crate::error::panic_text;
+use crate::runtime::{Handle, Team, no_thread};
+use crate::{Builder, Error, LinkInfo, Rank, Result, Start};
+
+/// The ranks that make collectives together. A clone is the same group.
+///
+/// Give each rank a thread with [`run`](Self::run), or drive all from one thread with the
+/// collectives here, which take one buffer for each rank. When the last handle to a group or its
+/// ranks is dropped, the calls that every rank has made still complete.
+#[derive(Clone, Debug)]
+pub struct Group {
+    ranks: Arc<[Rank]>,
+}
+
+impl Group {
+    /// Chooses the devices and options of a new group.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn new(handle: &Arc<Handle>, team: &Arc<Team>) -> Self {
+        let rank = |index| Rank {
+            handle: handle.clone(),
+            team: team.clone(),
+            index,
+        };
+        Self {
+            ranks: (0..team.ranks.len()).map(rank).collect(),
+        }
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.ranks[0].size()
+    }
+
+    /// The ranks of this process, in order.
+    pub fn ranks(&self) -> &[Rank] {
+        &self.ranks
+    }
+
+    /// The best link between two ranks and the reason for it, unless they are not two ranks.
+    pub fn link(&self, a: usize, b: usize) -> Option<LinkInfo> {
+        let Rank { handle, team, .. } = &self.ranks[0];
+        let (a, b) = (*team.ranks.get(a)?, *team.ranks.get(b)?);
+        (a != b).then(|| handle.runtime.topology.link(a, b))
+    }
+
+    /// Runs `work` for each rank on a thread of its own, and returns the results in rank order.
+    ///
+    /// When a rank's `work` ends, calls that still wait for that rank fail at once. The error
+    /// returned is the first that happened, and so the cause of the rest. A panic is resumed here
+    /// after all threads have ended.
+    pub fn run<T: Send>(&self, work: impl Fn(&Rank) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let Rank { handle, team, .. } = &self.ranks[0];
+        let (first_error, first_panic) = (OnceLock::new(), parking_lot::Mutex::new(None));
+        let fail = |rank: &Rank, error: Error| {
+            let fate = format!("failed: {error}");
+            first_error.get_or_init(|| error);
+            handle.runtime.leave(rank.member().rank, fate);
+        };
+        let run_one = |rank: &Rank| {
+            let (value, fate) = match catch_unwind(AssertUnwindSafe(|| work(rank))) {
+                Ok(Ok(value)) => (Some(value), "returned without making that call".to_owned()),
+                Ok(Err(error)) => {
+                    fail(rank, error);
+                    return None;
+                }
+                Err(panic) => {
+                    let fate = format!("panicked: {}", panic_text(&*panic));
+                    first_panic.lock().get_or_insert(panic);
+                    (None, fate)
+                }
+            };
+            handle.runtime.leave(rank.member().rank, fate);
+            value
+        };
+        let values: Vec<Option<T>> = std::thread::scope(|scope| {
+            let spawn = |rank| {
+                let thread =
+                    std::thread::Builder::new().name(format!("allfold rank {}", Rank::index(rank)));
+                let thread = thread.spawn_scoped(scope, move || run_one(rank));
+                thread.map_err(|error| fail(rank, no_thread(error))).ok()
+            };
+            let threads: Vec<_> = self.ranks.iter().map(spawn).collect();
+            threads
+                .into_iter()
+                .map(|thread| thread?.join().ok()?)
+                .collect()
+        });
+        handle.runtime.rejoin(&team.ranks);
+        if let Some(panic) = first_panic.into_inner() {
+            resume_unwind(panic);
+        }
+        match first_error.into_inner() {
+            Some(error) => Err(error),
+            None => Ok(values.into_iter().flatten().collect()),
+        }
+    }
+
+    /// Begins a call on all ranks that returns at once, with a [`Pending`](crate::Pending).
+    pub fn start(&self) -> Start<'_, Self> {
+        Start::new(self)
+    }
+
+    /// [`Rank::synchronize`] for every rank.
+    pub fn synchronize(&self) -> Result<()> {
+        self.ranks.iter().try_for_each(Rank::synchronize)
+    }
+
+    /// Ends the whole group at once: every pending and later call fails, on every rank.
+    pub fn abort(&self) {
+        self.ranks[0].abort();
+    }
+}

@@ -1,0 +1,39 @@
+//! One rank's device, and what the runtime keeps with it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::backend::Device;
+use crate::claims::Claims;
+use crate::delays::Delays;
+use crate::{DeviceInfo, Error};
+
+pub(crate) struct Member {
+    /// The rank in the whole group, which is what messages name, also in a sub-group.
+    pub(crate) rank: u32,
+    pub(crate) info: DeviceInfo,
+    /// `None` for a CPU rank.
+    pub(crate) device: Option<Arc<dyn Device>>,
+    /// Whether allfold's buffers on this GPU are host pages, which the host engine can work on.
+    pub(crate) maps_buffers: bool,
+    pub(crate) timeout: Duration,
+    /// Pauses before each call, in a group for tests.
+    pub(crate) delays: Option<Delays>,
+    pub(crate) claims: Mutex<Claims>,
+}
+
+impl Member {
+    /// The device of a rank that has a lane or a block.
+    pub(crate) fn gpu(&self) -> &dyn Device {
+        self.device
+            .as_deref()
+            .expect("a CPU rank has no device work")
+    }
+
+    /// Names this rank as the place of an error.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        error.context(format_args!("rank {} ({})", self.rank, self.info.name))
+    }
+}

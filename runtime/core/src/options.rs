@@ -1,0 +1,184 @@
+//! The public choices, with the spellings of the command line. The planner has its own types, so
+//! that it can change without breaking a program.
+
+use std::fmt;
+use std::str::FromStr;
+
+use allfold_plan as plan;
+
+use crate::Error;
+
+macro_rules! choice {
+    ($(#[$meta:meta])* $name:ident, $what:literal {
+        $($(#[$variant_meta:meta])* $variant:ident = $text:literal,)*
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_meta])* $variant,)*
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self {
+                    $(Self::$variant => $text,)*
+                })
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self, Error> {
+                match text {
+                    $($text => Ok(Self::$variant),)*
+                    _ => Err(Error::config(format_args!(
+                        "{text:?} is no {}; choose from {}", $what, [$($text),*].join(", ")
+                    ))),
+                }
+            }
+        }
+    };
+}
+
+choice! {
+    /// How the ranks' values combine. Every result has the same bits on every device.
+    Op, "operation" {
+        /// The sum. Integers wrap.
+        Sum = "sum",
+        /// The product. Integers wrap.
+        Prod = "prod",
+        /// The least value. NaN propagates, and -0 is below +0.
+        Min = "min",
+        /// The greatest value. NaN propagates, and +0 is above -0.
+        Max = "max",
+        /// The sum divided by the number of ranks: correctly rounded for floats, and for
+        /// integers exact and truncated toward zero.
+        Avg = "avg",
+        /// Bitwise and, of integers.
+        And = "and",
+        /// Bitwise or, of integers.
+        Or = "or",
+        /// Bitwise exclusive or, of integers.
+        Xor = "xor",
+    }
+}
+
+choice! {
+    /// How two ranks share memory.
+    #[derive(Default)]
+    Link, "link" {
+        /// The best that each pair has.
+        #[default]
+        Auto = "auto",
+        /// Copies between two CUDA devices.
+        Peer = "peer",
+        /// Exported device memory, between ranks on one card and driver.
+        OpaqueFd = "opaque-fd",
+        /// The same host pages, imported into devices of any vendor.
+        HostImport = "host-import",
+        /// Mapped staging buffers and a copy by the host. It works wherever wgpu does.
+        Staged = "staged",
+    }
+}
+
+choice! {
+    /// Where arithmetic runs. The result is the same.
+    #[derive(Default)]
+    Engine, "engine" {
+        /// Whichever the cost model expects to be faster.
+        #[default]
+        Auto = "auto",
+        /// Kernels. What a device can't compute exactly still goes to the host.
+        Device = "device",
+        /// The CPU's SIMD units, on several threads.
+        Host = "host",
+    }
+}
+
+choice! {
+    /// Which rank folds which data. All but [`Algorithm::Ring`] give the same result.
+    #[derive(Default)]
+    Algorithm, "algorithm" {
+        /// Whichever the cost model expects to be fastest. It is never the ring.
+        #[default]
+        Auto = "auto",
+        /// Every rank folds everything. For small messages.
+        OneShot = "one-shot",
+        /// Each rank folds a share, and hands it to the others.
+        TwoShot = "two-shot",
+        /// The host folds each chunk once; under [`Engine::Device`], one device does.
+        Hub = "hub",
+        /// Partial results travel round the ranks. Floats fold in an order of its own, which is
+        /// the same on all ranks and in every run.
+        Ring = "ring",
+    }
+}
+
+choice! {
+    /// How allfold treats the memory of GPU ranks.
+    #[derive(Default)]
+    Memory, "kind of memory" {
+        /// Where a GPU shares the host's memory, the host works on allfold's buffers directly.
+        #[default]
+        Auto = "auto",
+        /// Ranks behave as separate cards: only its queue touches a rank's buffers. This runs the
+        /// code for discrete GPUs on a software adapter.
+        Discrete = "discrete",
+    }
+}
+
+impl Op {
+    pub(crate) fn planned(self) -> plan::Op {
+        match self {
+            Self::Sum => plan::Op::Sum,
+            Self::Prod => plan::Op::Prod,
+            Self::Min => plan::Op::Min,
+            Self::Max => plan::Op::Max,
+            Self::Avg => plan::Op::Avg,
+            Self::And => plan::Op::And,
+            Self::Or => plan::Op::Or,
+            Self::Xor => plan::Op::Xor,
+        }
+    }
+}
+
+impl Link {
+    pub(crate) fn from_plan(link: plan::Link) -> Self {
+        match link {
+            plan::Link::OpaqueFd => Self::OpaqueFd,
+            plan::Link::HostImport => Self::HostImport,
+            plan::Link::Staged => Self::Staged,
+        }
+    }
+}
+
+impl Engine {
+    pub(crate) fn planned(self) -> Option<plan::Engine> {
+        match self {
+            Self::Auto => None,
+            Self::Device => Some(plan::Engine::Device),
+            Self::Host => Some(plan::Engine::Host),
+        }
+    }
+}
+
+impl Algorithm {
+    const PLANNED: [(Self, plan::Algorithm); 4] = [
+        (Self::OneShot, plan::Algorithm::OneShot),
+        (Self::TwoShot, plan::Algorithm::TwoShot),
+        (Self::Hub, plan::Algorithm::Hub),
+        (Self::Ring, plan::Algorithm::Ring),
+    ];
+
+    pub(crate) fn planned(self) -> Option<plan::Algorithm> {
+        let pair = Self::PLANNED.iter().find(|pair| pair.0 == self);
+        pair.map(|pair| pair.1)
+    }
+
+    pub(crate) fn from_plan(algorithm: plan::Algorithm) -> Self {
+        let pair = Self::PLANNED.iter().find(|pair| pair.1 == algorithm);
+        pair.map_or(Self::Auto, |pair| pair.0)
+    }
+}

@@ -1,0 +1,102 @@
+//! One member of a group.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::member::Member;
+use crate::runtime::{Handle, Team};
+use crate::storage::View;
+use crate::{Buffer, DeviceInfo, Element, Result, Start};
+
+/// One member of a group: a GPU or the CPU. A clone is the same rank, and can go to another thread.
+///
+/// Every rank must make the same collectives, in the same order unless they have
+/// [keys](Start::key). A collective sees all that was submitted to the rank's queue before the
+/// call, and whatever is submitted after it returns sees the result.
+#[derive(Clone)]
+pub struct Rank {
+    pub(crate) handle: Arc<Handle>,
+    pub(crate) team: Arc<Team>,
+    pub(crate) index: usize,
+}
+
+impl Rank {
+    /// This rank's number, from 0.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The number of ranks in its group.
+    pub fn size(&self) -> usize {
+        self.team.ranks.len()
+    }
+
+    /// The device that it runs on.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.member().info
+    }
+
+    /// A buffer of `len` zeros.
+    pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        View::allocate::<T>(self.member(), len).map(Buffer::new)
+    }
+
+    /// A buffer with a copy of `data`.
+    pub fn upload<T: Element>(&self, data: &[T]) -> Result<Buffer<T>> {
+        let mut view = View::allocate::<T>(self.member(), data.len())?;
+        view.initialise(bytemuck::cast_slice(data))?;
+        Ok(Buffer::new(view))
+    }
+
+    /// As [`upload`](Self::upload), but a CPU rank keeps `data` itself, without a copy.
+    pub fn upload_vec<T: Element>(&self, data: Vec<T>) -> Result<Buffer<T>> {
+        match self.member().device {
+            Some(_) => self.upload(&data),
+            None => Ok(Buffer::new(View::of_vec(self.member(), data))),
+        }
+    }
+
+    /// Begins a call that returns at once, with a [`Pending`](crate::Pending).
+    pub fn start(&self) -> Start<'_, Self> {
+        Start::new(self)
+    }
+
+    /// Waits for the last copies of calls that have returned. Only timing needs this, or work on
+    /// another queue than the rank's.
+    pub fn synchronize(&self) -> Result<()> {
+        let member = self.member();
+        let Some(device) = &member.device else {
+            return Ok(());
+        };
+        (device.wait(device.last_ticket(), member.timeout)).map_err(|error| member.blame(error))
+    }
+
+    /// Ends the whole group at once: every pending and later call fails, on every rank.
+    pub fn abort(&self) {
+        self.handle.runtime.abort();
+    }
+
+    pub(crate) fn member(&self) -> &Arc<Member> {
+        &self.handle.runtime.members[self.team.ranks[self.index] as usize]
+    }
+}
+
+impl Drop for Rank {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            (self.handle.runtime).leave(self.member().rank, "panicked".to_owned());
+        }
+    }
+}
+
+impl fmt::Debug for Rank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Rank({} of {} on {})",
+            self.index,
+            self.size(),
+            self.info().name
+        )
+    }
+}

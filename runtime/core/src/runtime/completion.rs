@@ -1,0 +1,78 @@
+//! The outcome of a started call, shared by its handle and its parts in the sequencer.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use parking_lot::Mutex;
+
+use super::Team;
+use crate::{Report, Result};
+
+/// Something of the user's that must outlive a call.
+pub(crate) type Guard = Box<dyn Send>;
+
+pub(crate) struct Completion {
+    progress: Mutex<Progress>,
+    outcome: OnceLock<Result<Report>>,
+    /// The sub-group that a split gave the rank.
+    pub(crate) team: OnceLock<Arc<Team>>,
+}
+
+struct Progress {
+    parts_left: usize,
+    so_far: Result<Report>,
+    guards: Vec<Guard>,
+    waker: Option<Waker>,
+}
+
+impl Completion {
+    pub(crate) fn new(parts: usize, guards: Vec<Guard>) -> Arc<Self> {
+        Arc::new(Self {
+            progress: Mutex::new(Progress {
+                parts_left: parts,
+                so_far: Ok(Report::default()),
+                guards,
+                waker: None,
+            }),
+            outcome: OnceLock::new(),
+            team: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn outcome(&self) -> Option<Result<Report>> {
+        self.outcome.get().cloned()
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.outcome.get().is_some()
+    }
+
+    /// Has `waker` woken at the end. The caller must look at the outcome afterwards.
+    pub(crate) fn register(&self, waker: &Waker) {
+        let waker = waker.clone();
+        let _old = self.progress.lock().waker.replace(waker);
+    }
+
+    /// Ends one part. This runs the user's code, so no lock of the runtime may be held.
+    pub(crate) fn finish_part(&self, result: &Result<Report>) {
+        let mut progress = self.progress.lock();
+        if let Ok(report) = progress.so_far {
+            progress.so_far = result.clone().map(|part| report.merged(part));
+        }
+        progress.parts_left -= 1;
+        if progress.parts_left > 0 {
+            return;
+        }
+        let (outcome, guards) = (
+            progress.so_far.clone(),
+            std::mem::take(&mut progress.guards),
+        );
+        drop(progress);
+        // A panic in the user's code must not leave the other calls of a batch waiting.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(guards)));
+        let _ = self.outcome.set(outcome);
+        let waker = self.progress.lock().waker.take();
+        let _ = catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake)));
+    }
+}

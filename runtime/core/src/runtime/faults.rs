@@ -1,0 +1,115 @@
+//! How a group ends: a deadline passes, a rank is lost, or the program aborts.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use allfold_plan::{Channel, Unmatched};
+
+use super::{Completion, Endings, Locked, Runtime, State, end};
+use crate::{Error, ErrorKind};
+
+impl Runtime {
+    /// Notes that `rank` will make no more calls, which fails those that wait for it.
+    pub(crate) fn leave(&self, rank: u32, fate: String) {
+        let mut state = self.state.lock();
+        state.gone.push((rank, fate));
+        let calls = state.sequencer.unmatched();
+        let error = calls.into_iter().find_map(|(call, _)| state.lost(&call));
+        if let Some(error) = error {
+            self.fail(&mut state, error);
+        }
+    }
+
+    /// Lets ranks that had left make calls again, if no one missed them.
+    pub(crate) fn rejoin(&self, ranks: &[u32]) {
+        self.state
+            .lock()
+            .gone
+            .retain(|(rank, _)| !ranks.contains(rank));
+    }
+
+    pub(crate) fn abort(&self) {
+        let error = Error::new(ErrorKind::Aborted, "the group was aborted");
+        self.aborted.store(true, Ordering::Relaxed);
+        self.cancel(&mut self.state.lock(), error);
+    }
+
+    /// Ends the group if `completion` still waits for a rank to make its call.
+    pub(super) fn expire(&self, state: &mut Locked<'_>, completion: &Arc<Completion>) {
+        let calls = || state.sequencer.unmatched();
+        let Some((call, _)) = calls().find(|(_, work)| Arc::ptr_eq(&work.completion, completion))
+        else {
+            return;
+        };
+        let (name, missing) = (&call.name, ranks(&call.missing));
+        let mut message = format!(
+            "{name} timed out after {:?}: {missing} never started it",
+            self.timeout
+        );
+        // A misspelt key, or calls in different orders, show as calls that only the others made.
+        let mut others: Vec<String> = Vec::new();
+        for (other, _) in
+            calls().filter(|(other, _)| !call.missing.iter().all(|r| other.missing.contains(r)))
+        {
+            let text = format!("{} waits for {}", other.name, ranks(&other.missing));
+            if others.len() < 3 && !others.contains(&text) {
+                others.push(text);
+            }
+        }
+        if !others.is_empty() {
+            let _ = write!(message, " (meanwhile {})", others.join("; "));
+        }
+        self.fail(state, Error::new(ErrorKind::Timeout, message));
+    }
+
+    /// Ends the group. Calls that every rank has made still run.
+    pub(super) fn fail(&self, state: &mut Locked<'_>, error: Error) {
+        let cause = state.failure.get_or_insert(error).clone();
+        let works = state.sequencer.take_unmatched().into_iter();
+        let endings = works
+            .map(|work| (work.completion, Err(cause.clone())))
+            .collect();
+        self.announce(state, endings);
+    }
+
+    /// Ends the group and every call that has not begun.
+    pub(super) fn cancel(&self, state: &mut Locked<'_>, error: Error) {
+        let cause = Err(state.failure.get_or_insert(error.clone()).clone());
+        let mut endings = Endings::new();
+        for turn in std::iter::from_fn(|| state.sequencer.next_batch()).flatten() {
+            end(turn, &cause, &mut endings);
+        }
+        self.fail(state, error);
+        self.announce(state, endings);
+    }
+}
+
+impl State {
+    /// The error for a call on `channel` that waits for a rank that has left.
+    pub(super) fn stranded_on(&self, channel: &Channel) -> Option<Error> {
+        if self.gone.is_empty() {
+            return None;
+        }
+        let is_gone = |rank| self.gone.iter().any(|(gone, _)| *gone == rank);
+        self.lost(&self.sequencer.stranded(channel, is_gone)?)
+    }
+
+    fn lost(&self, call: &Unmatched) -> Option<Error> {
+        let (rank, fate) = self
+            .gone
+            .iter()
+            .find(|(rank, _)| call.missing.contains(rank))?;
+        let message = format_args!("{} needs rank {rank}, which {fate}", call.name);
+        Some(Error::new(ErrorKind::RankLost, message))
+    }
+}
+
+fn ranks(ranks: &[u32]) -> String {
+    let list: Vec<_> = ranks.iter().map(u32::to_string).collect();
+    format!(
+        "rank{} {}",
+        if ranks.len() == 1 { "" } else { "s" },
+        list.join(", ")
+    )
+}

@@ -1,0 +1,316 @@
+//! Who runs the executor, and how calls end.
+//!
+//! Matched batches run one at a time, on whichever thread takes the *driver's* role. A thread
+//! that waits for a call takes it when it is free, so a blocking call costs no hand-off. The
+//! group's own thread takes it for calls that were only started, and keeps their deadlines.
+
+mod completion;
+mod faults;
+mod team;
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use allfold_plan::{Algorithm, Channel, Collective, Post, Preferences, Refusal, Sequencer, Turn};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use smallvec::SmallVec;
+
+pub(crate) use self::completion::{Completion, Guard};
+pub(crate) use self::team::Team;
+use crate::claims::Claim;
+use crate::delays::Delays;
+use crate::error::panic_text;
+use crate::executor::{Executor, Failure};
+use crate::links::Topology;
+use crate::member::Member;
+use crate::storage::View;
+use crate::{Builder, Error, ErrorKind, Report, Result};
+
+/// The memory of one rank's call, held until the call ends.
+pub(crate) struct Work {
+    pub(crate) inputs: SmallVec<[View; 1]>,
+    pub(crate) outputs: SmallVec<[View; 1]>,
+    pub(crate) claims: SmallVec<[Claim; 2]>,
+    pub(crate) completion: Arc<Completion>,
+}
+
+/// One rank's call on its way to the sequencer.
+pub(crate) struct Entry {
+    pub(crate) channel: Channel,
+    pub(crate) party: usize,
+    pub(crate) post: Post<Work>,
+}
+
+pub(crate) struct Runtime {
+    pub(crate) members: Vec<Arc<Member>>,
+    pub(crate) topology: Topology,
+    timeout: Duration,
+    state: Mutex<State>,
+    /// Wakes the threads that wait for calls.
+    progress: Condvar,
+    /// Wakes the group's own thread.
+    chores: Condvar,
+    /// Locked only by the driver.
+    executor: Mutex<Executor>,
+    aborted: AtomicBool,
+    /// Pauses before each batch, in a group for tests.
+    delays: Option<Delays>,
+}
+
+struct State {
+    sequencer: Sequencer<Work>,
+    driving: bool,
+    /// What ended the group.
+    failure: Option<Error>,
+    /// The ranks that will make no more calls, and what became of each.
+    gone: Vec<(u32, String)>,
+    /// Calls that are polled or awaited, with their deadlines in order.
+    watched: VecDeque<(Instant, Weak<Completion>)>,
+    last_team: u64,
+    closing: bool,
+}
+
+type Locked<'a> = MutexGuard<'a, State>;
+
+/// Calls whose memory has been let go, and how each ended.
+type Endings = SmallVec<[(Arc<Completion>, Result<Report>); 8]>;
+
+/// Keeps the group's thread running. Dropping it lets matched calls finish and fails the rest.
+pub(crate) struct Handle {
+    pub(crate) runtime: Arc<Runtime>,
+    /// What the group was built from.
+    #[cfg_attr(
+        not(feature = "wgpu-30"),
+        expect(dead_code, reason = "it holds wgpu's instance")
+    )]
+    pub(crate) builder: Builder,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Handle {
+    pub(crate) fn start(
+        members: Vec<Arc<Member>>,
+        topology: Topology,
+        preferences: Preferences,
+        builder: Builder,
+    ) -> Result<Self> {
+        // The ring's order depends on where an element lies, which fusion would change.
+        let fuses = preferences.algorithm != Some(Algorithm::Ring);
+        let executor = Executor::new(members.clone(), topology.machine.clone(), preferences);
+        let runtime = Arc::new(Runtime {
+            members,
+            topology,
+            timeout: builder.timeout,
+            state: Mutex::new(State {
+                sequencer: Sequencer::new(fuses),
+                driving: false,
+                failure: None,
+                gone: Vec::new(),
+                watched: VecDeque::new(),
+                last_team: 0,
+                closing: false,
+            }),
+            progress: Condvar::new(),
+            chores: Condvar::new(),
+            executor: Mutex::new(executor),
+            aborted: AtomicBool::new(false),
+            delays: builder.seed.map(|seed| Delays::new(seed, u32::MAX)),
+        });
+        let shared = runtime.clone();
+        let thread = std::thread::Builder::new().name("allfold group".to_owned());
+        let thread = thread.spawn(move || shared.serve()).map_err(no_thread)?;
+        Ok(Self {
+            runtime,
+            builder,
+            thread: Some(thread),
+        })
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let mut state = self.runtime.state.lock();
+        state.closing = true;
+        let why = "the group was dropped before every rank had made the call";
+        self.runtime
+            .fail(&mut state, Error::new(ErrorKind::Aborted, why));
+        drop(state);
+        self.runtime.chores.notify_one();
+        // A guard of the user's can hold the last handle, and be dropped by that very thread.
+        let is_other =
+            |thread: &JoinHandle<()>| thread.thread().id() != std::thread::current().id();
+        if let Some(thread) = self.thread.take().filter(is_other) {
+            let _ = thread.join();
+        }
+    }
+}
+
+pub(crate) fn no_thread(error: std::io::Error) -> Error {
+    Error::new(
+        ErrorKind::OutOfMemory,
+        format_args!("could not start a thread: {error}"),
+    )
+}
+
+impl Runtime {
+    /// Hands calls to the sequencer. `will_wait` promises that this thread waits for them next.
+    pub(crate) fn post(
+        &self,
+        entries: impl IntoIterator<Item = Entry>,
+        will_wait: bool,
+    ) -> Result<()> {
+        let mut state = self.state.lock();
+        if let Some(failure) = state.failure.clone() {
+            drop(state);
+            return Err(failure);
+        }
+        let (mut endings, mut stranded) = (Endings::new(), None);
+        for Entry {
+            channel,
+            party,
+            post,
+        } in entries
+        {
+            if let Some((turn, refusal)) = state.sequencer.post(&channel, party, post) {
+                let (kind, verdict, why) = match refusal {
+                    Refusal::Invalid(why) => (ErrorKind::Invalid, "is invalid", why),
+                    Refusal::Mismatch(why) => (ErrorKind::Mismatch, "differs", why),
+                };
+                let error = Error::new(kind, format_args!("{} {verdict}: {why}", turn.name));
+                end(turn, &Err(error), &mut endings);
+            }
+            stranded = stranded.or_else(|| state.stranded_on(&channel));
+        }
+        if let Some(error) = stranded {
+            self.fail(&mut state, error);
+        }
+        if !will_wait {
+            self.hand_over(&state);
+        }
+        self.announce(&mut state, endings);
+        Ok(())
+    }
+
+    /// Blocks until `completion` ends, driving batches meanwhile.
+    pub(crate) fn wait(&self, completion: &Arc<Completion>) -> Result<Report> {
+        let mut deadline = None;
+        let mut state = self.state.lock();
+        loop {
+            if let Some(outcome) = completion.outcome() {
+                self.hand_over(&state);
+                return outcome;
+            }
+            let until = *deadline.get_or_insert_with(|| Instant::now() + self.timeout);
+            if !self.drive(&mut state) {
+                self.progress.wait_until(&mut state, until);
+            }
+            if !completion.is_done() && Instant::now() >= until {
+                self.expire(&mut state, completion);
+                // A call that is matched has the executor's deadlines from here on.
+                deadline = None;
+            }
+        }
+    }
+
+    /// Starts the deadline of a call that no thread blocks on.
+    pub(crate) fn watch(&self, completion: &Arc<Completion>) {
+        let mut state = self.state.lock();
+        let is_over = |(_, call): &mut (_, Weak<Completion>)| call.strong_count() == 0;
+        while state.watched.pop_front_if(is_over).is_some() {}
+        if state.watched.is_empty() {
+            self.chores.notify_one();
+        }
+        (state.watched).push_back((Instant::now() + self.timeout, Arc::downgrade(completion)));
+    }
+
+    /// The loop of the group's own thread.
+    fn serve(&self) {
+        let mut state = self.state.lock();
+        loop {
+            let is_due = |(deadline, _): &mut (Instant, _)| *deadline <= Instant::now();
+            if let Some((_, call)) = state.watched.pop_front_if(is_due) {
+                if let Some(call) = call.upgrade().filter(|call| !call.is_done()) {
+                    self.expire(&mut state, &call);
+                }
+            } else if !self.drive(&mut state) {
+                match state.watched.front() {
+                    _ if state.closing && !state.sequencer.has_batch() => return,
+                    Some(&(deadline, _)) => drop(self.chores.wait_until(&mut state, deadline)),
+                    None => self.chores.wait(&mut state),
+                }
+            }
+        }
+    }
+
+    /// Leaves the batches that no one drives to the group's thread.
+    fn hand_over(&self, state: &State) {
+        if !state.driving && state.sequencer.has_batch() {
+            self.chores.notify_one();
+        }
+    }
+
+    /// Runs one batch, if there is one and no other driver.
+    fn drive(&self, state: &mut Locked<'_>) -> bool {
+        let Some(batch) = (!state.driving)
+            .then(|| state.sequencer.next_batch())
+            .flatten()
+        else {
+            return false;
+        };
+        if batch[0].posts[0].call.collective == Collective::Split {
+            Team::split(&batch[0], &mut state.last_team);
+        }
+        state.driving = true;
+        let mut endings = Endings::new();
+        let fatal = MutexGuard::unlocked(state, || {
+            let outcome = self.execute(&batch);
+            let fatal = outcome.as_ref().err().filter(|failure| failure.fatal);
+            let fatal = fatal.map(|failure| failure.error.clone().context(&batch[0].name));
+            let outcome = outcome.map_err(|failure| failure.error);
+            for turn in batch {
+                let outcome = outcome.clone().map_err(|error| error.context(&turn.name));
+                end(turn, &outcome, &mut endings);
+            }
+            fatal
+        });
+        if let Some(error) = fatal {
+            self.cancel(state, error);
+        }
+        state.driving = false;
+        if state.closing {
+            self.chores.notify_one();
+        }
+        self.announce(state, endings);
+        true
+    }
+
+    fn execute(&self, batch: &[Turn<Work>]) -> Result<Report, Failure> {
+        self.delays.iter().for_each(Delays::pause);
+        let execute = AssertUnwindSafe(|| self.executor.lock().execute(batch, &self.aborted));
+        catch_unwind(execute).unwrap_or_else(|panic| {
+            Err(Error::device(format_args!("a bug in allfold: {}", panic_text(&*panic))).into())
+        })
+    }
+
+    /// Ends calls, with the lock released since that runs the user's code, and wakes the waiters.
+    fn announce(&self, state: &mut Locked<'_>, endings: Endings) {
+        if !endings.is_empty() {
+            MutexGuard::unlocked(state, || {
+                for (completion, outcome) in endings {
+                    completion.finish_part(&outcome);
+                }
+            });
+            self.progress.notify_all();
+        }
+    }
+}
+
+/// Lets go of a turn's memory, so that it is free by the time that anyone learns of the outcome.
+fn end(turn: Turn<Work>, outcome: &Result<Report>, endings: &mut Endings) {
+    let completions = turn.posts.into_iter().map(|post| post.token.completion);
+    endings.extend(completions.map(|completion| (completion, outcome.clone())));
+}
