@@ -1,0 +1,115 @@
+//! Sets of instants.
+
+use std::ops::Range;
+
+/// Disjoint intervals in order, with running totals so that measuring any range is a search.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Intervals {
+    /// The end of each, and the length of all up to there.
+    ends: Vec<(i64, i64)>,
+}
+
+impl Intervals {
+    /// The union of ranges that come in order of start.
+    pub fn from_sorted(ranges: impl IntoIterator<Item = Range<i64>>) -> Self {
+        let mut ends = Vec::<(i64, i64)>::new();
+        for range in ranges.into_iter().filter(|range| !range.is_empty()) {
+            match ends.last_mut() {
+                Some((end, total)) if range.start <= *end => {
+                    *total += (range.end - *end).max(0);
+                    *end = range.end.max(*end);
+                }
+                last => {
+                    let before = last.map_or(0, |last| last.1);
+                    ends.push((range.end, before + (range.end - range.start)));
+                }
+            }
+        }
+        ends.shrink_to_fit();
+        Self { ends }
+    }
+
+    /// The intervals.
+    pub fn iter(&self) -> impl Iterator<Item = Range<i64>> {
+        (0..self.ends.len()).map(|index| self.get(index))
+    }
+
+    /// Their total length.
+    pub fn total_ns(&self) -> i64 {
+        self.total_of_first(self.ends.len())
+    }
+
+    /// How much of `time_ns` they cover.
+    pub fn covered_ns(&self, time_ns: Range<i64>) -> i64 {
+        let mut cursor = 0;
+        let before = self.total_before(time_ns.start, &mut cursor);
+        self.total_before(time_ns.end.max(time_ns.start), &mut cursor) - before
+    }
+
+    /// The covered share, from 0 to 1, of each of `bins` equal parts of `time_ns`: a strip or a
+    /// minimap, at a short search a bin.
+    pub fn coverage(&self, time_ns: Range<i64>, bins: usize) -> Vec<f32> {
+        let bin_ns = time_ns.end.saturating_sub(time_ns.start).max(0) as f64 / bins as f64;
+        let edge = |bin: usize| time_ns.start.saturating_add((bin as f64 * bin_ns) as i64);
+        let mut cursor = 0;
+        let share = |bin| {
+            let start = edge(bin);
+            let end = edge(bin + 1).max(start.saturating_add(1));
+            let before = self.total_before(start, &mut cursor);
+            let mut ahead = cursor;
+            let covered = self.total_before(end, &mut ahead) - before;
+            if end == edge(bin + 1) {
+                cursor = ahead;
+            }
+            covered as f32 / (end - start).max(1) as f32
+        };
+        (0..bins).map(share).collect()
+    }
+
+    /// The instants in both.
+    pub fn intersection(&self, other: &Self) -> Self {
+        let (mut ours, mut theirs) = (self.iter().peekable(), other.iter().peekable());
+        Self::from_sorted(std::iter::from_fn(|| {
+            let (a, b) = (ours.peek()?.clone(), theirs.peek()?.clone());
+            if a.end <= b.end {
+                ours.next();
+            } else {
+                theirs.next();
+            }
+            Some(a.start.max(b.start)..a.end.min(b.end))
+        }))
+    }
+
+    /// The instants that are not in `other`.
+    pub fn without(&self, other: &Self) -> Self {
+        let mut free_from = 0;
+        let last = self.ends.last().map_or(0, |last| last.0);
+        let gaps = (other.iter().chain(std::iter::once(last..last)))
+            .map(|taken| std::mem::replace(&mut free_from, taken.end)..taken.start);
+        self.intersection(&Self::from_sorted(gaps))
+    }
+
+    fn get(&self, index: usize) -> Range<i64> {
+        let (end, total) = self.ends[index];
+        end - (total - self.total_of_first(index))..end
+    }
+
+    fn total_of_first(&self, count: usize) -> i64 {
+        count.checked_sub(1).map_or(0, |last| self.ends[last].1)
+    }
+
+    /// The length before `at_ns`. Gallops from `cursor`, a count of intervals that end by then.
+    fn total_before(&self, at_ns: i64, cursor: &mut usize) -> i64 {
+        let (rest, mut reach) = (&self.ends[*cursor..], 1);
+        while reach < rest.len() && rest[reach - 1].0 <= at_ns {
+            reach *= 2;
+        }
+        let window = &rest[reach / 2..reach.min(rest.len())];
+        *cursor += reach / 2 + window.partition_point(|&(end, _)| end <= at_ns);
+        let partial = match *cursor < self.ends.len() {
+            true => at_ns.saturating_sub(self.get(*cursor).start).max(0),
+            false => 0,
+        };
+        self.total_of_first(*cursor) + partial
+    }
+}

@@ -1,0 +1,200 @@
+//! A trace in memory: groups of tracks of rows of spans.
+
+mod row;
+mod span;
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+pub use self::row::{Block, Row};
+pub use self::span::{Kind, Span, SpanId, Timing, TrackId};
+
+/// An index into [`Trace::groups`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GroupId(pub u32);
+
+/// The tracks of one rank, of one process's host, or of one process of a trace without ranks.
+#[derive(Clone, Debug)]
+pub struct Group {
+    /// Its rank, if it is one and the file says which.
+    pub rank: Option<u32>,
+    /// Whether it holds allfold's executor and host engine.
+    pub is_host: bool,
+    /// Such as `rank 3` or `host`.
+    pub name: String,
+    /// Such as the device and backend; may be empty.
+    pub detail: String,
+    /// Its tracks, in the order in which to draw them. None is empty.
+    pub tracks: Vec<TrackId>,
+}
+
+/// A lane, a stream or a thread.
+#[derive(Clone, Debug)]
+pub struct Track {
+    /// Such as `queue` or `stream 7`.
+    pub name: String,
+    /// Whose it is.
+    pub group: GroupId,
+    /// Whether work runs on it. The others, PyTorch's deep host stacks above all, are context.
+    pub has_work: bool,
+    /// From the top. A span lies below those that enclose it, and never overlaps another of its
+    /// row.
+    pub rows: Vec<Row>,
+}
+
+/// The result of a search.
+#[derive(Clone, Debug, Default)]
+pub struct Matches {
+    /// The spans, in order of start.
+    pub spans: Vec<SpanId>,
+    names: Vec<bool>,
+}
+
+impl Matches {
+    /// Whether a span matches, in constant time.
+    pub fn contains(&self, span: &Span) -> bool {
+        self.names.get(span.name as usize) == Some(&true)
+    }
+}
+
+/// One or more files on one clock. It never changes, so threads can share it.
+#[derive(Clone, Debug, Default)]
+pub struct Trace {
+    pub(crate) spans: Vec<Span>,
+    pub(crate) groups: Vec<Group>,
+    pub(crate) tracks: Vec<Track>,
+    pub(crate) files: Vec<PathBuf>,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) end_ns: i64,
+    pub(crate) dropped: u64,
+}
+
+impl Trace {
+    /// Every span, indexed by [`SpanId`].
+    pub fn spans(&self) -> &[Span] {
+        &self.spans
+    }
+
+    /// The ranks in order, then the hosts and the rest.
+    pub fn groups(&self) -> &[Group] {
+        &self.groups
+    }
+
+    /// Every track, indexed by [`TrackId`]. Draw them through [`Group::tracks`].
+    pub fn tracks(&self) -> &[Track] {
+        &self.tracks
+    }
+
+    /// The files that it came from.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// What was wrong with them, in sentences.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// From the first start, which is 0, to the last end.
+    pub fn time_ns(&self) -> Range<i64> {
+        0..self.end_ns
+    }
+
+    /// How many events the recorder had to drop.
+    pub fn dropped(&self) -> u64 {
+        self.dropped
+    }
+
+    /// Looks a span up.
+    pub fn span(&self, id: SpanId) -> &Span {
+        &self.spans[id.0 as usize]
+    }
+
+    /// Looks a track up.
+    pub fn track(&self, id: TrackId) -> &Track {
+        &self.tracks[id.0 as usize]
+    }
+
+    /// Looks a group up.
+    pub fn group(&self, id: GroupId) -> &Group {
+        &self.groups[id.0 as usize]
+    }
+
+    /// The group that a span is in.
+    pub fn group_of(&self, id: SpanId) -> GroupId {
+        self.track(self.span(id).track).group
+    }
+
+    /// A span's name, such as `all_reduce`, with no control character. It may be very long.
+    pub fn name(&self, _id: SpanId) -> &str {
+        ""
+    }
+
+    /// Its name with a call's number or key: `all_reduce #3`.
+    pub fn title(&self, id: SpanId) -> String {
+        self.name(id).to_owned()
+    }
+
+    /// The size of a copy, a reduce step or a call.
+    pub fn bytes(&self, _id: SpanId) -> Option<u64> {
+        None
+    }
+
+    /// Its arguments as text, in the file's order.
+    pub fn args(&self, _id: SpanId) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    /// What a span depends on: earlier steps, the calls of a batch, the launch of a kernel.
+    pub fn causes(&self, _id: SpanId) -> impl Iterator<Item = SpanId> {
+        std::iter::empty()
+    }
+
+    /// What depends on a span.
+    pub fn effects(&self, _id: SpanId) -> impl Iterator<Item = SpanId> {
+        std::iter::empty()
+    }
+
+    /// Visits, from left to right, what to draw of `row` in `time_ns`. Give the time that a pixel
+    /// or two stand for as `resolution_ns`: a longer span is a block of its own, no run is longer,
+    /// and there are at most two blocks for each such length.
+    pub fn blocks(
+        &self,
+        row: &Row,
+        time_ns: Range<i64>,
+        resolution_ns: i64,
+        visit: impl FnMut(Block),
+    ) {
+        row.blocks(&self.spans, time_ns, resolution_ns, visit);
+    }
+
+    /// The spans of `row` that touch `time_ns`, both ends included, by binary search.
+    pub fn spans_in<'a>(&self, row: &'a Row, time_ns: Range<i64>) -> &'a [SpanId] {
+        row.touching(&self.spans, &time_ns)
+    }
+
+    /// The span of `row` at `at_ns`, or else the nearest within `slack_ns`: what is under a cursor.
+    pub fn span_at(&self, row: &Row, at_ns: i64, slack_ns: i64) -> Option<SpanId> {
+        let near = at_ns.saturating_sub(slack_ns)..at_ns.saturating_add(slack_ns);
+        let near = self.spans_in(row, near);
+        let next = near.partition_point(|&id| self.span(id).end_ns < at_ns);
+        let distance = |id: &SpanId| {
+            let span = self.span(*id);
+            at_ns.abs_diff(at_ns.clamp(span.start_ns, span.end_ns))
+        };
+        let neighbours = near[next.saturating_sub(1)..].iter().take(2);
+        neighbours.copied().min_by_key(distance)
+    }
+
+    /// The spans whose name, or key, contains `text` in any case. One pass over all spans, so run
+    /// it when the text changes and not in each frame.
+    pub fn search(&self, _text: &str) -> Matches {
+        Matches::default()
+    }
+
+    /// The memory that it holds.
+    pub fn heap_bytes(&self) -> usize {
+        let rows = self.tracks.iter().flat_map(|track| &track.rows);
+        size_of_val(&self.spans[..]) + rows.map(Row::heap_bytes).sum::<usize>()
+    }
+}

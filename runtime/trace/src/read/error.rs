@@ -1,0 +1,33 @@
+//! Why a trace did not open.
+
+use std::io;
+use std::path::PathBuf;
+
+/// Why a trace did not open.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The operating system refused.
+    #[error("cannot read {}: {cause}", path.display())]
+    Io {
+        /// The file or folder.
+        path: PathBuf,
+        /// The reason.
+        cause: io::Error,
+    },
+    /// A folder has nothing to read.
+    #[error("{} holds no .json or .json.gz file", .0.display())]
+    NoTraces(PathBuf),
+    /// A file is no trace, or exceeds a limit.
+    #[error("{}, at byte {offset}: {problem}", path.display())]
+    Invalid {
+        /// The file.
+        path: PathBuf,
+        /// The place, counted after decompression.
+        offset: u64,
+        /// What is wrong there.
+        problem: String,
+    },
+    /// [`Progress::cancel`](crate::Progress::cancel) was called.
+    #[error("loading was cancelled")]
+    Cancelled,
+}

@@ -1,0 +1,235 @@
+//! Writing a trace: plain [`Event`]s, the [`Writer`], and the [`DeviceClock`] for their times.
+
+mod clock;
+mod event;
+mod flows;
+mod line;
+mod threads;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+pub use self::clock::DeviceClock;
+pub use self::event::{
+    Action, Batch, Call, CallName, Compute, Event, Header, Lane, Rank, Relay, Site, Step,
+};
+use self::flows::Flows;
+use self::line::Line;
+use self::threads::{Anchor, Threads, Track, track_of};
+use crate::FORMAT_VERSION;
+pub use crate::{Place, Timing};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(Debug)]
+enum Sink {
+    Plain(File),
+    Gzip(Box<GzEncoder<File>>),
+}
+
+/// Appends events to a file, in bounded memory. What it has flushed can be read at any time.
+#[derive(Debug)]
+pub struct Writer {
+    sink: Sink,
+    buffer: Vec<u8>,
+    threads: Threads,
+    flows: Flows,
+}
+
+impl Writer {
+    /// Creates or replaces the file, gzipped if its name ends in `.gz`, and flushes the header.
+    pub fn create(path: &Path, header: &Header) -> io::Result<Self> {
+        let file = File::create(path)?;
+        let sink = match path.extension().is_some_and(|e| e == "gz") {
+            true => Sink::Gzip(Box::new(GzEncoder::new(file, Compression::fast()))),
+            false => Sink::Plain(file),
+        };
+        let mut buffer = b"[\n".to_vec();
+        // The two strings are numbers that a JavaScript reader would round.
+        (Line::new(&mut buffer, "M", "allfold").args())
+            .number("version", FORMAT_VERSION)
+            .text("writer", env!("CARGO_PKG_VERSION"))
+            .text("group", &format!("{:016x}", header.group))
+            .number("process", header.process)
+            .text("origin_unix_ns", &header.origin_unix_ns.to_string())
+            .end();
+        let mut writer = Self {
+            sink,
+            threads: Threads::new(header, &mut buffer),
+            flows: Flows::new(Step::first_id(header.process)),
+            buffer,
+        };
+        writer.flush()?;
+        Ok(writer)
+    }
+
+    /// Adds an event. It may stay in memory until the next [`flush`](Self::flush).
+    pub fn write(&mut self, event: &Event) -> io::Result<()> {
+        match event {
+            Event::Call(call) => self.call(call),
+            Event::Batch(batch) => self.batch(batch),
+            Event::Step(step) => self.step(step),
+            Event::Relay(relay) => self.relay(relay),
+            Event::Compute(compute) => self.compute(compute),
+            &Event::Dropped { count, at_ns } => {
+                let line = Line::new(&mut self.buffer, "i", "dropped").text("s", "p");
+                let line = line.number("pid", self.threads.pid(None));
+                let line = line.microseconds("ts", at_ns);
+                line.args().number("count", count).end();
+            }
+        }
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.drain()?;
+        }
+        Ok(())
+    }
+
+    /// Hands all events so far to the operating system, so that they survive a kill.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.drain()?;
+        match &mut self.sink {
+            Sink::Plain(_) => Ok(()),
+            Sink::Gzip(encoder) => encoder.flush(),
+        }
+    }
+
+    /// Closes the array. Without this, the file reads as that of a killed run.
+    pub fn finish(mut self) -> io::Result<()> {
+        let end = b"{\"ph\":\"M\",\"name\":\"allfold_end\",\"args\":{}}\n]\n";
+        self.buffer.extend(end);
+        self.drain()?;
+        match self.sink {
+            Sink::Plain(_) => Ok(()),
+            Sink::Gzip(encoder) => encoder.finish().map(drop),
+        }
+    }
+
+    fn drain(&mut self) -> io::Result<()> {
+        let written = match &mut self.sink {
+            Sink::Plain(file) => file.write_all(&self.buffer),
+            Sink::Gzip(encoder) => encoder.write_all(&self.buffer),
+        };
+        self.buffer.clear();
+        written
+    }
+
+    /// Begins a complete event, up to its arguments.
+    fn span(
+        &mut self,
+        category: &str,
+        name: &str,
+        track: Track,
+        time_ns: &Range<u64>,
+    ) -> (Line<'_>, Anchor) {
+        let anchor = self.threads.assign(track, time_ns, &mut self.buffer);
+        let line = anchor.place(Line::new(&mut self.buffer, "X", name).text("cat", category));
+        let line = line.microseconds("dur", time_ns.end.saturating_sub(time_ns.start));
+        (line.args(), anchor)
+    }
+
+    fn call(&mut self, call: &Call) {
+        let track = (Some(call.rank), "calls");
+        let (line, _) = self.span("call", call.collective, track, &call.time_ns);
+        let line = match &call.name {
+            CallName::Number(number) => line.number("number", *number),
+            CallName::Key(key) => line.text("key", key),
+        };
+        line.maybe_number("turn", call.turn)
+            .maybe_number("batch", call.batch)
+            .maybe_text("dtype", call.dtype)
+            .maybe_text("op", call.op)
+            .number("bytes", call.bytes)
+            .maybe_text("error", call.error.as_deref())
+            .end();
+    }
+
+    fn batch(&mut self, batch: &Batch) {
+        let (line, _) = self.span("batch", batch.algorithm, (None, "batches"), &batch.time_ns);
+        line.number("batch", batch.id)
+            .text("engine", batch.engine)
+            .number("chunk_bytes", batch.chunk_bytes)
+            .end();
+    }
+
+    fn step(&mut self, step: &Step) {
+        let (category, name) = match step.action {
+            Action::Marker => ("marker", "marker"),
+            Action::Reduce { .. } => ("reduce", "reduce"),
+            Action::Copy { from, to, .. } => match (from, to) {
+                (Place::Host, Place::Rank(_)) => ("copy", "upload"),
+                (Place::Rank(_), Place::Host) => ("copy", "download"),
+                _ if from == to => ("copy", "copy"),
+                _ => ("copy", "peer copy"),
+            },
+        };
+        let (time_ns, timing) = timed(step.timing, step.submit_ns, &step.time_ns);
+        let (line, anchor) = self.span(category, name, track_of(step.lane), &time_ns);
+        let line = (line.number("id", step.id))
+            .number("batch", step.batch)
+            .number("chunk", step.chunk);
+        let line = match step.action {
+            Action::Marker => line,
+            Action::Reduce { bytes } => {
+                let on_host = step.lane == Lane::Host;
+                let engine = if on_host { "host" } else { "device" };
+                line.number("bytes", bytes).text("engine", engine)
+            }
+            Action::Copy {
+                from,
+                to,
+                bytes,
+                link,
+            } => {
+                let line = place(place(line, "from", from), "to", to);
+                line.number("bytes", bytes).maybe_text("link", link)
+            }
+        };
+        line.number("submit_ns", step.submit_ns)
+            .text("timing", timing)
+            .numbers("after", &step.after)
+            .end();
+        (self.flows).add(step.id, anchor, &step.after, &mut self.buffer);
+    }
+
+    fn relay(&mut self, relay: &Relay) {
+        let (line, _) = self.span("relay", "relay", (None, "relays"), &relay.time_ns);
+        line.number("batch", relay.batch)
+            .number("rank", relay.rank)
+            .numbers("after", relay.awaited.as_slice())
+            .maybe_number("released", relay.released)
+            .end();
+    }
+
+    fn compute(&mut self, compute: &Compute) {
+        let (category, track) = match compute.site {
+            Site::Kernel(lane) => ("kernel", track_of(lane)),
+            Site::DeviceScope(lane) => ("scope", track_of(lane)),
+            Site::HostScope(rank) => ("scope", (rank, "scopes")),
+        };
+        let (time_ns, timing) = timed(compute.timing, compute.submit_ns, &compute.time_ns);
+        let (line, _) = self.span(category, &compute.name, track, &time_ns);
+        line.number("submit_ns", compute.submit_ns)
+            .text("timing", timing)
+            .end();
+    }
+}
+
+fn timed(timing: Timing, submit_ns: u64, time_ns: &Range<u64>) -> (Range<u64>, &'static str) {
+    match timing {
+        Timing::Device => (time_ns.clone(), "device"),
+        Timing::Host => (time_ns.clone(), "host"),
+        Timing::Unmeasured => (submit_ns..submit_ns, "unmeasured"),
+    }
+}
+
+fn place<'a>(line: Line<'a>, key: &str, place: Place) -> Line<'a> {
+    match place {
+        Place::Host => line.text(key, "host"),
+        Place::Rank(rank) => line.number(key, rank),
+    }
+}
