@@ -1,0 +1,92 @@
+//! The drivers that tests ask for. They are looked up through wgpu alone, so that a fault in
+//! allfold can't turn into a skip.
+
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::Duration;
+
+use allfold::wgpu30::{BuilderExt, wgpu};
+use allfold::{Builder, Group, Result};
+
+use super::{layer, skip};
+
+/// No test comes near this, even on a loaded machine. Tests of deadlines set their own.
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Driver {
+    /// The newest lavapipe. It has every link, and flushes subnormals.
+    Lavapipe,
+    /// A second, older lavapipe, with other UUIDs.
+    OlderLavapipe,
+    /// It has no host import and no 64-bit types.
+    SwiftShader,
+    /// wgpu's GL backend, which can only stage.
+    Gl,
+    Cpu,
+}
+
+/// Listing GL's adapters takes a lock that a compiling shader holds, and wgpu panics when that
+/// takes long. So only tests that need GL have it in their instance, and they take turns.
+static VULKAN: LazyLock<wgpu::Instance> = LazyLock::new(|| instance(wgpu::Backends::VULKAN));
+static WITH_GL: LazyLock<Mutex<wgpu::Instance>> =
+    LazyLock::new(|| Mutex::new(instance(wgpu::Backends::VULKAN | wgpu::Backends::GL)));
+
+/// An instance under the validation layer, in a release build too.
+fn instance(backends: wgpu::Backends) -> wgpu::Instance {
+    layer::listen();
+    wgpu::Instance::new(wgpu::InstanceDescriptor {
+        backends,
+        flags: wgpu::InstanceFlags::VALIDATION | wgpu::InstanceFlags::DEBUG,
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    })
+}
+
+impl Driver {
+    /// Its entry in [`Builder::devices`].
+    fn entry(self) -> &'static str {
+        match self {
+            Self::Lavapipe => "llvmpipe:0",
+            Self::OlderLavapipe => "llvmpipe:1",
+            Self::SwiftShader => "swiftshader",
+            Self::Gl => "gl",
+            Self::Cpu => "cpu",
+        }
+    }
+
+    fn find(self, instance: &wgpu::Instance) -> Option<wgpu::Adapter> {
+        let (backends, name, nth) = match self {
+            Self::Lavapipe => (wgpu::Backends::VULKAN, "llvmpipe", 0),
+            Self::OlderLavapipe => (wgpu::Backends::VULKAN, "llvmpipe", 1),
+            Self::SwiftShader => (wgpu::Backends::VULKAN, "SwiftShader", 0),
+            Self::Gl => (wgpu::Backends::GL, "", 0),
+            Self::Cpu => return None,
+        };
+        let mut all = pollster::block_on(instance.enumerate_adapters(backends));
+        all.retain(|adapter| {
+            let abilities = adapter.get_downlevel_capabilities().flags;
+            abilities.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
+                && adapter.get_info().name.contains(name)
+        });
+        all.sort_by_key(|adapter| std::cmp::Reverse(adapter.get_info().driver_info));
+        all.into_iter().nth(nth)
+    }
+}
+
+/// Runs `test` with a builder that has one rank on each of `drivers`, or skips it if one is missing.
+pub(crate) fn on(drivers: &[Driver], test: impl FnOnce(Builder) -> Result<()>) {
+    let turn = (drivers.contains(&Driver::Gl))
+        .then(|| WITH_GL.lock().unwrap_or_else(PoisonError::into_inner));
+    let instance = turn.as_deref().unwrap_or_else(|| &VULKAN);
+    let is_missing = |driver: &&Driver| **driver != Driver::Cpu && driver.find(instance).is_none();
+    if let Some(driver) = drivers.iter().find(is_missing) {
+        return skip(&format!("the driver {driver:?}"));
+    }
+    let entries: Vec<_> = drivers.iter().map(|driver| driver.entry()).collect();
+    let builder = Group::builder().instance(instance.clone());
+    let builder = builder.devices(entries.join(",")).timeout(TIMEOUT);
+    layer::forbid_messages(|| {
+        if let Err(error) = test(builder) {
+            panic!("on {drivers:?}: {error:?}");
+        }
+    });
+}

@@ -1,0 +1,139 @@
+//! What a reduction must give, one element at a time in the CPU's own arithmetic.
+
+use allfold::{Element, Op, bf16, f16};
+
+/// An element type, with the arithmetic that allfold promises for it.
+pub(crate) trait Scalar: Element {
+    /// The bits of a float's exponent, or 0 for an integer.
+    const EXPONENT_BITS: u32;
+    type Accumulator: Copy;
+
+    /// The nearest value to a small number.
+    fn of(value: f64) -> Self;
+    fn widen(self) -> Self::Accumulator;
+    fn combine(op: Op, a: Self::Accumulator, b: Self::Accumulator) -> Self::Accumulator;
+    /// The result, from the fold of `count` values.
+    fn finish(op: Op, total: Self::Accumulator, count: usize) -> Self;
+
+    /// The operations that the type has.
+    fn ops() -> &'static [Op] {
+        use Op::*;
+        let all = &[Sum, Prod, Min, Max, Avg, And, Or, Xor];
+        &all[..if Self::EXPONENT_BITS > 0 { 5 } else { 8 }]
+    }
+}
+
+macro_rules! floats {
+    ($($type:ty: $exponent_bits:literal, $wide:ty, $nan:literal, $round:expr;)*) => {$(
+        impl Scalar for $type {
+            const EXPONENT_BITS: u32 = $exponent_bits;
+            type Accumulator = $wide;
+
+            fn of(value: f64) -> Self {
+                $round(value as $wide)
+            }
+
+            fn widen(self) -> $wide {
+                self.into()
+            }
+
+            fn combine(op: Op, a: $wide, b: $wide) -> $wide {
+                match op {
+                    Op::Sum | Op::Avg => a + b,
+                    Op::Prod => a * b,
+                    _ if a.is_nan() || b.is_nan() => <$wide>::NAN,
+                    Op::Min => std::cmp::min_by(a, b, <$wide>::total_cmp),
+                    Op::Max => std::cmp::max_by(a, b, <$wide>::total_cmp),
+                    _ => panic!("floats have no {op}"),
+                }
+            }
+
+            fn finish(op: Op, total: $wide, count: usize) -> Self {
+                match op {
+                    _ if total.is_nan() => Self::from_bits($nan),
+                    Op::Avg => $round(total / count as $wide),
+                    _ => $round(total),
+                }
+            }
+        }
+    )*};
+}
+
+floats! {
+    f16: 5, f32, 0x7e00, f16::from_f32;
+    bf16: 8, f32, 0x7fc0, bf16::from_f32;
+    f32: 8, f32, 0x7fc0_0000, std::convert::identity;
+    f64: 11, f64, 0x7ff8_0000_0000_0000, std::convert::identity;
+}
+
+macro_rules! integers {
+    ($($type:ty),*) => {$(
+        impl Scalar for $type {
+            const EXPONENT_BITS: u32 = 0;
+            type Accumulator = i128;
+
+            fn of(value: f64) -> Self {
+                value as i64 as Self
+            }
+
+            fn widen(self) -> i128 {
+                self.into()
+            }
+
+            fn combine(op: Op, a: i128, b: i128) -> i128 {
+                match op {
+                    Op::Sum | Op::Avg => a + b,
+                    Op::Prod => a.wrapping_mul(b),
+                    Op::Min => a.min(b),
+                    Op::Max => a.max(b),
+                    Op::And => a & b,
+                    Op::Or => a | b,
+                    Op::Xor => a ^ b,
+                    _ => panic!("the reference has no {op}"),
+                }
+            }
+
+            fn finish(op: Op, total: i128, count: usize) -> Self {
+                (if op == Op::Avg { total / count as i128 } else { total }) as Self
+            }
+        }
+    )*};
+}
+
+integers!(i8, i16, i32, i64, u8, u16, u32, u64);
+
+/// The fold of `values` by the fixed tree, whose left half is the largest power of two.
+pub(crate) fn tree<T: Scalar>(op: Op, values: &[T]) -> T {
+    fn subtree<T: Scalar>(op: Op, values: &[T]) -> T::Accumulator {
+        if let [only] = values {
+            return only.widen();
+        }
+        let (left, right) = values.split_at(values.len().next_power_of_two() / 2);
+        T::combine(op, subtree(op, left), subtree(op, right))
+    }
+    T::finish(op, subtree(op, values), values.len())
+}
+
+/// The fold of `values` from left to right, round the ring, so that `last` comes last.
+pub(crate) fn ring<T: Scalar>(op: Op, values: &[T], last: usize) -> T {
+    let (early, late) = values.split_at(last + 1);
+    let chain = late.iter().chain(early).map(|value| value.widen());
+    let total = chain.reduce(|a, b| T::combine(op, a, b)).unwrap();
+    T::finish(op, total, values.len())
+}
+
+/// `fold` of the ranks' values at each index.
+pub(crate) fn columns<T: Scalar>(inputs: &[Vec<T>], fold: impl Fn(usize, &[T]) -> T) -> Vec<T> {
+    let mut column = Vec::new();
+    let at = |index: usize| {
+        column.clear();
+        column.extend(inputs.iter().map(|input| input[index]));
+        fold(index, &column)
+    };
+    (0..inputs[0].len()).map(at).collect()
+}
+
+/// The element-wise reduction of the ranks' `inputs`.
+pub(crate) fn reduced<T: Scalar>(op: Op, inputs: &[Vec<T>]) -> Vec<T> {
+    columns(inputs, |_, column| tree(op, column))
+}
