@@ -1,0 +1,90 @@
+//! One measurement's call: how long each rank's buffers are, and what must end up in them.
+
+use allfold::Op;
+
+use crate::collective::Collective::{self, *};
+use crate::files::ElementType;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Case {
+    pub(super) collective: Collective,
+    pub(super) element_type: ElementType,
+    pub(super) op: Op,
+    pub(super) root: usize,
+    pub(super) ranks: usize,
+    /// nccl-tests' count: the elements of one rank's part where there are parts, else of the whole.
+    pub(super) count: usize,
+    pub(super) in_place: bool,
+}
+
+/// `count` elements of an output, which come from element `first` on of an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Part {
+    /// Whose input, or `None` for the fold of all.
+    pub(super) rank: Option<usize>,
+    pub(super) first: usize,
+}
+
+impl Case {
+    /// The parts that the longest buffer is cut into.
+    pub(super) fn parts(&self) -> usize {
+        match self.collective {
+            AllReduce | Reduce | Broadcast => 1,
+            _ => self.ranks,
+        }
+    }
+
+    pub(super) fn part_bytes(&self) -> u64 {
+        (self.count * self.element_type.size_bytes()) as u64
+    }
+
+    /// nccl-tests' size: that of the longest buffer.
+    pub(super) fn bytes(&self) -> u64 {
+        self.part_bytes() * self.parts() as u64
+    }
+
+    /// Bus bandwidth over algorithm bandwidth, as nccl-tests defines it.
+    pub(super) fn bus_factor(&self) -> f64 {
+        let others = (self.ranks - 1) as f64 / self.ranks as f64;
+        match self.collective {
+            AllReduce => 2.0 * others,
+            Reduce | Broadcast => 1.0,
+            _ => others,
+        }
+    }
+
+    /// Whether the library has this form of the collective.
+    pub(super) fn exists(&self) -> bool {
+        !matches!(
+            (self.collective, self.in_place),
+            (Broadcast, false) | (AllToAll, true)
+        )
+    }
+
+    pub(super) fn input_len(&self, rank: usize) -> usize {
+        match self.collective {
+            Broadcast | Scatter if rank != self.root => 0,
+            AllGather | Gather => self.count,
+            _ => self.count * self.parts(),
+        }
+    }
+
+    /// What the output of `rank` must hold, in order.
+    pub(super) fn output(&self, rank: usize) -> Vec<Part> {
+        let part = |rank, first| Part { rank, first };
+        let from_each = |first| {
+            (0..self.ranks)
+                .map(|from| part(Some(from), first))
+                .collect()
+        };
+        match self.collective {
+            Reduce | Gather if rank != self.root => Vec::new(),
+            AllReduce | Reduce => vec![part(None, 0)],
+            Broadcast => vec![part(Some(self.root), 0)],
+            AllGather | Gather => from_each(0),
+            ReduceScatter => vec![part(None, rank * self.count)],
+            Scatter => vec![part(Some(self.root), rank * self.count)],
+            AllToAll => from_each(rank * self.count),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! A rank as plain wgpu, for the baselines and for plain buffers.
+
+use std::time::Duration;
+
+use allfold::wgpu30::{BufferExt, RankExt, wgpu};
+use allfold::{Buffer, Element, Rank};
+
+use crate::error::{Result, failed, usage};
+
+#[derive(Clone)]
+pub(super) struct Gpu {
+    pub(super) device: wgpu::Device,
+    pub(super) queue: wgpu::Queue,
+}
+
+impl Gpu {
+    pub(super) fn of(rank: &Rank) -> Result<Self> {
+        Ok(Self {
+            device: rank.device()?.clone(),
+            queue: rank.queue()?.clone(),
+        })
+    }
+
+    pub(super) fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) {
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        record(&mut encoder);
+        self.queue.submit([encoder.finish()]);
+    }
+
+    /// Waits for all that was submitted, and for the mappings that follow it.
+    pub(super) fn wait(&self, timeout: Duration) -> Result<()> {
+        let outcome = self.device.poll(wgpu::PollType::Wait {
+            submission_index: None,
+            timeout: Some(timeout),
+        });
+        (outcome.map(drop)).map_err(|error| failed!("waiting for the baseline failed: {error}"))
+    }
+}
+
+/// Where a plain operand starts.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub(super) buffer: wgpu::Buffer,
+    pub(super) offset_bytes: u64,
+}
+
+/// The place of each operand that is not empty.
+pub(super) fn places<T: Element>(operands: &[Buffer<T>]) -> Result<Vec<Option<Place>>> {
+    let place = |operand: &Buffer<T>| {
+        let parts = operand.parts()?;
+        let part = parts.first().filter(|_| !operand.is_empty());
+        Ok(part.map(|(buffer, range)| Place {
+            buffer: wgpu::Buffer::clone(buffer),
+            offset_bytes: range.start,
+        }))
+    };
+    operands.iter().map(place).collect()
+}
+
+/// A buffer of at least `bytes`, or an error where wgpu would panic.
+pub(super) fn buffer(
+    rank: &Rank,
+    label: &str,
+    bytes: u64,
+    usage: wgpu::BufferUsages,
+) -> Result<wgpu::Buffer> {
+    let (device, index) = (rank.device()?, rank.index());
+    let size = bytes.next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);
+    let limit = device.limits().max_buffer_size;
+    if size > limit {
+        return Err(usage!(
+            "a plain buffer on rank {index} holds at most {limit} bytes, not {size}"
+        ));
+    }
+    let scope = device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+    let buffer = device.create_buffer(&wgpu::BufferDescriptor {
+        label: Some(label),
+        size,
+        usage,
+        mapped_at_creation: false,
+    });
+    match pollster::block_on(scope.pop()) {
+        None => Ok(buffer),
+        Some(_) => Err(failed!("rank {index} has no memory for {size} bytes more")),
+    }
+}

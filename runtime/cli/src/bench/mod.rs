@@ -1,0 +1,277 @@
+//! `allfold bench`: times a workload over a range of sizes, beside a baseline, and checks it.
+//!
+//! A workload turns each [`Case`] into [`Contender`](contender::Contender)s. The rest is shared.
+
+mod by_hand;
+mod case;
+mod contender;
+mod copies;
+mod decode;
+mod gpu;
+mod operands;
+mod options;
+mod pattern;
+mod table;
+mod timing;
+
+use std::path::Path;
+
+use allfold::wgpu30::RankExt;
+use allfold::{Group, Op};
+
+use self::case::Case;
+use self::contender::Contenders;
+pub(crate) use self::options::Options;
+use self::options::{Baseline, Buffers};
+use self::table::Row;
+use crate::collective::{Collective, collective_or};
+use crate::element::with_element;
+use crate::error::{Result, failed, usage};
+use crate::files::ElementType;
+
+collective_or! {
+    Workload {
+        Keyed = "keyed": "Many small keyed all-reduces in flight together",
+        Decode = "decode": "Dependent rounds of a small kernel and an all-reduce",
+    }
+}
+
+/// What the options come to.
+struct Bench<'a> {
+    options: &'a Options,
+    collective: Collective,
+    /// The collectives in one iteration.
+    calls: usize,
+    baseline: Option<Baseline>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let bench = Bench::new(options)?;
+    let sizes = options.sizes()?;
+    let arithmetic = options.arithmetic(bench.collective.reduces())?;
+    options
+        .output_file
+        .as_deref()
+        .map_or(Ok(()), check_writable)?;
+    let group = options.group.open_several()?;
+    bench.check_group(&group)?;
+    let mut cases = Vec::new();
+    for (element_type, op) in arithmetic {
+        for &bytes in &sizes {
+            cases.push(bench.case(group.size(), element_type, op, bytes)?);
+        }
+    }
+    if cfg!(debug_assertions) {
+        log::warn!("this is a debug build, whose times mean little; build with --release");
+    }
+
+    table::head(&bench.title(), &group, bench.baseline)?;
+    let mut rows = Vec::new();
+    for case in cases {
+        let measure = |in_place| {
+            let case = Case { in_place, ..case };
+            let has_both = matches!(options.workload, Workload::Collective(_));
+            let exists = case.exists() && (in_place || has_both);
+            exists.then(|| bench.measure(&group, case)).transpose()
+        };
+        let pair = [measure(false)?, measure(true)?];
+        table::line(case, &pair, bench.baseline)?;
+        rows.extend(pair.into_iter().flatten());
+    }
+    table::foot(&rows)?;
+    if let Some(path) = &options.output_file {
+        let devices: Vec<_> = group
+            .ranks()
+            .iter()
+            .map(|rank| rank.info().name())
+            .collect();
+        let workload = options.workload.to_string();
+        let json = serde_json::json!({"collective": workload, "devices": devices, "rows": rows});
+        std::fs::write(path, format!("{json:#}\n"))
+            .map_err(|error| failed!("{}: writing failed: {error}", path.display()))?;
+    }
+    match rows.iter().filter_map(|row| row.wrong).sum::<u64>() {
+        0 => Ok(()),
+        wrong => Err(failed!("{wrong} elements were wrong")),
+    }
+}
+
+/// Finds the likely mistakes before the measurements, which would otherwise be lost.
+fn check_writable(path: &Path) -> Result<()> {
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty());
+    if path.is_dir() {
+        Err(usage!("{}: is a directory, not a file", path.display()))
+    } else if folder.is_some_and(|folder| !folder.is_dir()) {
+        Err(usage!("{}: its folder does not exist", path.display()))
+    } else {
+        Ok(())
+    }
+}
+
+impl<'a> Bench<'a> {
+    fn new(options: &'a Options) -> Result<Self> {
+        let workload = options.workload;
+        let (collective, calls, fitting) = match workload {
+            Workload::Collective(each) if each.reduces() => (each, None, Baseline::ByHand),
+            Workload::Collective(each) => (each, None, Baseline::Copies),
+            Workload::Keyed => (Collective::AllReduce, Some(200), Baseline::Blocking),
+            Workload::Decode => (Collective::AllReduce, Some(64), Baseline::ByHand),
+        };
+        if let Some(asked) = options.against.filter(|&asked| asked != fitting) {
+            return Err(usage!(
+                "{workload} has no {asked} baseline; use --against {fitting}"
+            ));
+        }
+        if calls.is_none() && options.calls.is_some() {
+            return Err(usage!("--calls is for keyed and decode, not {workload}"));
+        }
+        Ok(Self {
+            options,
+            collective,
+            calls: options.calls.or(calls).unwrap_or(1) as usize,
+            baseline: options.against.or(calls.map(|_| fitting)),
+        })
+    }
+
+    fn title(&self) -> String {
+        let Options {
+            workload, group, ..
+        } = self.options;
+        let buffers = if self.options.buffers == Buffers::Own {
+            "own"
+        } else {
+            "plain"
+        };
+        let each = match self.calls {
+            1 => String::new(),
+            calls => format!(" of {calls} calls"),
+        };
+        format!(
+            "allfold bench {workload}: {buffers} buffers, link {}, engine {}, algorithm {}, \
+             memory {}; median times{each}",
+            group.link, group.engine, group.algorithm, group.memory
+        )
+    }
+
+    /// The baseline, if it is written in plain wgpu.
+    fn wgpu_baseline(&self) -> Option<Baseline> {
+        self.baseline
+            .filter(|&baseline| baseline != Baseline::Blocking)
+    }
+
+    fn check_group(&self, group: &Group) -> Result<()> {
+        let (root, ranks) = (self.options.root, group.size());
+        if root >= ranks {
+            return Err(usage!("the root is {root}, but there are {ranks} ranks"));
+        }
+        let needs_wgpu = match self.wgpu_baseline() {
+            Some(baseline) => format!("the {baseline} baseline"),
+            None if self.options.buffers == Buffers::Plain => "--buffers plain".to_owned(),
+            None => return Ok(()),
+        };
+        match group.ranks().iter().position(|rank| rank.device().is_err()) {
+            Some(rank) => Err(usage!(
+                "{needs_wgpu} needs a wgpu device on every rank, and rank {rank} is the CPU"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The case for a size, which is rounded down to whole elements for each part.
+    fn case(&self, ranks: usize, element_type: ElementType, op: Op, bytes: u64) -> Result<Case> {
+        let mut case = Case {
+            collective: self.collective,
+            element_type,
+            op,
+            root: self.options.root,
+            ranks,
+            count: 0,
+            in_place: true,
+        };
+        let Some(baseline) = self.wgpu_baseline() else {
+            case.count = bytes as usize / case.parts() / element_type.size_bytes();
+            return Ok(case);
+        };
+        // wgpu copies only whole words.
+        let unit_bytes = element_type.size_bytes().max(4);
+        let units = bytes as usize / case.parts() / unit_bytes;
+        case.count = units * unit_bytes / element_type.size_bytes();
+        if units == 0 {
+            let least = unit_bytes * case.parts();
+            return Err(usage!(
+                "the {baseline} baseline needs sizes of at least {least} bytes, not {bytes}"
+            ));
+        }
+        if self.options.workload == Workload::Decode {
+            if (element_type, op) != (ElementType::F32, Op::Sum) {
+                return Err(usage!("decode is an f32 sum, not {element_type} {op}"));
+            }
+            if bytes > decode::MAX_BYTES {
+                let most = decode::MAX_BYTES;
+                return Err(usage!("decode takes at most {most} bytes, not {bytes}"));
+            }
+        }
+        if baseline == Baseline::ByHand && by_hand::fold_for(element_type, op).is_none() {
+            return Err(usage!(
+                "the by-hand baseline has no {op} of {element_type}: it serves f32, f64, and \
+                 integers with any operation but avg"
+            ));
+        }
+        Ok(case)
+    }
+
+    fn contenders(&self, group: &Group, case: Case) -> Result<Contenders> {
+        match self.options.workload {
+            Workload::Decode => decode::contenders(group, case, self.calls, self.options),
+            Workload::Collective(_) | Workload::Keyed => with_element!(case.element_type, T => {
+                contender::collectives::<T>(group, case, self.calls, self.baseline, self.options)
+            }),
+        }
+    }
+
+    fn measure(&self, group: &Group, case: Case) -> Result<Row> {
+        let mut contenders = self.contenders(group, case)?;
+        let (warm_up, iterations) = self.options.iterations(case.bytes(), self.calls);
+        for contender in &mut contenders {
+            contender.prepare(iterations)?;
+        }
+        group.synchronize()?;
+        let times_us = timing::medians_us(contenders.len(), (warm_up, iterations), |index| {
+            contenders[index].run()
+        })?;
+        let mut wrong = None;
+        for _ in 0..self.options.check {
+            wrong = contenders[0].check()?.map(|more| more + wrong.unwrap_or(0));
+            if let (Some(baseline), Some(contender)) = (self.baseline, contenders.get_mut(1))
+                && let Some(wrong @ 1..) = contender.check()?
+            {
+                let bytes = case.bytes();
+                return Err(failed!(
+                    "the {baseline} baseline got {wrong} elements wrong at {bytes} bytes"
+                ));
+            }
+        }
+        let time_of = |baseline| (self.baseline == Some(baseline)).then(|| times_us[1]);
+        let algbw = case.bytes() as f64 * self.calls as f64 / times_us[0] / 1e3;
+        Ok(Row {
+            bytes: case.bytes(),
+            count: case.count,
+            element_type: case.element_type.name(),
+            op: case.collective.reduces().then(|| case.op.to_string()),
+            in_place: case.in_place,
+            calls: self.calls,
+            iterations,
+            time_us: times_us[0],
+            algbw,
+            busbw: algbw * case.bus_factor(),
+            wrong,
+            ran: contenders[0].ran(),
+            by_hand_us: time_of(Baseline::ByHand),
+            by_hand_upload: contenders.last().and_then(|contender| contender.upload()),
+            copies_us: time_of(Baseline::Copies),
+            blocking_us: time_of(Baseline::Blocking),
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! The flags of `bench`, which are those of nccl-tests.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use allfold::Op;
+use clap::ValueEnum;
+
+use super::Workload;
+use crate::element::accepts;
+use crate::error::{Result, usage};
+use crate::files::ElementType;
+use crate::group::GroupOptions;
+use crate::size;
+
+/// More sizes than this are a mistyped step.
+const MAX_SIZES: usize = 100_000;
+
+/// nccl-tests' names, which the table shows. Rust's are taken too.
+const TYPE_NAMES: [(ElementType, &str); 12] = [
+    (ElementType::I8, "int8"),
+    (ElementType::U8, "uint8"),
+    (ElementType::I16, "int16"),
+    (ElementType::U16, "uint16"),
+    (ElementType::I32, "int32"),
+    (ElementType::U32, "uint32"),
+    (ElementType::I64, "int64"),
+    (ElementType::U64, "uint64"),
+    (ElementType::F16, "half"),
+    (ElementType::Bf16, "bfloat16"),
+    (ElementType::F32, "float"),
+    (ElementType::F64, "double"),
+];
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// What to time
+    #[arg(value_name = "COLLECTIVE", default_value = "all-reduce")]
+    pub(super) workload: Workload,
+    /// The first size [default: 4K; 8K for decode]
+    #[arg(short = 'b', long, value_name = "SIZE", value_parser = size::parse)]
+    minbytes: Option<u64>,
+    /// The last size [default: 64M; the first size for keyed and decode]
+    #[arg(short = 'e', long, value_name = "SIZE", value_parser = size::parse)]
+    maxbytes: Option<u64>,
+    /// The factor between sizes [default: 2]
+    #[arg(short = 'f', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    stepfactor: Option<u64>,
+    /// The step between sizes, where there is no factor above 1
+    #[arg(short = 'i', long, value_name = "SIZE", value_parser = size::parse)]
+    stepbytes: Option<u64>,
+    /// sum, prod, min, max, avg, and, or, xor, or all
+    #[arg(short = 'o', long, default_value = "sum", value_parser = operations)]
+    op: Choices<Op>,
+    /// A type such as float, half, bfloat16, int32, f32 or u8, or all
+    #[arg(short = 'd', long, value_name = "TYPE", default_value = "float", value_parser = types)]
+    datatype: Choices<ElementType>,
+    /// The root rank
+    #[arg(short = 'r', long, value_name = "RANK", default_value_t = 0)]
+    pub(super) root: usize,
+    /// Timed iterations [default: 15 to 500, more for smaller sizes]
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    iters: Option<u32>,
+    /// Untimed iterations before them [default: a tenth as many, at least 2]
+    #[arg(short = 'w', long, alias = "warmup_iters", value_name = "N")]
+    warmup_iters: Option<u32>,
+    /// Checked iterations after them; 0 checks nothing
+    #[arg(short = 'c', long, value_name = "N", default_value_t = 1)]
+    pub(super) check: u32,
+    /// Who allocates the buffers
+    #[arg(long, value_enum, default_value_t = Buffers::Own)]
+    pub(super) buffers: Buffers,
+    /// A baseline to time in the same run [default: blocking for keyed, by-hand for decode]
+    #[arg(long, value_name = "BASELINE")]
+    pub(super) against: Option<Baseline>,
+    /// The all-reduces in one iteration [default: 200 for keyed, 64 for decode]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub(super) calls: Option<u32>,
+    /// Also write the rows to this file, as JSON
+    #[arg(short = 'J', long, alias = "output_file", value_name = "FILE")]
+    pub(super) output_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) group: GroupOptions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(super) enum Buffers {
+    /// allfold
+    Own,
+    /// wgpu, with STORAGE | COPY_SRC | COPY_DST
+    Plain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(super) enum Baseline {
+    /// For reductions and decode: map, fold on the CPU and upload, in plain wgpu
+    ByHand,
+    /// For the other collectives: their copies alone, all at once and with no dependencies
+    Copies,
+    /// For keyed: the same calls, each blocking
+    Blocking,
+}
+
+impl fmt::Display for Baseline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.to_possible_value().expect("none is skipped");
+        f.pad(value.get_name())
+    }
+}
+
+/// One value, or all. clap would take a bare `Vec` for a flag that can be repeated.
+#[derive(Clone, Debug)]
+struct Choices<T>(Vec<T>);
+
+fn operations(text: &str) -> allfold::Result<Choices<Op>> {
+    use Op::{And, Avg, Max, Min, Or, Prod, Sum, Xor};
+    Ok(Choices(match text {
+        "all" => vec![Sum, Prod, Min, Max, Avg, And, Or, Xor],
+        _ => vec![text.parse()?],
+    }))
+}
+
+fn types(text: &str) -> Result<Choices<ElementType>, String> {
+    let nccl = match text {
+        "float16" => "half",
+        "float32" => "float",
+        "float64" => "double",
+        _ => text,
+    };
+    let named = TYPE_NAMES
+        .iter()
+        .filter(|(element_type, name)| ["all", name, element_type.name()].contains(&nccl));
+    let named: Vec<_> = named.map(|&(element_type, _)| element_type).collect();
+    if named.is_empty() {
+        let names = TYPE_NAMES.map(|(element_type, name)| format!("{name} ({element_type})"));
+        return Err(format!("choose from {}, or all", names.join(", ")));
+    }
+    Ok(Choices(named))
+}
+
+pub(super) fn type_name(element_type: ElementType) -> &'static str {
+    let entry = TYPE_NAMES.iter().find(|entry| entry.0 == element_type);
+    entry.expect("every type has a name").1
+}
+
+impl Options {
+    pub(super) fn sizes(&self) -> Result<Vec<u64>> {
+        let (usual_first, usual_last) = match self.workload {
+            Workload::Collective(_) => (4 << 10, 64 << 20),
+            Workload::Keyed => (4 << 10, 0),
+            Workload::Decode => (8 << 10, 0),
+        };
+        let first = (self.minbytes).unwrap_or(usual_first.min(self.maxbytes.unwrap_or(u64::MAX)));
+        let last = self.maxbytes.unwrap_or(first.max(usual_last));
+        if first > last {
+            return Err(usage!("-b is {first} bytes, above the {last} of -e"));
+        }
+        let next = |&size: &u64| match (self.stepfactor, self.stepbytes) {
+            (None | Some(1), Some(step)) => size.checked_add(step),
+            (Some(1), None) => size.checked_add(1 << 20),
+            (factor, _) => Some(size.checked_mul(factor.unwrap_or(2))?.max(1)),
+        };
+        let sizes = std::iter::successors(Some(first), next).take_while(|&size| size <= last);
+        let sizes: Vec<_> = sizes.take(MAX_SIZES + 1).collect();
+        match sizes.len() {
+            _ if first == last => Ok(vec![first]),
+            ..=MAX_SIZES => Ok(sizes),
+            _ => Err(usage!("-i is too small: it gives over {MAX_SIZES} sizes")),
+        }
+    }
+
+    /// Each type with each operation that it accepts. Without arithmetic the operation is unused.
+    pub(super) fn arithmetic(&self, reduces: bool) -> Result<Vec<(ElementType, Op)>> {
+        let (types, ops) = (
+            &self.datatype.0,
+            if reduces { &self.op.0[..] } else { &[Op::Sum] },
+        );
+        let pairs = types
+            .iter()
+            .flat_map(|&t| ops.iter().map(move |&op| (t, op)));
+        let pairs: Vec<_> = pairs.filter(|&(t, op)| accepts(t, op)).collect();
+        if pairs.is_empty() {
+            return Err(usage!("{} is for integers, not for {}", ops[0], types[0]));
+        }
+        Ok(pairs)
+    }
+
+    /// The untimed and the timed iterations of work that moves `bytes` in each of `calls`.
+    pub(super) fn iterations(&self, bytes: u64, calls: usize) -> (u32, u32) {
+        let usual = ((128 << 20) / bytes.max(1)).min(500) / (calls as u64).isqrt();
+        let timed = self.iters.unwrap_or(usual.max(15) as u32);
+        (self.warmup_iters.unwrap_or((timed / 10).max(2)), timed)
+    }
+}

@@ -1,0 +1,60 @@
+//! Why a command stopped, and the exit status that says so.
+
+use std::process::ExitCode;
+
+use allfold::ErrorKind;
+
+use crate::{files, terminal};
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    /// The arguments or the input files are at fault.
+    #[error("{0}")]
+    Usage(String),
+    /// The machine is at fault, or a result is wrong.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// An [`Error::Usage`], from the arguments of `format!`.
+macro_rules! usage {
+    ($($format:tt)*) => { $crate::error::Error::Usage(format!($($format)*)) };
+}
+
+/// An [`Error::Failed`], from the arguments of `format!`.
+macro_rules! failed {
+    ($($format:tt)*) => { $crate::error::Error::Failed(format!($($format)*)) };
+}
+
+pub(crate) use {failed, usage};
+
+impl Error {
+    pub(crate) fn report(self) -> ExitCode {
+        terminal::note("error", &self);
+        ExitCode::from(match self {
+            Self::Usage(_) => 2,
+            Self::Failed(_) => 1,
+        })
+    }
+}
+
+impl From<allfold::Error> for Error {
+    fn from(error: allfold::Error) -> Self {
+        match error.kind() {
+            ErrorKind::Config | ErrorKind::Invalid => Self::Usage(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl From<files::Error> for Error {
+    fn from(error: files::Error) -> Self {
+        if error.is_bad_input() {
+            Self::Usage(error.to_string())
+        } else {
+            Self::Failed(error.to_string())
+        }
+    }
+}

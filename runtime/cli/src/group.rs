@@ -1,0 +1,94 @@
+//! The options of every command that opens a group.
+
+use std::time::Duration;
+
+use allfold::{Algorithm, Builder, DeviceInfo, Engine, Group, Link, Memory};
+
+use crate::error::{Result, usage};
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Group")]
+pub(crate) struct GroupOptions {
+    /// One entry a rank, with commas between: an index from `allfold devices`, part of a name, or
+    /// cpu, vulkan, dx12, metal or gl, each with an optional :N [default: ALLFOLD_DEVICES, else the
+    /// best GPUs]
+    #[arg(long, value_name = "LIST")]
+    pub(crate) devices: Option<String>,
+    /// The number of ranks, dealt over the devices in turn
+    #[arg(short = 'g', long, alias = "ngpus", value_name = "N")]
+    pub(crate) ranks: Option<usize>,
+    /// The link that every pair must use: auto, peer, opaque-fd, host-import or staged
+    #[arg(long, default_value_t)]
+    pub(crate) link: Link,
+    /// Where arithmetic runs: auto, device or host
+    #[arg(long, default_value_t)]
+    pub(crate) engine: Engine,
+    /// The algorithm of reductions: auto, one-shot, two-shot, hub or ring
+    #[arg(long, default_value_t)]
+    pub(crate) algorithm: Algorithm,
+    /// auto, or discrete to make the ranks behave as separate cards
+    #[arg(long, default_value_t)]
+    pub(crate) memory: Memory,
+    /// The deadline of each wait
+    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
+    pub(crate) timeout: Duration,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().map(Duration::try_from_secs_f64);
+    (duration.and_then(Result::ok))
+        .filter(|duration| !duration.is_zero())
+        .ok_or("expected a number of seconds above zero")
+}
+
+impl GroupOptions {
+    /// A builder with every option but the devices and the number of ranks.
+    pub(crate) fn builder(&self) -> Builder {
+        (Group::builder().link(self.link).engine(self.engine))
+            .algorithm(self.algorithm)
+            .memory(self.memory)
+            .timeout(self.timeout)
+    }
+
+    /// How many entries `--devices` has.
+    pub(crate) fn listed(&self) -> Option<usize> {
+        self.devices.as_ref().map(|list| list.split(',').count())
+    }
+
+    /// Opens `ranks` ranks, or one for each device.
+    pub(crate) fn open(&self, ranks: Option<usize>) -> Result<Group> {
+        let mut builder = self.builder();
+        if let Some(list) = &self.devices {
+            builder = builder.devices(list);
+        }
+        if let Some(ranks) = ranks {
+            if let Some(listed) = self.listed().filter(|&listed| listed > ranks && ranks > 0) {
+                return Err(usage!(
+                    "--devices lists {listed} ranks, but -g asks for {ranks}"
+                ));
+            }
+            builder = builder.ranks(ranks);
+        }
+        Ok(builder.build()?)
+    }
+
+    /// Opens what was asked for. Where that leaves the number open and there is one device, it
+    /// opens two ranks on it, since one has nobody to talk to.
+    pub(crate) fn open_several(&self) -> Result<Group> {
+        let group = self.open(self.ranks)?;
+        if group.size() > 1 || self.ranks.or(self.listed()).is_some() {
+            return Ok(group);
+        }
+        drop(group);
+        self.open(Some(2))
+    }
+}
+
+/// A device in one line.
+pub(crate) fn describe(device: &DeviceInfo) -> String {
+    let parts = [device.name(), device.backend(), device.driver()];
+    let parts = parts
+        .into_iter()
+        .filter(|&part| !["", "cpu"].contains(&part));
+    parts.collect::<Vec<_>>().join(", ")
+}
