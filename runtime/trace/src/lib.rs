@@ -13,6 +13,9 @@ mod read;
 pub mod units;
 pub mod write;
 
+#[cfg(test)]
+mod tests;
+
 pub use analysis::{
     Activity, Analysis, Change, Collective, CriticalPath, Diff, Finding, FindingKind, Intervals,
     Link, NameStatistics, Overlap, Part, Place, Segment, Split, Statistics, Summary, diff,
@@ -25,3 +28,6 @@ pub use read::{Error, Follower, Progress, load, load_bytes};
 
 /// The version of the format that is written, and the newest that is read.
 pub const FORMAT_VERSION: u64 = 1;
+
+/// The pid of process 0's host. A rank's is its number plus one.
+const FIRST_HOST_PID: u64 = 1_000_000;

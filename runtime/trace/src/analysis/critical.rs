@@ -1,8 +1,19 @@
 //! The chain of work that decided when the run ended.
+//!
+//! From the last work to end, the walk goes back to whatever let each span start: of all that it
+//! had to wait for, the last to be ready.
 
 use std::ops::Range;
 
-use crate::SpanId;
+use foldhash::HashMap;
+
+use super::Collective;
+use super::order::{Order, Visited};
+use crate::{Kind, SpanId, Trace};
+
+/// A kernel that starts later than this after its launch and its stream allowed was waiting for
+/// another stream.
+const START_LATENCY_NS: i64 = 20_000;
 
 /// What the critical path is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,15 +65,13 @@ pub struct CriticalPath {
     /// In order of time, without overlap.
     pub segments: Vec<Segment>,
     totals_ns: [i64; Part::ALL.len()],
-    /// A bit for each span.
-    members: Vec<u64>,
+    members: Visited,
 }
 
 impl CriticalPath {
     /// Whether it runs through a span, in constant time.
     pub fn contains(&self, id: SpanId) -> bool {
-        let word = self.members.get(id.0 as usize / 64);
-        word.is_some_and(|word| word >> (id.0 % 64) & 1 == 1)
+        self.members.contains(id)
     }
 
     /// The segments that touch `time_ns`, by binary search.
@@ -79,5 +88,209 @@ impl CriticalPath {
     /// From its first segment's start to its last one's end.
     pub fn length_ns(&self) -> i64 {
         self.totals_ns.iter().sum()
+    }
+}
+
+pub(super) fn critical_path(
+    trace: &Trace,
+    order: &Order,
+    collectives: &[Collective],
+) -> CriticalPath {
+    let work = trace.iter().filter(|(_, span)| span.kind.is_work());
+    let Some((last, span)) = work.max_by_key(|(_, span)| span.end_ns) else {
+        return CriticalPath::default();
+    };
+    let mut walk = Walk::new(trace, order, collectives);
+    let mut totals_ns = [0; Part::ALL.len()];
+    let mut segments = Vec::new();
+    let (mut cursor_ns, mut next) = (span.end_ns, Some((last, Part::Relay)));
+    while let Some((id, gap)) = next.filter(|&(id, _)| walk.visited.insert(id)) {
+        let end_ns = walk.ready_ns(id).min(cursor_ns);
+        let start_ns;
+        (start_ns, next) = walk.enter(id, end_ns);
+        let (start_ns, part) = (start_ns.min(end_ns), part_of(trace, id));
+        totals_ns[gap as usize] += cursor_ns - end_ns;
+        totals_ns[part as usize] += end_ns - start_ns;
+        segments.push(Segment {
+            start_ns,
+            end_ns,
+            span: id,
+            part,
+        });
+        cursor_ns = start_ns;
+    }
+    segments.reverse();
+    segments.shrink_to_fit();
+    CriticalPath {
+        segments,
+        totals_ns,
+        members: walk.visited,
+    }
+}
+
+fn part_of(trace: &Trace, id: SpanId) -> Part {
+    match trace.span(id).kind {
+        Kind::Compute | Kind::Fill => Part::Compute,
+        Kind::Comm if trace.is_step(id) => Part::Arithmetic,
+        Kind::Comm | Kind::Copy => Part::Transfer,
+        Kind::Marker => Part::Relay,
+        _ => Part::Host,
+    }
+}
+
+/// The span before, and what the gap after it counts as.
+type Before = Option<(SpanId, Part)>;
+
+struct Walk<'a> {
+    trace: &'a Trace,
+    order: &'a Order,
+    /// For each NCCL kernel that waited, the one that it waited for.
+    awaited: HashMap<SpanId, SpanId>,
+    /// For each group, what its host code did or may have waited for, in order of end.
+    host: Vec<Vec<SpanId>>,
+    /// For each group of PyTorch's, its work, in order of end.
+    device: Vec<Vec<SpanId>>,
+    /// The groups of allfold's hosts.
+    hosts: Vec<usize>,
+    visited: Visited,
+}
+
+impl<'a> Walk<'a> {
+    fn new(trace: &'a Trace, order: &'a Order, collectives: &[Collective]) -> Self {
+        let mut host = vec![Vec::new(); trace.groups().len()];
+        let mut device = host.clone();
+        for (id, span) in trace.iter() {
+            let lists = match (trace.owner(id).recording, span.kind) {
+                (Some(_), Kind::Call | Kind::Compute) | (None, Kind::Launch) => &mut host,
+                (None, kind) if kind.is_work() => &mut device,
+                _ => continue,
+            };
+            lists[trace.group_of(id).0 as usize].push(id);
+        }
+        for list in host.iter_mut().chain(&mut device) {
+            list.sort_by_key(|&id| trace.span(id).end_ns);
+        }
+        let mut awaited = HashMap::default();
+        for collective in collectives {
+            if let Some(late) = collective
+                .late
+                .filter(|&id| trace.span(id).kind == Kind::Comm)
+            {
+                let others = collective.spans.iter().filter(|&&id| id != late);
+                awaited.extend(others.map(|&id| (id, late)));
+            }
+        }
+        let hosts = (0..host.len())
+            .filter(|&group| trace.groups()[group].is_host)
+            .collect();
+        Self {
+            trace,
+            order,
+            awaited,
+            host,
+            device,
+            hosts,
+            visited: Visited::new(trace),
+        }
+    }
+
+    /// When a span let what follows it go ahead.
+    fn ready_ns(&self, id: SpanId) -> i64 {
+        match self.trace.span(id) {
+            span if span.kind == Kind::Call => span.start_ns,
+            span => span.end_ns,
+        }
+    }
+
+    /// Where the path enters a span that it leaves at `end_ns`, and from what.
+    fn enter(&self, id: SpanId, end_ns: i64) -> (i64, Before) {
+        let (trace, span) = (self.trace, self.trace.span(id));
+        let group = trace.group_of(id).0 as usize;
+        if let Some(&late) = self.awaited.get(&id)
+            && trace.span(late).start_ns <= end_ns
+        {
+            return (trace.span(late).start_ns, Some((late, Part::Relay)));
+        }
+        if span.kind == Kind::Launch
+            && (trace.name(id).contains("Synchronize") || trace.name(id).contains("Memcpy"))
+            && let Some(work) = self.last_ended(&self.device[group], end_ns)
+            && trace.span(work).end_ns > span.start_ns
+        {
+            return (trace.span(work).end_ns, Some((work, Part::Host)));
+        }
+        let before = match (trace.owner(id).recording, span.kind) {
+            (_, Kind::Call | Kind::Launch) => self.on_host(group, span.start_ns),
+            (Some(_), Kind::Compute) => self.before_compute(id, group),
+            (Some(_), _) => self.before_step(id),
+            (None, _) => self.before_kernel(id, group),
+        };
+        (span.start_ns, before)
+    }
+
+    fn before_step(&self, id: SpanId) -> Before {
+        let steps = self.trace.causes(id).filter(|&id| self.trace.is_step(id));
+        let batch = Order::batch_key(self.trace, id).and_then(|key| self.order.batch(key));
+        let call = batch.and_then(|batch| batch.last_call);
+        let all = call
+            .into_iter()
+            .chain(self.order.previous_on_lane(id))
+            .chain(steps);
+        Some((self.last_ready(all)?, Part::Relay))
+    }
+
+    fn before_compute(&self, id: SpanId, group: usize) -> Before {
+        let start_ns = self.trace.span(id).start_ns;
+        let submit_ns = self.trace.submit_ns(id).unwrap_or(start_ns);
+        match self.last_ready(self.order.previous_on_lane(id).into_iter()) {
+            Some(previous) if (submit_ns..=start_ns).contains(&self.ready_ns(previous)) => {
+                Some((previous, Part::Relay))
+            }
+            previous => self
+                .on_host(group, submit_ns)
+                .or(previous.map(|id| (id, Part::Host))),
+        }
+    }
+
+    fn before_kernel(&self, id: SpanId, group: usize) -> Before {
+        let start_ns = self.trace.span(id).start_ns;
+        let is_launch = |&id: &SpanId| self.trace.span(id).kind == Kind::Launch;
+        let launches = self.trace.causes(id).filter(is_launch);
+        let known = self.last_ready(launches.chain(self.order.previous_on_lane(id)));
+        let is_explained = known.is_some_and(|id| start_ns - self.ready_ns(id) <= START_LATENCY_NS);
+        let other = self
+            .last_ended(&self.device[group], start_ns)
+            .filter(|_| !is_explained);
+        Some((
+            self.last_ready(other.into_iter().chain(known))?,
+            Part::Relay,
+        ))
+    }
+
+    /// What a group's host code last did, or waited for, before `at_ns`.
+    fn on_host(&self, group: usize, at_ns: i64) -> Before {
+        let lists = self
+            .hosts
+            .iter()
+            .chain([&group])
+            .map(|&group| &self.host[group]);
+        let ended = lists.filter_map(|list| self.last_ended(list, at_ns));
+        let id = ended.max_by_key(|&id| self.trace.span(id).end_ns)?;
+        // A call ends because its batch did.
+        let batch = Order::batch_key(self.trace, id).and_then(|key| self.order.batch(key));
+        let step = self.last_ready(batch.map(|batch| batch.last_step).into_iter());
+        Some((step.unwrap_or(id), Part::Host))
+    }
+
+    fn last_ready(&self, ids: impl Iterator<Item = SpanId>) -> Option<SpanId> {
+        let fresh = ids.filter(|&id| !self.visited.contains(id));
+        fresh.max_by_key(|&id| self.ready_ns(id))
+    }
+
+    fn last_ended(&self, by_end: &[SpanId], at_ns: i64) -> Option<SpanId> {
+        let ended = &by_end[..by_end.partition_point(|&id| self.trace.span(id).end_ns <= at_ns)];
+        // Only spans of no length at this very instant can be on the path already. The bound keeps
+        // a file of those from taking quadratic time.
+        let mut recent = ended.iter().rev().take(64).copied();
+        recent.find(|&id| !self.visited.contains(id))
     }
 }

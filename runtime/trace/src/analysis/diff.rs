@@ -1,6 +1,11 @@
 //! Two runs side by side.
 
-use super::Analysis;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::{Analysis, Part};
+use crate::units;
 
 /// One time in both runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +51,85 @@ impl Diff {
 }
 
 /// Compares two runs.
-pub fn diff(_before: &Analysis, _after: &Analysis) -> Diff {
-    unimplemented!()
+pub fn diff(before: &Analysis, after: &Analysis) -> Diff {
+    let compare = |figures: fn(&Analysis) -> Figures| pair(figures(before), figures(after));
+    let length = |run: &Analysis| Some(run.time_ns.end - run.time_ns.start);
+    let mut names = compare(|run| run.work_by_name.clone());
+    names.sort_by_key(|c| -(c.after_ns.unwrap_or(0) - c.before_ns.unwrap_or(0)).abs());
+    Diff {
+        total: Change {
+            name: "whole run".into(),
+            before_ns: length(before),
+            after_ns: length(after),
+        },
+        collectives: compare(collectives),
+        critical_path: compare(|run| {
+            let total = |part: Part| (part.label().into(), run.critical_path.total_ns(part));
+            Part::ALL.map(total).into()
+        }),
+        ranks: compare(ranks),
+        names,
+    }
+}
+
+type Figures = Vec<(String, i64)>;
+
+/// Joins figures by name, in order of first appearance. Those of one name in one run add up.
+fn pair(before: Figures, after: Figures) -> Vec<Change> {
+    let (mut changes, mut places) = (Vec::new(), HashMap::default());
+    for (figures, is_before) in [(before, true), (after, false)] {
+        for (name, ns) in figures {
+            let place = *places.entry(name.clone()).or_insert_with(|| {
+                changes.push(Change {
+                    name,
+                    before_ns: None,
+                    after_ns: None,
+                });
+                changes.len() - 1
+            });
+            let side = match is_before {
+                true => &mut changes[place].before_ns,
+                false => &mut changes[place].after_ns,
+            };
+            *side = Some(side.unwrap_or(0).saturating_add(ns));
+        }
+    }
+    changes
+}
+
+fn collectives(run: &Analysis) -> Figures {
+    let mut lengths = BTreeMap::<_, Vec<i64>>::new();
+    for collective in run.collectives.iter().filter(|c| !c.failed) {
+        let key = (&collective.operation, collective.bytes);
+        lengths
+            .entry(key)
+            .or_default()
+            .push(collective.duration_ns());
+    }
+    let median = |((operation, bytes), mut lengths): ((_, Option<u64>), Vec<i64>)| {
+        lengths.sort_unstable();
+        let name = match bytes {
+            // Sizes that round to one text must stay apart.
+            Some(bytes) if !bytes.is_power_of_two() => format!("{operation}, {bytes} B"),
+            Some(bytes) => format!("{operation}, {}", units::bytes(bytes)),
+            None => format!("{operation}"),
+        };
+        (name, lengths[lengths.len() / 2])
+    };
+    lengths.into_iter().map(median).collect()
+}
+
+fn ranks(run: &Analysis) -> Figures {
+    let figures = run.activities.iter().flat_map(|activity| {
+        let summary = &activity.summary;
+        let figures = [
+            ("idle", summary.idle_ns),
+            ("compute", summary.compute_ns),
+            ("comm", summary.comm_ns),
+            ("copy", summary.copy_ns),
+            ("exposed", summary.exposed_ns),
+        ];
+        figures.map(|(figure, ns)| (format!("{} {figure}", activity.name), ns))
+    });
+    figures.collect()
 }

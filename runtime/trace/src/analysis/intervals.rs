@@ -29,6 +29,12 @@ impl Intervals {
         Self { ends }
     }
 
+    /// The union of any ranges.
+    pub fn new(mut ranges: Vec<Range<i64>>) -> Self {
+        ranges.sort_by_key(|range| range.start);
+        Self::from_sorted(ranges)
+    }
+
     /// The intervals.
     pub fn iter(&self) -> impl Iterator<Item = Range<i64>> {
         (0..self.ends.len()).map(|index| self.get(index))
@@ -64,6 +70,15 @@ impl Intervals {
             covered as f32 / (end - start).max(1) as f32
         };
         (0..bins).map(share).collect()
+    }
+
+    /// The instants in either.
+    pub fn union(&self, other: &Self) -> Self {
+        let (mut ours, mut theirs) = (self.iter().peekable(), other.iter().peekable());
+        Self::from_sorted(std::iter::from_fn(|| match (ours.peek(), theirs.peek()) {
+            (Some(a), Some(b)) if b.start < a.start => theirs.next(),
+            _ => ours.next().or_else(|| theirs.next()),
+        }))
     }
 
     /// The instants in both.

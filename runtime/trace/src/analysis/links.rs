@@ -1,8 +1,11 @@
 //! Bytes and bandwidth between places.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::SpanId;
+use super::Intervals;
+use crate::model::args::Key;
+use crate::{Kind, SpanId, Timing, Trace};
 
 /// One end of a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,5 +53,69 @@ impl Link {
     pub fn bandwidth(&self) -> Option<f64> {
         (self.busy_ns > 0 && self.measured_bytes > 0)
             .then(|| self.measured_bytes as f64 * 1e9 / self.busy_ns as f64)
+    }
+}
+
+pub(super) fn links(trace: &Trace) -> Vec<Link> {
+    let mut routes = BTreeMap::<_, Vec<SpanId>>::new();
+    for (id, _) in trace.iter().filter(|(_, span)| span.kind == Kind::Copy) {
+        if let Some(route) = route(trace, id) {
+            routes
+                .entry((route, trace.owner(id).is_host))
+                .or_default()
+                .push(id);
+        }
+    }
+    let link = |(((from, to, name), by_host), ids): (((_, _, &str), _), Vec<SpanId>)| {
+        let (mut bytes, mut measured_bytes) = (0_u64, 0_u64);
+        for &id in &ids {
+            let size = trace.bytes(id).unwrap_or(0);
+            bytes = bytes.saturating_add(size);
+            if trace.span(id).timing != Timing::Unmeasured {
+                measured_bytes = measured_bytes.saturating_add(size);
+            }
+        }
+        let times = ids.iter().map(|&id| trace.span(id).time_ns());
+        let longest = ids.iter().max_by_key(|&&id| trace.span(id).duration_ns());
+        Link {
+            from,
+            to,
+            name: name.to_owned(),
+            by_host,
+            copies: ids.len() as u64,
+            bytes,
+            measured_bytes,
+            busy_ns: Intervals::new(times.collect()).total_ns(),
+            longest: *longest.expect("a route has a copy"),
+        }
+    };
+    routes.into_iter().map(link).collect()
+}
+
+/// A copy's source, destination and means.
+fn route(trace: &Trace, id: SpanId) -> Option<(Place, Place, &str)> {
+    let owner = trace.owner(id);
+    if owner.recording.is_some() {
+        let place = |key| {
+            trace
+                .number(id, key)
+                .map_or(Place::Host, |rank| Place::Rank(rank as u32))
+        };
+        let name = trace.text(id, Key::Link).unwrap_or_default();
+        return Some((place(Key::From), place(Key::To), name));
+    }
+    // PyTorch's names are like `Memcpy HtoD (Pinned -> Device)`.
+    let (name, device) = (trace.name(id), Place::Rank(owner.rank.unwrap_or(0)));
+    let memory = [("Pinned", "pinned"), ("Pageable", "pageable")];
+    let memory = memory.iter().find(|(word, _)| name.contains(word));
+    let memory = memory.map_or("", |(_, memory)| memory);
+    match name.split(' ').nth(1)? {
+        "HtoD" | "HtoA" => Some((Place::Host, device, memory)),
+        "DtoH" | "AtoH" => Some((device, Place::Host, memory)),
+        "HtoH" => Some((Place::Host, Place::Host, memory)),
+        "DtoD" | "AtoD" | "DtoA" | "AtoA" => Some((device, device, "")),
+        // The trace does not say which rank has the other device.
+        "PtoP" => Some((device, device, "to or from a peer")),
+        _ => None,
     }
 }

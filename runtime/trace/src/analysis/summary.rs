@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use foldhash::HashMap;
+
 use super::Intervals;
-use crate::{GroupId, Kind, SpanId, Trace};
+use crate::{GroupId, Kind, Span, SpanId, Timing, Trace, Track};
 
 /// The work of one rank or host. Each figure is the length of a union of intervals, and each
 /// `_and_` of an intersection.
@@ -72,6 +74,119 @@ pub struct Statistics {
 
 /// Measures `time_ns`. It visits every span in the range, so keep it out of the frame.
 pub fn statistics(trace: &Trace, time_ns: Range<i64>) -> Statistics {
-    let _ = (trace, time_ns);
-    Statistics::default()
+    let groups = (0..trace.groups().len() as u32).map(GroupId);
+    let summaries = groups.filter_map(|group| Some(measure(trace, group, &time_ns)?.0));
+    Statistics {
+        summaries: summaries.collect(),
+        names: by_name(
+            trace,
+            trace
+                .tracks()
+                .iter()
+                .flat_map(|track| within(trace, track, &time_ns)),
+            &time_ns,
+        ),
+    }
+}
+
+/// `None` if the group has no work in the range.
+pub(super) fn measure(
+    trace: &Trace,
+    group: GroupId,
+    time_ns: &Range<i64>,
+) -> Option<(Summary, Overlap)> {
+    let tracks = trace.group(group).tracks.iter().map(|&id| trace.track(id));
+    let spans = tracks
+        .filter(|track| track.has_work)
+        .flat_map(|track| within(trace, track, time_ns));
+    let mut ranges: [Vec<_>; 4] = Default::default();
+    let (mut device_spans, mut first_ns, mut last_ns) = (0, i64::MAX, 0);
+    for span in spans
+        .map(|id| trace.span(id))
+        .filter(|span| span.kind.is_work())
+    {
+        device_spans += 1;
+        if span.timing != Timing::Unmeasured {
+            let range = clipped(span, time_ns);
+            (first_ns, last_ns) = (first_ns.min(range.start), last_ns.max(range.end));
+            ranges[span.kind as usize].push(range);
+        }
+    }
+    let [compute, comm, copy, fill] = ranges.map(Intervals::new);
+    let transfer = comm.union(&copy);
+    let (hidden, exposed) = (transfer.intersection(&compute), transfer.without(&compute));
+    let span_ns = (last_ns - first_ns).max(0);
+    let summary = Summary {
+        group,
+        device_spans,
+        span_ns,
+        idle_ns: span_ns - transfer.union(&compute.union(&fill)).total_ns(),
+        compute_ns: compute.total_ns(),
+        comm_ns: comm.total_ns(),
+        copy_ns: copy.total_ns(),
+        comm_and_compute_ns: comm.intersection(&compute).total_ns(),
+        copy_and_compute_ns: copy.intersection(&compute).total_ns(),
+        copy_and_comm_ns: copy.intersection(&comm).total_ns(),
+        hidden_ns: hidden.total_ns(),
+        exposed_ns: exposed.total_ns(),
+    };
+    (device_spans > 0).then_some((
+        summary,
+        Overlap {
+            compute,
+            hidden,
+            exposed,
+        },
+    ))
+}
+
+pub(super) fn by_name(
+    trace: &Trace,
+    spans: impl Iterator<Item = SpanId>,
+    time_ns: &Range<i64>,
+) -> Vec<NameStatistics> {
+    let mut names = HashMap::default();
+    for id in spans {
+        let span = trace.span(id);
+        let entry = names
+            .entry((span.name, span.kind))
+            .or_insert(NameStatistics {
+                longest: id,
+                kind: span.kind,
+                count: 0,
+                total_ns: 0,
+                bytes: 0,
+            });
+        let range = clipped(span, time_ns);
+        entry.count += 1;
+        entry.total_ns = entry.total_ns.saturating_add(range.end - range.start);
+        entry.bytes = entry.bytes.saturating_add(trace.bytes(id).unwrap_or(0));
+        if span.duration_ns() > trace.span(entry.longest).duration_ns() {
+            entry.longest = id;
+        }
+    }
+    let mut names: Vec<_> = names.into_values().collect();
+    names.sort_by_key(|name| (-name.total_ns, name.longest));
+    names
+}
+
+/// The spans with some of their length in the range, and those of no length that lie in it.
+fn within<'a>(
+    trace: &'a Trace,
+    track: &'a Track,
+    time_ns: &'a Range<i64>,
+) -> impl Iterator<Item = SpanId> {
+    let touching = track
+        .rows
+        .iter()
+        .flat_map(|row| trace.spans_in(row, time_ns.clone()));
+    touching.copied().filter(|&id| {
+        let span = trace.span(id);
+        span.duration_ns() == 0 || !clipped(span, time_ns).is_empty()
+    })
+}
+
+fn clipped(span: &Span, time_ns: &Range<i64>) -> Range<i64> {
+    let clip = |ns: i64| ns.max(time_ns.start).min(time_ns.end);
+    clip(span.start_ns)..clip(span.end_ns)
 }

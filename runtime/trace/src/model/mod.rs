@@ -1,13 +1,32 @@
 //! A trace in memory: groups of tracks of rows of spans.
 
+pub(crate) mod args;
+mod edges;
 mod row;
 mod span;
 
 use std::ops::Range;
 use std::path::PathBuf;
 
+use foldhash::HashSet;
+
+use self::args::{Args, Key};
+pub(crate) use self::edges::Edges;
 pub use self::row::{Block, Row};
 pub use self::span::{Kind, Span, SpanId, Timing, TrackId};
+
+/// 73 years, so that the sum of a few times cannot overflow.
+pub(crate) const MAX_TIME_NS: i64 = 1 << 61;
+
+/// For each track, what to add to a time in its file.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Clocks(pub(crate) Vec<i128>);
+
+impl Clocks {
+    pub(crate) fn convert(&self, track: TrackId, file_ns: i128) -> i64 {
+        (self.0[track.0 as usize] + file_ns).clamp(0, MAX_TIME_NS.into()) as i64
+    }
+}
 
 /// An index into [`Trace::groups`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,6 +45,8 @@ pub struct Group {
     pub detail: String,
     /// Its tracks, in the order in which to draw them. None is empty.
     pub tracks: Vec<TrackId>,
+    /// The id of the allfold group that recorded it, within which its steps' ids are unique.
+    pub(crate) recording: Option<u64>,
 }
 
 /// A lane, a stream or a thread.
@@ -48,12 +69,15 @@ pub struct Matches {
     /// The spans, in order of start.
     pub spans: Vec<SpanId>,
     names: Vec<bool>,
+    /// The argument records of the calls that match only by their number or key.
+    calls: HashSet<u32>,
 }
 
 impl Matches {
     /// Whether a span matches, in constant time.
     pub fn contains(&self, span: &Span) -> bool {
         self.names.get(span.name as usize) == Some(&true)
+            || (span.kind == Kind::Call && self.calls.contains(&span.args))
     }
 }
 
@@ -61,6 +85,10 @@ impl Matches {
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
     pub(crate) spans: Vec<Span>,
+    pub(crate) args: Args,
+    pub(crate) clocks: Clocks,
+    pub(crate) causes: Edges,
+    pub(crate) effects: Edges,
     pub(crate) groups: Vec<Group>,
     pub(crate) tracks: Vec<Track>,
     pub(crate) files: Vec<PathBuf>,
@@ -95,7 +123,7 @@ impl Trace {
         &self.warnings
     }
 
-    /// From the first start, which is 0, to the last end.
+    /// From 0, the earliest start in any file, to the last end.
     pub fn time_ns(&self) -> Range<i64> {
         0..self.end_ns
     }
@@ -126,33 +154,41 @@ impl Trace {
     }
 
     /// A span's name, such as `all_reduce`, with no control character. It may be very long.
-    pub fn name(&self, _id: SpanId) -> &str {
-        ""
+    pub fn name(&self, id: SpanId) -> &str {
+        self.args.string(self.span(id).name)
     }
 
     /// Its name with a call's number or key: `all_reduce #3`.
     pub fn title(&self, id: SpanId) -> String {
-        self.name(id).to_owned()
+        let name = self.name(id);
+        if self.span(id).kind != Kind::Call {
+            return name.to_owned();
+        }
+        match (self.text(id, Key::Label), self.number(id, Key::Number)) {
+            (Some(key), _) => format!("{name} \"{key}\""),
+            (_, Some(number)) => format!("{name} #{number}"),
+            _ => name.to_owned(),
+        }
     }
 
     /// The size of a copy, a reduce step or a call.
-    pub fn bytes(&self, _id: SpanId) -> Option<u64> {
-        None
+    pub fn bytes(&self, id: SpanId) -> Option<u64> {
+        self.number(id, Key::Bytes)
     }
 
     /// Its arguments as text, in the file's order.
-    pub fn args(&self, _id: SpanId) -> Vec<(String, String)> {
-        Vec::new()
+    pub fn args(&self, id: SpanId) -> Vec<(String, String)> {
+        self.args.as_text(self.span(id).args)
     }
 
     /// What a span depends on: earlier steps, the calls of a batch, the launch of a kernel.
-    pub fn causes(&self, _id: SpanId) -> impl Iterator<Item = SpanId> {
-        std::iter::empty()
+    pub fn causes(&self, id: SpanId) -> impl Iterator<Item = SpanId> {
+        self.causes.of(id).iter().copied()
     }
 
     /// What depends on a span.
-    pub fn effects(&self, _id: SpanId) -> impl Iterator<Item = SpanId> {
-        std::iter::empty()
+    pub fn effects(&self, id: SpanId) -> impl Iterator<Item = SpanId> {
+        self.effects.of(id).iter().copied()
     }
 
     /// Visits, from left to right, what to draw of `row` in `time_ns`. Give the time that a pixel
@@ -186,15 +222,63 @@ impl Trace {
         neighbours.copied().min_by_key(distance)
     }
 
-    /// The spans whose name, or key, contains `text` in any case. One pass over all spans, so run
+    /// The spans whose title contains `text` in any case. One pass over all spans, so run
     /// it when the text changes and not in each frame.
-    pub fn search(&self, _text: &str) -> Matches {
-        Matches::default()
+    pub fn search(&self, text: &str) -> Matches {
+        let text = text.to_lowercase();
+        let fits = |name: &str| !text.is_empty() && name.to_lowercase().contains(&text);
+        let mut matches = Matches {
+            names: self.args.strings.iter().map(|name| fits(name)).collect(),
+            ..Matches::default()
+        };
+        for (id, span) in self.iter() {
+            if matches.names[span.name as usize] {
+                matches.spans.push(id);
+            } else if span.kind == Kind::Call && fits(&self.title(id)) {
+                matches.calls.insert(span.args);
+                matches.spans.push(id);
+            }
+        }
+        matches.spans.sort_by_key(|&id| self.span(id).start_ns);
+        matches
     }
 
     /// The memory that it holds.
     pub fn heap_bytes(&self) -> usize {
         let rows = self.tracks.iter().flat_map(|track| &track.rows);
-        size_of_val(&self.spans[..]) + rows.map(Row::heap_bytes).sum::<usize>()
+        size_of_val(&self.spans[..])
+            + rows.map(Row::heap_bytes).sum::<usize>()
+            + self.args.heap_bytes()
+            + self.causes.heap_bytes()
+            + self.effects.heap_bytes()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (SpanId, &Span)> {
+        (0..).map(SpanId).zip(&self.spans)
+    }
+
+    pub(crate) fn number(&self, id: SpanId, key: Key) -> Option<u64> {
+        self.args.number(self.span(id).args, key)
+    }
+
+    pub(crate) fn text(&self, id: SpanId, key: Key) -> Option<&str> {
+        self.args.text(self.span(id).args, key)
+    }
+
+    /// The group that a span is in.
+    pub(crate) fn owner(&self, id: SpanId) -> &Group {
+        self.group(self.group_of(id))
+    }
+
+    /// When the host handed a step or a kernel to its lane.
+    pub(crate) fn submit_ns(&self, id: SpanId) -> Option<i64> {
+        let file_ns = self.number(id, Key::SubmitNs)?;
+        Some(self.clocks.convert(self.span(id).track, file_ns.into()))
+    }
+
+    /// Whether a span is a step of an allfold plan.
+    pub(crate) fn is_step(&self, id: SpanId) -> bool {
+        matches!(self.span(id).kind, Kind::Marker | Kind::Copy | Kind::Comm)
+            && self.owner(id).recording.is_some()
     }
 }

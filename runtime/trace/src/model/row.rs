@@ -76,7 +76,6 @@ pub struct Row {
 }
 
 impl Row {
-    #[expect(dead_code, reason = "the reader will call it")]
     pub(crate) fn new(mut ids: Vec<SpanId>, spans: &[Span]) -> Self {
         ids.shrink_to_fit();
         let leaf =

@@ -33,7 +33,7 @@ pub enum Kind {
     Launch,
     /// Any other host code.
     Host,
-    /// A label over other spans, or an instant.
+    /// A label over other spans.
     Annotation,
 }
 

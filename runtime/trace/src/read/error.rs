@@ -15,7 +15,7 @@ pub enum Error {
         cause: io::Error,
     },
     /// A folder has nothing to read.
-    #[error("{} holds no .json or .json.gz file", .0.display())]
+    #[error("{} holds no trace in a .json or .json.gz file", .0.display())]
     NoTraces(PathBuf),
     /// A file is no trace, or exceeds a limit.
     #[error("{}, at byte {offset}: {problem}", path.display())]

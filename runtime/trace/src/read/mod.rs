@@ -1,38 +1,125 @@
 //! Reading Chrome traces.
+//!
+//! Bytes pass through `stream` (gzip), `document` (the outer JSON) and `collect` (events), a piece
+//! at a time. `assemble` then makes a trace of all that has come.
 
+mod assemble;
+mod collect;
+mod document;
 mod error;
+mod event;
+mod file;
+mod inputs;
+mod json;
+mod limits;
+mod pack;
 mod progress;
+mod scalar;
+mod stream;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 
+use self::assemble::assemble;
+use self::collect::Collector;
 pub use self::error::Error;
+use self::inputs::{Input, PIECE_BYTES, invalid, list};
 pub use self::progress::Progress;
+use self::stream::Stream;
 use crate::Trace;
 
-/// Reads files as the ranks of one run. A folder stands for the `.json` and `.json.gz` files in it.
-pub fn load(_paths: &[impl AsRef<Path>], _progress: &Progress) -> Result<Trace, Error> {
-    unimplemented!()
+/// Reads files as the ranks of one run. A folder stands for the `.json` and `.json.gz` files in it,
+/// of which those that are no traces are left out with a warning.
+pub fn load(paths: &[impl AsRef<Path>], progress: &Progress) -> Result<Trace, Error> {
+    let mut reader = Follower::new(paths);
+    reader.read(false, progress)?;
+    for folder in reader.paths.iter().filter(|path| path.is_dir()) {
+        let is_its_trace = |input: &Input| !input.is_stranger && input.path.starts_with(folder);
+        if !reader.inputs.iter().any(is_its_trace) {
+            return Err(Error::NoTraces(folder.clone()));
+        }
+    }
+    into_trace(reader.collector, progress)
 }
 
 /// Reads one file's contents, gzipped or not. `name` is for messages.
-pub fn load_bytes(_name: &str, _bytes: &[u8]) -> Result<Trace, Error> {
-    unimplemented!()
+pub fn load_bytes(name: &str, bytes: &[u8]) -> Result<Trace, Error> {
+    let (path, mut collector) = (Path::new(name), Collector::default());
+    let mut stream = Stream::new(collector.add_file(path));
+    for piece in bytes.chunks(PIECE_BYTES) {
+        stream.push(piece, &mut collector).map_err(invalid(path))?;
+    }
+    stream.finish(&mut collector).map_err(invalid(path))?;
+    into_trace(collector, &Progress::default())
+}
+
+fn into_trace(mut collector: Collector, progress: &Progress) -> Result<Trace, Error> {
+    let spans = std::mem::take(&mut collector.spans);
+    let args = std::mem::take(&mut collector.packer).args;
+    assemble(&collector, spans, args, progress)
 }
 
 /// Reads files that are still being written.
 #[derive(Debug)]
-pub struct Follower {}
+pub struct Follower {
+    paths: Vec<PathBuf>,
+    inputs: Vec<Input>,
+    collector: Collector,
+    /// How much had been read when a trace was last returned.
+    shown_bytes: Option<u64>,
+}
 
 impl Follower {
     /// Follows files, and the traces that are or will be in folders. Reads nothing yet.
-    pub fn new(_paths: &[impl AsRef<Path>]) -> Self {
-        Self {}
+    pub fn new(paths: &[impl AsRef<Path>]) -> Self {
+        Self {
+            paths: paths.iter().map(|path| path.as_ref().into()).collect(),
+            inputs: Vec::new(),
+            collector: Collector::default(),
+            shown_bytes: None,
+        }
     }
 
     /// Parses what was appended, and returns the whole trace on the first call and whenever it has
     /// changed. Laying it out takes time in proportion to all of it, so poll from a background
-    /// thread. If a file was replaced, reading starts again and ids lose their meaning.
-    pub fn poll(&mut self, _progress: &Progress) -> Result<Option<Trace>, Error> {
-        unimplemented!()
+    /// thread. If a file was replaced, and after an error, reading starts again and ids lose their
+    /// meaning.
+    pub fn poll(&mut self, progress: &Progress) -> Result<Option<Trace>, Error> {
+        if self.inputs.iter().any(Input::was_replaced) {
+            *self = Self::new(&self.paths);
+        }
+        if let Err(error) = self.read(true, progress) {
+            *self = Self::new(&self.paths);
+            return Err(error);
+        }
+        let read_bytes = Some(self.inputs.iter().map(Input::read_bytes).sum());
+        if read_bytes == self.shown_bytes {
+            return Ok(None);
+        }
+        let Collector { spans, packer, .. } = &self.collector;
+        let trace = assemble(
+            &self.collector,
+            spans.clone(),
+            packer.args.clone(),
+            progress,
+        )?;
+        self.shown_bytes = read_bytes;
+        Ok(Some(trace))
+    }
+
+    fn read(&mut self, may_grow: bool, progress: &Progress) -> Result<(), Error> {
+        for listed in list(&self.paths)? {
+            if !self.inputs.iter().any(|input| input.path == listed.0) {
+                self.inputs.push(Input::new(listed, &mut self.collector));
+            }
+        }
+        let total_bytes = self.inputs.iter().map(Input::unread_bytes).sum();
+        progress.total_bytes.store(total_bytes, Relaxed);
+        progress.read_bytes.store(0, Relaxed);
+        for input in self.inputs.iter_mut().filter(|input| !input.is_stranger) {
+            input.read(may_grow, &mut self.collector, progress)?;
+        }
+        progress.read_bytes.store(total_bytes, Relaxed);
+        Ok(())
     }
 }

@@ -3,6 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use super::Error;
+
 /// How far loading is, and a way to stop it.
 #[derive(Debug, Default)]
 pub struct Progress {
@@ -18,7 +20,7 @@ impl Progress {
         (self.read_bytes.load(Relaxed) as f32 / total as f32).min(1.0)
     }
 
-    /// Makes loading end soon with [`Error::Cancelled`](crate::Error::Cancelled).
+    /// Makes loading end soon with [`Error::Cancelled`].
     pub fn cancel(&self) {
         self.cancelled.store(true, Relaxed);
     }
@@ -26,5 +28,12 @@ impl Progress {
     /// Whether it was cancelled.
     pub fn is_cancelled(&self) -> bool {
         self.cancelled.load(Relaxed)
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        match self.is_cancelled() {
+            true => Err(Error::Cancelled),
+            false => Ok(()),
+        }
     }
 }

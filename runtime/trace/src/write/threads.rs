@@ -9,9 +9,8 @@ use foldhash::HashMap;
 
 use super::line::Line;
 use super::{Header, Lane};
+use crate::FIRST_HOST_PID;
 
-/// Above every rank's pid.
-const FIRST_HOST_PID: u64 = 1_000_000;
 /// Bounds the search for a free thread. Beyond it spans overlap, which our own reader accepts.
 const MAX_THREADS: usize = 1024;
 

@@ -1,0 +1,198 @@
+//! The names and arguments of all spans, packed.
+//!
+//! Events repeat their keys and their strings and differ in a few numbers. So what repeats is
+//! stored once, as a shape, and a span's record is its shape's number and its own numbers, each in
+//! as few bytes as it needs.
+
+use std::sync::Arc;
+
+/// The arguments that analysis asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Key {
+    Id,
+    Batch,
+    Turn,
+    Number,
+    /// A keyed call's key.
+    Label,
+    Bytes,
+    From,
+    To,
+    Link,
+    SubmitNs,
+    After,
+    Released,
+    Error,
+    Correlation,
+    Collective,
+    ProcessGroup,
+    ProcessGroupRanks,
+    Elements,
+    DType,
+    Other,
+}
+
+impl Key {
+    pub(crate) fn named(name: &[u8]) -> Self {
+        match name {
+            b"id" => Self::Id,
+            b"batch" => Self::Batch,
+            b"turn" => Self::Turn,
+            b"number" => Self::Number,
+            b"key" => Self::Label,
+            b"bytes" => Self::Bytes,
+            b"from" => Self::From,
+            b"to" => Self::To,
+            b"link" => Self::Link,
+            b"submit_ns" => Self::SubmitNs,
+            b"after" => Self::After,
+            b"released" => Self::Released,
+            b"error" => Self::Error,
+            b"correlation" => Self::Correlation,
+            b"Collective name" => Self::Collective,
+            b"Process Group Name" => Self::ProcessGroup,
+            b"Process Group Ranks" => Self::ProcessGroupRanks,
+            b"In msg nelems" => Self::Elements,
+            b"dtype" => Self::DType,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// Where a field's value is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Storage {
+    /// In the record.
+    Number,
+    /// In the record: a length in bytes, then numbers.
+    Numbers,
+    /// In the record: a length in bytes, then ASCII. For the numbers that are not whole.
+    Word,
+    /// Among the strings.
+    Text(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Field {
+    pub(crate) key: Key,
+    pub(crate) name: u32,
+    pub(crate) storage: Storage,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Value<'a> {
+    Number(u64),
+    Numbers(&'a [u8]),
+    Word(&'a [u8]),
+    Text(u32),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Args {
+    pub(crate) strings: Vec<Arc<str>>,
+    pub(crate) shapes: Vec<Box<[Field]>>,
+    pub(crate) records: Vec<u8>,
+}
+
+impl Args {
+    pub(crate) fn string(&self, index: u32) -> &Arc<str> {
+        &self.strings[index as usize]
+    }
+
+    pub(crate) fn number(&self, record: u32, key: Key) -> Option<u64> {
+        match self.find(record, key)? {
+            Value::Number(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn numbers(&self, record: u32, key: Key) -> impl Iterator<Item = u64> {
+        unpack_all(match self.find(record, key) {
+            Some(Value::Numbers(bytes)) => bytes,
+            _ => &[],
+        })
+    }
+
+    pub(crate) fn text(&self, record: u32, key: Key) -> Option<&str> {
+        match self.find(record, key)? {
+            Value::Text(index) => Some(self.string(index)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn as_text(&self, record: u32) -> Vec<(String, String)> {
+        let text = |value| match value {
+            Value::Number(number) => number.to_string(),
+            Value::Numbers(bytes) => format!("{:?}", unpack_all(bytes).collect::<Vec<_>>()),
+            Value::Word(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+            Value::Text(index) => self.string(index).to_string(),
+        };
+        (self.fields(record))
+            .map(|(field, value)| (self.string(field.name).to_string(), text(value)))
+            .collect()
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        let strings = self.strings.iter().map(|s| 2 * size_of_val(s) + s.len());
+        let shapes = (self.shapes.iter()).map(|s| size_of_val(s) + size_of_val(&s[..]));
+        self.records.len() + strings.chain(shapes).sum::<usize>()
+    }
+
+    fn find(&self, record: u32, key: Key) -> Option<Value<'_>> {
+        let found = self.fields(record).find(|(field, _)| field.key == key);
+        found.map(|(_, value)| value)
+    }
+
+    fn fields(&self, record: u32) -> impl Iterator<Item = (&Field, Value<'_>)> {
+        let mut rest = &self.records[record as usize..];
+        let shape = &self.shapes[unpack(&mut rest) as usize];
+        shape.iter().map(move |field| {
+            let value = match field.storage {
+                Storage::Number => Value::Number(unpack(&mut rest)),
+                Storage::Numbers => Value::Numbers(unpack_bytes(&mut rest)),
+                Storage::Word => Value::Word(unpack_bytes(&mut rest)),
+                Storage::Text(index) => Value::Text(index),
+            };
+            (field, value)
+        })
+    }
+}
+
+/// Appends seven bits a byte, the lowest first.
+#[inline]
+pub(crate) fn pack(mut number: u64, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+pub(crate) fn pack_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    pack(bytes.len() as u64, out);
+    out.extend_from_slice(bytes);
+}
+
+#[inline]
+fn unpack(bytes: &mut &[u8]) -> u64 {
+    let (mut number, mut shift) = (0, 0);
+    while let Some(&byte) = bytes.split_off_first() {
+        number |= u64::from(byte & 0x7f) << shift;
+        shift += 7;
+        if byte < 0x80 {
+            break;
+        }
+    }
+    number
+}
+
+fn unpack_bytes<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
+    let length = unpack(bytes) as usize;
+    let (taken, rest) = bytes.split_at(length);
+    *bytes = rest;
+    taken
+}
+
+fn unpack_all(mut bytes: &[u8]) -> impl Iterator<Item = u64> {
+    std::iter::from_fn(move || (!bytes.is_empty()).then(|| unpack(&mut bytes)))
+}

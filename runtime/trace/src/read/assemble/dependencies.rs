@@ -1,0 +1,99 @@
+//! Finds what each span depends on, as pairs of an effect and its cause.
+
+use foldhash::HashMap;
+
+use crate::model::args::Key;
+use crate::read::collect::{Collector, FlowPhase, FlowPoint};
+use crate::{Kind, SpanId, Trace};
+
+pub(super) fn from_arguments(trace: &Trace, collector: &Collector) -> Vec<(SpanId, SpanId)> {
+    let file_of = |id| collector.sources[trace.span(id).track.0 as usize].file;
+    let in_file = |id, key| Some((file_of(id), trace.number(id, key)?));
+    let recording_of = |id| trace.owner(id).recording;
+    let mut steps = HashMap::<_, Vec<(u64, SpanId)>>::default();
+    let (mut batches, mut launches) = (HashMap::default(), HashMap::default());
+    for (id, span) in trace.iter() {
+        match span.kind {
+            Kind::Batch => batches.extend(in_file(id, Key::Batch).map(|key| (key, id))),
+            Kind::Launch => launches.extend(in_file(id, Key::Correlation).map(|key| (key, id))),
+            _ if trace.is_step(id) => {
+                let step = trace.number(id, Key::Id).map(|number| (number, id));
+                steps.entry(recording_of(id)).or_default().extend(step);
+            }
+            _ => {}
+        }
+    }
+    steps.values_mut().for_each(|steps| steps.sort_unstable());
+
+    let mut pairs = Vec::new();
+    for (id, span) in trace.iter() {
+        if recording_of(id).is_none() {
+            if span.kind.is_work() {
+                let launch = in_file(id, Key::Correlation).and_then(|key| launches.get(&key));
+                pairs.extend(launch.map(|&launch| (id, launch)));
+            }
+            continue;
+        }
+        let steps = steps.get(&recording_of(id)).map_or(&[][..], Vec::as_slice);
+        let step = |number| find_step(steps, number).filter(|&step| step != id);
+        let batch = || batches.get(&in_file(id, Key::Batch)?).copied();
+        let count = pairs.len();
+        let after = trace.args.numbers(span.args, Key::After);
+        pairs.extend(after.filter_map(step).map(|cause| (id, cause)));
+        match span.kind {
+            Kind::Call => pairs.extend(batch().map(|batch| (batch, id))),
+            Kind::Relay => {
+                let released = trace.number(id, Key::Released).and_then(step);
+                pairs.extend(released.map(|step| (step, id)));
+            }
+            _ if trace.is_step(id) && pairs.len() == count => {
+                pairs.extend(batch().map(|batch| (id, batch)));
+            }
+            _ => {}
+        }
+    }
+    pairs
+}
+
+fn find_step(steps: &[(u64, SpanId)], number: u64) -> Option<SpanId> {
+    // Ids count up, so unless some were dropped an id gives its own position.
+    let guess = number.checked_sub(steps.first()?.0)?;
+    let index = match steps.get(guess as usize) {
+        Some(step) if step.0 == number => guess as usize,
+        _ => steps.binary_search_by_key(&number, |step| step.0).ok()?,
+    };
+    Some(steps[index].1)
+}
+
+/// Needs the rows, since a flow event names a time on a thread and not a span.
+pub(super) fn add_flows(trace: &Trace, collector: &Collector, pairs: &mut Vec<(SpanId, SpanId)>) {
+    let mut points = collector.flows.clone();
+    points.sort_by_key(|point| (point.flow, point.at_ns, point.phase));
+    for flow in points.chunk_by(|a, b| a.flow == b.flow) {
+        let mut cause = None;
+        for point in flow {
+            let span = bind(trace, point);
+            if point.phase != FlowPhase::Start {
+                pairs.extend(span.zip(cause).filter(|(effect, cause)| effect != cause));
+            }
+            cause = span.filter(|_| point.phase <= FlowPhase::Step);
+        }
+    }
+    pairs.sort_unstable();
+    pairs.dedup();
+}
+
+fn bind(trace: &Trace, point: &FlowPoint) -> Option<SpanId> {
+    let at_ns = trace.clocks.convert(point.track, point.at_ns.into());
+    let start = |id: &SpanId| trace.span(*id).start_ns;
+    let rows = trace.track(point.track).rows.iter();
+    if point.phase == FlowPhase::EndAtNext {
+        let next = rows.filter_map(|row| {
+            let spans = row.spans();
+            spans.get(spans.partition_point(|id| start(id) < at_ns))
+        });
+        return next.copied().min_by_key(start);
+    }
+    let around = rows.filter_map(|row| trace.spans_in(row, at_ns..at_ns).last());
+    around.copied().max_by_key(start)
+}

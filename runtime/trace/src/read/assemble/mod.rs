@@ -1,0 +1,129 @@
+//! Makes a trace of what was collected.
+
+mod causality;
+mod dependencies;
+mod groups;
+mod layout;
+
+use super::collect::{Bracket, Collector};
+use super::{Error, Progress};
+use crate::model::args::Args;
+use crate::model::{Clocks, Edges, MAX_TIME_NS};
+use crate::{Span, Trace, TrackId};
+
+/// `spans` and `args` are the collector's, taken or copied.
+pub(super) fn assemble(
+    collector: &Collector,
+    spans: Vec<Span>,
+    args: Args,
+    progress: &Progress,
+) -> Result<Trace, Error> {
+    let mut trace = Trace {
+        spans,
+        args,
+        ..Trace::default()
+    };
+    trace.spans.shrink_to_fit();
+    trace.args.records.shrink_to_fit();
+    describe_files(&mut trace, collector);
+    groups::arrange(&mut trace, collector);
+    close_brackets(&mut trace, collector);
+    align_clocks(&mut trace, collector);
+    progress.check()?;
+
+    let mut pairs = dependencies::from_arguments(&trace, collector);
+    trace.causes = Edges::new(trace.spans.len(), pairs.iter().copied());
+    if collector.flows.is_empty() {
+        pairs = Vec::new();
+    }
+    causality::restore(&mut trace);
+    progress.check()?;
+
+    layout::lay_out(&mut trace);
+    progress.check()?;
+    if !collector.flows.is_empty() {
+        dependencies::add_flows(&trace, collector, &mut pairs);
+        trace.causes = Edges::new(trace.spans.len(), pairs.iter().copied());
+    }
+    let reversed = trace.causes.pairs().map(|(effect, cause)| (cause, effect));
+    trace.effects = Edges::new(trace.spans.len(), reversed);
+
+    trace.end_ns = trace.spans.iter().map(|s| s.end_ns).max().unwrap_or(0);
+    Ok(trace)
+}
+
+fn describe_files(trace: &mut Trace, collector: &Collector) {
+    for file in &collector.files {
+        let mut warn = |what: &str| trace.warnings.push(file.warning(what));
+        if let Some(remark) = &file.remark {
+            warn(remark);
+        }
+        if file.skipped > 0 && file.events > 0 {
+            let count = file.skipped;
+            warn(&format!(
+                "events skipped for want of a phase or a valid time: {count}"
+            ));
+        }
+        if file.dropped > 0 {
+            let count = file.dropped;
+            warn(&format!(
+                "the recorder dropped {count} events, so the figures are incomplete"
+            ));
+        }
+        trace.dropped = trace.dropped.saturating_add(file.dropped);
+        trace.files.push(file.path.clone());
+    }
+}
+
+/// Pairs begins with ends. A span that never ends lasts as long as its file.
+fn close_brackets(trace: &mut Trace, collector: &Collector) {
+    if collector.brackets.is_empty() {
+        return;
+    }
+    let file_of = |track: TrackId| collector.sources[track.0 as usize].file;
+    let mut last_ns = vec![i64::MIN; collector.files.len()];
+    let ends = trace.spans.iter().map(|span| (span.track, span.end_ns));
+    for (track, at_ns) in ends.chain(collector.brackets.iter().map(|b| (b.stack.0, b.at_ns))) {
+        last_ns[file_of(track)] = last_ns[file_of(track)].max(at_ns);
+    }
+    let mut brackets = collector.brackets.clone();
+    brackets.sort_by_key(|bracket| (bracket.stack, bracket.at_ns));
+    let mut unended = 0;
+    for stack in brackets.chunk_by(|a, b| a.stack == b.stack) {
+        let mut open = Vec::new();
+        for &Bracket { at_ns, begins, .. } in stack {
+            if let Some(id) = begins {
+                open.push(id);
+            } else if let Some(id) = open.pop() {
+                trace.spans[id.0 as usize].end_ns = at_ns;
+            }
+        }
+        unended += open.len();
+        for id in open {
+            trace.spans[id.0 as usize].end_ns = last_ns[file_of(stack[0].stack.0)];
+        }
+    }
+    if unended > 0 {
+        let warning = format!("spans that never end, drawn to the end of their file: {unended}");
+        trace.warnings.push(warning);
+    }
+}
+
+/// Puts all spans on one clock, on which the first starts at 0.
+fn align_clocks(trace: &mut Trace, collector: &Collector) {
+    let origins = collector.sources.iter();
+    let origins = origins.map(|source| i128::from(collector.files[source.file].origin_ns));
+    trace.clocks = Clocks(origins.collect());
+    let offsets_ns = &mut trace.clocks.0;
+    let start = |span: &Span| offsets_ns[span.track.0 as usize] + i128::from(span.start_ns);
+    let first_ns = trace.spans.iter().map(start).min().unwrap_or(0);
+    offsets_ns.iter_mut().for_each(|offset| *offset -= first_ns);
+    for span in &mut trace.spans {
+        span.start_ns = trace.clocks.convert(span.track, span.start_ns.into());
+        span.end_ns = trace.clocks.convert(span.track, span.end_ns.into());
+    }
+    if trace.spans.iter().any(|span| span.end_ns == MAX_TIME_NS) {
+        let warning = "times more than 73 years after the first were clipped";
+        trace.warnings.push(warning.into());
+    }
+}

@@ -1,0 +1,220 @@
+//! Gathers the events of all files, on each file's own clock.
+
+use std::hash::BuildHasher;
+use std::path::Path;
+
+use foldhash::HashMap;
+use foldhash::quality::FixedState;
+
+use super::event::Event;
+use super::file::{File, is_comm_kernel};
+use super::limits::{MAX_ARGS_BYTES, MAX_SPANS};
+use super::pack::Packer;
+use super::scalar::{nanoseconds, text, unsigned};
+use crate::model::MAX_TIME_NS;
+use crate::model::args::pack_bytes;
+use crate::{Span, SpanId, TrackId};
+
+/// So many objects without a phase, before any with one, are some other kind of JSON.
+const MAX_STRANGERS: u64 = 100;
+
+/// Where a track comes from.
+#[derive(Debug)]
+pub(super) struct Source {
+    pub(super) file: usize,
+    pub(super) pid: String,
+    pub(super) tid: String,
+    pub(super) name: Option<String>,
+    pub(super) has_work: bool,
+    pub(super) has_spans: bool,
+}
+
+/// A begin or an end event. They can be paired only once all are there, since files are unsorted.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bracket {
+    /// Equal for those that nest.
+    pub(super) stack: (TrackId, u64),
+    pub(super) at_ns: i64,
+    pub(super) begins: Option<SpanId>,
+}
+
+/// A flow event.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FlowPoint {
+    pub(super) flow: u64,
+    pub(super) at_ns: i64,
+    pub(super) phase: FlowPhase,
+    pub(super) track: TrackId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum FlowPhase {
+    Start,
+    Step,
+    /// Ends in the span around it.
+    EndWithin,
+    /// Ends in the next span to start.
+    EndAtNext,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Collector {
+    pub(super) files: Vec<File>,
+    /// Indexed by [`TrackId`].
+    pub(super) sources: Vec<Source>,
+    pub(super) spans: Vec<Span>,
+    pub(super) packer: Packer,
+    pub(super) brackets: Vec<Bracket>,
+    pub(super) flows: Vec<FlowPoint>,
+    /// allfold's tracks, by file, pid and name.
+    named: HashMap<(usize, String, String), TrackId>,
+    /// By a kernel's name.
+    is_comm: HashMap<u32, bool>,
+    thread: Vec<u8>,
+}
+
+impl Collector {
+    pub(super) const NO_PHASE: &str = "not a trace: no object in the array has a \"ph\"";
+
+    pub(super) fn add_file(&mut self, path: &Path) -> usize {
+        self.files.push(File {
+            path: path.to_owned(),
+            ..File::default()
+        });
+        self.files.len() - 1
+    }
+
+    pub(super) fn event(&mut self, index: usize, event: &Event<'_>) -> Result<(), String> {
+        let file = &mut self.files[index];
+        if event.phase.is_empty() {
+            file.skipped += 1;
+            return match file.events == 0 && file.skipped > MAX_STRANGERS {
+                true => Err(Self::NO_PHASE.into()),
+                false => Ok(()),
+            };
+        }
+        file.events += 1;
+        let is_ours = file.recording.is_some();
+        match (event.phase, event.name) {
+            (b"X" | b"B" | b"E" | b"b" | b"e", _) => {
+                if self.spans.len() >= MAX_SPANS || self.packer.args.records.len() > MAX_ARGS_BYTES
+                {
+                    return Err("beyond the limit of 2^30 spans or 3 GiB of arguments".into());
+                }
+                if self.span(index, event).is_none() {
+                    self.files[index].skipped += 1;
+                }
+            }
+            // Both have something more dependable in their arguments: `after` and `correlation`.
+            (b"s" | b"t" | b"f", _) if is_ours || event.category == b"ac2g" => {}
+            (b"s" | b"t" | b"f", _) => self.flow(index, event),
+            (b"M", b"allfold") if file.events == 1 => file.header(event)?,
+            (b"M", b"process_name") => file.name_process(event),
+            (b"M", b"thread_name") => self.name_thread(index, event),
+            (b"i", b"dropped") if is_ours => {
+                let count = unsigned(event.arg("count")).unwrap_or(0);
+                file.dropped = file.dropped.saturating_add(count);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn span(&mut self, file: usize, event: &Event<'_>) -> Option<()> {
+        let start_ns = nanoseconds(event.ts)?;
+        let length_ns = match event.dur {
+            [] => 0,
+            dur => nanoseconds(dur).filter(|ns| (0..MAX_TIME_NS).contains(ns))?,
+        };
+        let end_ns = start_ns.checked_add(length_ns)?;
+        let is_async = matches!(event.phase, b"b" | b"e");
+        let tid = if is_async { b"async" } else { event.tid };
+        let track = self.track(file, event.pid, tid);
+        if event.phase != b"X" {
+            let begins = matches!(event.phase, b"B" | b"b");
+            self.brackets.push(Bracket {
+                stack: (track, if is_async { identity(file, event) } else { 0 }),
+                at_ns: start_ns,
+                begins: begins.then_some(SpanId(self.spans.len() as u32)),
+            });
+            if !begins {
+                return Some(());
+            }
+        }
+        let name = self.packer.string(event.name);
+        let (kind, timing) = self.files[file].classify(event, || {
+            let is_comm = self.is_comm.entry(name);
+            *is_comm.or_insert_with(|| is_comm_kernel(self.packer.args.string(name)))
+        });
+        let source = &mut self.sources[track.0 as usize];
+        source.has_work |= kind.is_work();
+        source.has_spans = true;
+        self.spans.push(Span {
+            start_ns,
+            end_ns,
+            track,
+            row: 0,
+            kind,
+            timing,
+            name,
+            args: self.packer.record(&event.args),
+        });
+        Some(())
+    }
+
+    fn flow(&mut self, file: usize, event: &Event<'_>) {
+        let Some(at_ns) = nanoseconds(event.ts) else {
+            return;
+        };
+        let track = self.track(file, event.pid, event.tid);
+        self.flows.push(FlowPoint {
+            flow: identity(file, event),
+            at_ns,
+            phase: match (event.phase, event.binding) {
+                (b"s", _) => FlowPhase::Start,
+                (b"t", _) => FlowPhase::Step,
+                (_, b"e") => FlowPhase::EndWithin,
+                _ => FlowPhase::EndAtNext,
+            },
+            track,
+        });
+    }
+
+    fn name_thread(&mut self, file: usize, event: &Event<'_>) {
+        let name = text(event.arg("name")).trim().to_owned();
+        let track = self.track(file, event.pid, event.tid);
+        if self.files[file].recording.is_some() {
+            let key = (file, text(event.pid), name.clone());
+            let first = *self.named.entry(key).or_insert(track);
+            (self.files[file].threads).insert(self.thread[..].into(), first);
+        }
+        self.sources[track.0 as usize].name = Some(name);
+    }
+
+    /// Leaves the thread's key in `self.thread`.
+    fn track(&mut self, file: usize, pid: &[u8], tid: &[u8]) -> TrackId {
+        self.thread.clear();
+        pack_bytes(pid, &mut self.thread);
+        self.thread.extend_from_slice(tid);
+        let threads = &mut self.files[file].threads;
+        if let Some(&track) = threads.get(&self.thread[..]) {
+            return track;
+        }
+        let track = TrackId(self.sources.len() as u32);
+        threads.insert(self.thread[..].into(), track);
+        self.sources.push(Source {
+            file,
+            pid: text(pid),
+            tid: text(tid),
+            name: None,
+            has_work: false,
+            has_spans: false,
+        });
+        track
+    }
+}
+
+/// What the events of one flow, or of one asynchronous span, share.
+fn identity(file: usize, event: &Event<'_>) -> u64 {
+    FixedState::default().hash_one((file, event.category, event.id))
+}

@@ -1,0 +1,161 @@
+//! The files behind the paths that a user gave.
+
+use std::fs;
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::collect::Collector;
+use super::document::Flaw;
+use super::stream::Stream;
+use super::{Error, Progress};
+
+/// Fits the second-level cache beside what is made of it.
+pub(super) const PIECE_BYTES: usize = 128 << 10;
+/// Covers allfold's header, which differs between runs.
+const HEAD_BYTES: usize = 256;
+
+/// A file, and whether it was only found in a folder.
+pub(super) type Listed = (PathBuf, bool);
+
+/// The files that paths stand for, each once.
+pub(super) fn list(paths: &[PathBuf]) -> Result<Vec<Listed>, Error> {
+    let mut files = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            files.push((path.clone(), false));
+            continue;
+        }
+        let mut found = Vec::new();
+        for entry in fs::read_dir(path).map_err(failed(path))? {
+            let file = entry.map_err(failed(path))?.path();
+            let name = file.to_string_lossy();
+            if (name.ends_with(".json") || name.ends_with(".json.gz")) && file.is_file() {
+                found.push((file, true));
+            }
+        }
+        // Shorter first, so that `rank10` follows `rank9`.
+        found.sort_by_key(|(file, _)| (file.as_os_str().len(), file.clone()));
+        files.append(&mut found);
+    }
+    let mut seen = std::collections::HashSet::new();
+    files.retain(|(path, _)| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
+    Ok(files)
+}
+
+/// A file that is being read.
+#[derive(Debug)]
+pub(super) struct Input {
+    pub(super) path: PathBuf,
+    in_folder: bool,
+    /// Its index in the collector.
+    file: usize,
+    stream: Stream,
+    head: Vec<u8>,
+    /// It was found in a folder and is no trace.
+    pub(super) is_stranger: bool,
+}
+
+impl Input {
+    pub(super) fn new((path, in_folder): Listed, collector: &mut Collector) -> Self {
+        let file = collector.add_file(&path);
+        Self {
+            path,
+            in_folder,
+            file,
+            stream: Stream::new(file),
+            head: Vec::new(),
+            is_stranger: false,
+        }
+    }
+
+    pub(super) fn read_bytes(&self) -> u64 {
+        self.stream.read_bytes
+    }
+
+    pub(super) fn unread_bytes(&self) -> u64 {
+        let length = fs::metadata(&self.path).map_or(0, |metadata| metadata.len());
+        length.saturating_sub(self.read_bytes())
+    }
+
+    /// Whether the file no longer starts with what was read of it.
+    pub(super) fn was_replaced(&self) -> bool {
+        let is_same = || -> io::Result<bool> {
+            let (mut file, mut head) = (fs::File::open(&self.path)?, vec![0; self.head.len()]);
+            file.read_exact(&mut head)?;
+            Ok(head == self.head && file.metadata()?.len() >= self.read_bytes())
+        };
+        !self.head.is_empty() && !is_same().unwrap_or(false)
+    }
+
+    /// Reads what is new. If the file `may_grow`, it stops at the present end, so that a busy
+    /// writer cannot hold it up for ever.
+    pub(super) fn read(
+        &mut self,
+        may_grow: bool,
+        collector: &mut Collector,
+        progress: &Progress,
+    ) -> Result<(), Error> {
+        match self.try_read(may_grow, collector, progress) {
+            Err(Error::Invalid { problem, .. })
+                if self.in_folder && collector.files[self.file].events == 0 =>
+            {
+                collector.files[self.file].remark = Some(format!("left out: {problem}"));
+                self.is_stranger = true;
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    fn try_read(
+        &mut self,
+        may_grow: bool,
+        collector: &mut Collector,
+        progress: &Progress,
+    ) -> Result<(), Error> {
+        let path = &self.path;
+        let mut file = fs::File::open(path).map_err(failed(path))?;
+        if self.read_bytes() > 0 {
+            (file.seek(SeekFrom::Start(self.read_bytes()))).map_err(failed(path))?;
+        }
+        let mut file = file.take(if may_grow {
+            self.unread_bytes()
+        } else {
+            u64::MAX
+        });
+        let mut buffer = vec![0; PIECE_BYTES];
+        loop {
+            progress.check()?;
+            let piece = match file.read(&mut buffer) {
+                Ok(0) => break,
+                Ok(length) => &buffer[..length],
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Err(error) => return Err(failed(path)(error)),
+            };
+            (self.head).extend(piece.iter().take(HEAD_BYTES - self.head.len()));
+            self.stream.push(piece, collector).map_err(invalid(path))?;
+            progress.read_bytes.fetch_add(piece.len() as u64, Relaxed);
+        }
+        let ended = match may_grow {
+            true => self.stream.catch_up(collector),
+            false => self.stream.finish(collector),
+        };
+        ended.map_err(invalid(path))
+    }
+}
+
+fn failed(path: &Path) -> impl Fn(io::Error) -> Error {
+    |cause| Error::Io {
+        path: path.to_owned(),
+        cause,
+    }
+}
+
+pub(super) fn invalid(path: &Path) -> impl Fn(Flaw) -> Error {
+    |Flaw { offset, problem }| Error::Invalid {
+        path: path.to_owned(),
+        offset,
+        problem,
+    }
+}

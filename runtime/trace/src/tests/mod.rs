@@ -1,0 +1,3 @@
+//! Tests of the crate from the outside: events or JSON go in, and figures come out.
+
+mod real;
