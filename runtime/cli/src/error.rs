@@ -16,6 +16,9 @@ pub(crate) enum Error {
     /// The machine is at fault, or a result is wrong.
     #[error("{0}")]
     Failed(String),
+    /// This signal arrived, and the work was undone.
+    #[error("interrupted; nothing was written")]
+    Interrupted(i32),
 }
 
 /// An [`Error::Usage`], from the arguments of `format!`.
@@ -33,10 +36,11 @@ pub(crate) use {failed, usage};
 impl Error {
     pub(crate) fn report(self) -> ExitCode {
         terminal::note("error", &self);
-        ExitCode::from(match self {
-            Self::Usage(_) => 2,
-            Self::Failed(_) => 1,
-        })
+        if let Self::Interrupted(signal) = self {
+            // A shell stops its script only for a command that died of the signal.
+            let _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+        ExitCode::from(if matches!(self, Self::Usage(_)) { 2 } else { 1 })
     }
 }
 

@@ -2,12 +2,14 @@
 
 mod bench;
 mod collective;
+mod demo;
+mod devices;
 mod element;
 mod error;
-#[expect(dead_code, unused_imports, reason = "no command reads files yet")]
 mod files;
 mod group;
 mod ran;
+mod run;
 mod size;
 mod terminal;
 
@@ -26,6 +28,12 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Run and check an all-reduce on whatever this machine has
+    Demo(demo::Options),
+    /// List the adapters, and the link between each pair
+    Devices(devices::Options),
+    /// Run a collective on .npy or .safetensors files, one for each rank
+    Run(run::Options),
     /// Time a collective, with the flags and columns of nccl-tests
     Bench(bench::Options),
 }
@@ -34,6 +42,9 @@ fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
     terminal::show_warnings();
     let outcome = match command {
+        Command::Demo(options) => demo::run(&options),
+        Command::Devices(options) => devices::run(&options),
+        Command::Run(options) => run::run(&options),
         Command::Bench(options) => bench::run(&options),
     };
     outcome.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)

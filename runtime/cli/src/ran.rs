@@ -1,5 +1,7 @@
 //! What really ran, over any number of calls.
 
+use std::fmt;
+
 use allfold::{Link, Report};
 use serde::ser::SerializeMap;
 
@@ -12,6 +14,10 @@ impl Ran {
         if !self.0.contains(&report) {
             self.0.push(report);
         }
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|&report| self.add(report));
     }
 
     pub(crate) fn links(&self) -> Vec<String> {
@@ -27,6 +33,19 @@ impl Ran {
     /// `None` if nothing was folded.
     pub(crate) fn algorithm(&self) -> Option<String> {
         one_or_mixed(self.0.iter().filter_map(Report::algorithm))
+    }
+}
+
+impl fmt::Display for Ran {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let links = Some(self.links().join(" and ")).filter(|links| !links.is_empty());
+        let parts = [
+            self.engine().map(|engine| format!("{engine} engine")),
+            self.algorithm()
+                .map(|algorithm| format!("{algorithm} algorithm")),
+            Some(links.map_or("no link".to_owned(), |links| format!("over {links}"))),
+        ];
+        f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
     }
 }
 

@@ -22,6 +22,14 @@ pub(crate) fn parse(text: &str) -> Result<u64, String> {
     }
 }
 
+/// A size in its largest unit: `12 B`, `4 KiB`, `86.7 MiB`.
+pub(crate) fn text(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(4);
+    let number = format!("{:.1}", bytes as f64 / (1u64 << (10 * power)) as f64);
+    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
+    format!("{} {unit}", number.trim_end_matches(".0"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,11 +3,15 @@
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::io::{self, Write};
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use log::{Level, LevelFilter};
 
 use crate::error::{Result, failed};
+
+/// Draws on stderr if that is a terminal, and makes way for messages.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// As `println!`, but it returns a [`Result`] and does not panic.
 macro_rules! say {
@@ -29,7 +33,17 @@ pub(crate) fn line(text: fmt::Arguments<'_>) -> Result<()> {
 
 /// Writes one labelled line to stderr. If that fails, there is nowhere left to say so.
 pub(crate) fn note(label: &str, text: &dyn Display) {
-    let _ = writeln!(io::stderr(), "{label}: {text}");
+    let _ = BARS.suspend(|| writeln!(io::stderr(), "{label}: {text}"));
+}
+
+/// A bar that shows from its first step on, and leaves no trace when it is dropped.
+pub(crate) fn progress(title: String, total_bytes: u64) -> ProgressBar {
+    let template = "{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    let bar = ProgressBar::new(total_bytes)
+        .with_style(style)
+        .with_message(title);
+    BARS.add(bar.with_finish(ProgressFinish::AndClear))
 }
 
 /// Shows allfold's warnings, each once. With `ALLFOLD_LOG` set to a level, shows all that any crate

@@ -11,6 +11,7 @@ mod gpu;
 mod operands;
 mod options;
 mod pattern;
+mod sample;
 mod table;
 mod timing;
 
@@ -23,6 +24,7 @@ use self::case::Case;
 use self::contender::Contenders;
 pub(crate) use self::options::Options;
 use self::options::{Baseline, Buffers};
+pub(crate) use self::sample::sample_all_reduce;
 use self::table::Row;
 use crate::collective::{Collective, collective_or};
 use crate::element::with_element;

@@ -1,0 +1,232 @@
+//! `allfold run`: a collective on files, one for each rank.
+
+mod interrupt;
+mod routes;
+mod splits;
+mod stream;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use allfold::{Engine, Group, Op};
+use serde::Serialize;
+
+use self::interrupt::Interrupt;
+use self::routes::Routing;
+use self::splits::Splits;
+use self::stream::Stream;
+use crate::collective::{Collective, collective_or};
+use crate::element::{accepts, with_element};
+use crate::error::{Result, usage};
+use crate::files::{ElementType, FirstAxis, Outputs, Reader, check_agreement};
+use crate::group::GroupOptions;
+use crate::ran::Ran;
+use crate::size;
+use crate::terminal::{progress, say};
+
+collective_or! {
+    Task {}
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// What to run
+    #[arg(value_name = "COLLECTIVE")]
+    task: Task,
+    /// One .npy or .safetensors file for each rank, in order
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The folder that gets rank0.npy and so on, for each rank that has a result
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// sum, prod, min, max, avg, and, or, xor [default: sum]
+    #[arg(long)]
+    op: Option<String>,
+    /// The root rank of reduce, broadcast, gather and scatter [default: 0]
+    #[arg(long, value_name = "RANK")]
+    root: Option<usize>,
+    /// A JSON matrix whose entry i, j is the number of rows that go from rank i to rank j
+    #[arg(long, value_name = "FILE")]
+    splits: Option<PathBuf>,
+    /// Print what ran as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    group: GroupOptions,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    #[serde(flatten)]
+    ran: Ran,
+    outputs: Vec<String>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    match options.task {
+        Task::Collective(collective) => run_collective(collective, options),
+    }
+}
+
+fn run_collective(collective: Collective, options: &Options) -> Result<()> {
+    let start = Instant::now();
+    let Some(folder) = options.out.as_deref() else {
+        return Err(usage!(
+            "{collective} needs --out DIR, the folder for its results"
+        ));
+    };
+    let (op, root) = options.op_and_root(collective)?;
+    options.check_rank_count()?;
+    let splits = Splits::read(options.splits.as_deref(), collective, options.files.len())?;
+    let readers = options.files.iter().map(|path| Reader::open(path));
+    let mut readers = readers.collect::<Result<Vec<_>, _>>()?;
+    check_inputs(collective, op, &readers)?;
+    let routing = routes::route(collective, root, &readers, &splits)?;
+
+    let group = options.group.open(Some(readers.len()))?;
+    let interrupt = Interrupt::watch()?;
+    let mut outputs = Outputs::create(folder)?;
+    for (rank, tensors) in routing.writers.clone().zip(&routing.outputs) {
+        let origin = &readers[if reads_only_root(collective) {
+            root
+        } else {
+            rank
+        }];
+        outputs.add(rank, origin.format(), tensors, origin.metadata())?;
+    }
+    let bytes = routing
+        .outputs
+        .iter()
+        .flatten()
+        .map(|tensor| tensor.size_bytes())
+        .sum();
+    let progress = progress(collective.to_string(), bytes);
+    let stream = Stream {
+        group: &group,
+        collective,
+        op,
+        root,
+        readers: &mut readers,
+        writers: outputs.writers(),
+        first_writer: routing.writers.start,
+        progress: &progress,
+        interrupt: &interrupt,
+    };
+    let ran = stream_each_type(stream, &routing, options.group.engine)?;
+    interrupt.check()?;
+    let paths = outputs.commit()?;
+    progress.finish_and_clear();
+
+    let outputs = paths
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
+    let summary = Summary { ran, outputs };
+    if options.json {
+        let json = serde_json::to_string(&summary);
+        return say!("{}", json.expect("it is only text"));
+    }
+    show(collective, op, &group, &summary)?;
+    say!(
+        "{} in {:.2} s",
+        size::text(bytes),
+        start.elapsed().as_secs_f64()
+    )
+}
+
+impl Options {
+    fn op_and_root(&self, collective: Collective) -> Result<(Op, usize)> {
+        let op = self.op.as_deref().map_or(Ok(Op::Sum), str::parse)?;
+        let (root, ranks) = (self.root.unwrap_or(0), self.files.len());
+        if root >= ranks {
+            return Err(usage!(
+                "--root is {root}, but the files are those of ranks 0 to {}",
+                ranks - 1
+            ));
+        }
+        if self.op.is_some() && !collective.reduces() {
+            log::warn!("{collective} does no arithmetic, so --op has no effect");
+        }
+        if self.root.is_some() && !collective.has_root() {
+            log::warn!("{collective} has no root, so --root has no effect");
+        }
+        Ok((op, root))
+    }
+
+    fn check_rank_count(&self) -> Result<()> {
+        let files = self.files.len();
+        let asked = match (self.group.ranks, self.group.listed()) {
+            (Some(ranks), _) if ranks != files => format!("-g asks for {ranks}"),
+            (_, Some(listed)) if listed > files => format!("--devices lists {listed}"),
+            _ => return Ok(()),
+        };
+        Err(usage!(
+            "each file is one rank, which makes {files}, but {asked}"
+        ))
+    }
+}
+
+fn reads_only_root(collective: Collective) -> bool {
+    matches!(collective, Collective::Broadcast | Collective::Scatter)
+}
+
+fn check_inputs(collective: Collective, op: Op, readers: &[Reader]) -> Result<()> {
+    if reads_only_root(collective) {
+        return Ok(());
+    }
+    if !collective.reduces() {
+        return Ok(check_agreement(readers, FirstAxis::MayDiffer)?);
+    }
+    check_agreement(readers, FirstAxis::MustMatch)?;
+    let mut tensors = readers[0].tensors().iter();
+    match tensors.find(|tensor| !accepts(tensor.element_type, op)) {
+        None => Ok(()),
+        Some(tensor) => Err(usage!(
+            "{}: {} is {}, and {op} is for integers",
+            readers[0].path().display(),
+            tensor.label(),
+            tensor.element_type
+        )),
+    }
+}
+
+/// A call has one type, so the tensors of each type are streamed together.
+fn stream_each_type(mut stream: Stream<'_>, routing: &Routing, engine: Engine) -> Result<Ran> {
+    let mut all = Ran::default();
+    for element_type in ElementType::ALL {
+        let has_type = |tensor: usize| routing.outputs[0][tensor].element_type == element_type;
+        let routes = routing
+            .routes
+            .iter()
+            .map(|route| route.filtered(has_type))
+            .collect();
+        let ran = with_element!(element_type, T => stream.run::<T>(routes))?;
+        if engine == Engine::Device && ran.engine().is_some_and(|engine| engine != "device") {
+            log::warn!(
+                "the host engine folded {element_type} data, as not every rank has an exact kernel \
+                 for its {}; the result is the same",
+                stream.op
+            );
+        }
+        all.merge(&ran);
+    }
+    Ok(all)
+}
+
+fn show(collective: Collective, op: Op, group: &Group, summary: &Summary) -> Result<()> {
+    let op = if collective.reduces() {
+        format!(" ({op})")
+    } else {
+        String::new()
+    };
+    let plural = if group.size() == 1 { "" } else { "s" };
+    say!(
+        "{collective}{op} on {} rank{plural}: {}",
+        group.size(),
+        summary.ran
+    )?;
+    summary
+        .outputs
+        .iter()
+        .try_for_each(|path| say!("wrote {path}"))
+}

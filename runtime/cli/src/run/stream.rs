@@ -1,0 +1,183 @@
+//! Moves routes from the input files, through the ranks, to the output files, a piece at a time.
+
+use allfold::{Buffer, Element, Group, Op, Report};
+use indicatif::ProgressBar;
+
+use super::interrupt::Interrupt;
+use super::routes::{Route, Segment};
+use crate::collective::Collective::{self, *};
+use crate::error::Result;
+use crate::files::{Reader, Writer};
+use crate::ran::Ran;
+
+/// The most that a rank passes to one call, or gets from it. The ring's order depends on the length
+/// of each call, so this must not depend on the machine.
+const PIECE_BYTES: u64 = 16 << 20;
+
+pub(super) struct Stream<'a> {
+    pub(super) group: &'a Group,
+    pub(super) collective: Collective,
+    pub(super) op: Op,
+    pub(super) root: usize,
+    pub(super) readers: &'a mut [Reader],
+    /// The files of the ranks from `first_writer` on.
+    pub(super) writers: &'a mut [Writer],
+    pub(super) first_writer: usize,
+    pub(super) progress: &'a ProgressBar,
+    pub(super) interrupt: &'a Interrupt,
+}
+
+/// A rank's memory for one side of the calls.
+struct Side<T: Element>(Vec<Buffer<T>>);
+
+impl<T: Element> Side<T> {
+    /// A buffer of each length. The first piece is the longest, so its memory serves the rest.
+    fn buffers(&mut self, group: &Group, lens: &[usize]) -> allfold::Result<Vec<Buffer<T>>> {
+        if self.0.is_empty() {
+            let ranks = group.ranks().iter().zip(lens);
+            self.0 = ranks
+                .map(|(rank, &len)| rank.zeros(len))
+                .collect::<Result<_, _>>()?;
+        }
+        self.0
+            .iter()
+            .zip(lens)
+            .map(|(buffer, &len)| buffer.slice(..len))
+            .collect()
+    }
+}
+
+impl Stream<'_> {
+    /// Runs `routes`, whose tensors all have the type `T`.
+    pub(super) fn run<T: Element>(&mut self, mut routes: Vec<Route>) -> Result<Ran> {
+        let ranks = 0..self.group.size();
+        let routes_of_a_rank = routes.len().min(ranks.len());
+        let stretch = PIECE_BYTES / (size_of::<T>() * routes_of_a_rank) as u64;
+        let (mut input_side, mut output_side) = (Side::<T>(Vec::new()), Side(Vec::new()));
+        let (mut host, mut ran) = (Vec::<T>::new(), Ran::default());
+        while routes.iter().any(|route| !route.segments.is_empty()) {
+            self.interrupt.check()?;
+            let piece: Vec<_> = routes.iter_mut().map(|route| route.take(stretch)).collect();
+            let input_lens: Vec<_> = ranks
+                .clone()
+                .map(|rank| total(read_by(&piece, rank)))
+                .collect();
+            let output_lens: Vec<_> = ranks
+                .clone()
+                .map(|rank| total(written_by(&piece, rank)))
+                .collect();
+            // A broadcast has one buffer on each rank.
+            let outputs = output_side.buffers(self.group, &output_lens)?;
+            let inputs = match self.collective {
+                Broadcast => outputs.clone(),
+                _ => input_side.buffers(self.group, &input_lens)?,
+            };
+            for rank in ranks.clone().filter(|&rank| input_lens[rank] > 0) {
+                host.resize(input_lens[rank], T::zeroed());
+                self.read(
+                    rank,
+                    &piece,
+                    bytemuck::cast_slice_mut(&mut host),
+                    size_of::<T>(),
+                )?;
+                inputs[rank].write(&host)?;
+            }
+            ran.add(self.call(&piece, &inputs, &outputs)?);
+            for rank in ranks.clone().filter(|&rank| output_lens[rank] > 0) {
+                host.resize(output_lens[rank], T::zeroed());
+                outputs[rank].read(&mut host)?;
+                self.write(rank, &piece, bytemuck::cast_slice(&host), size_of::<T>())?;
+            }
+            self.progress
+                .inc((output_lens.iter().sum::<usize>() * size_of::<T>()) as u64);
+        }
+        Ok(ran)
+    }
+
+    fn read(
+        &mut self,
+        rank: usize,
+        piece: &[Route],
+        mut data: &mut [u8],
+        element_bytes: usize,
+    ) -> Result<()> {
+        for &Segment {
+            tensor, from, len, ..
+        } in read_by(piece, rank).flat_map(|route| &route.segments)
+        {
+            let part = data.split_off_mut(..len as usize * element_bytes);
+            self.readers[rank].read(
+                tensor,
+                from,
+                part.expect("the data is as long as the routes"),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn write(
+        &mut self,
+        rank: usize,
+        piece: &[Route],
+        mut data: &[u8],
+        element_bytes: usize,
+    ) -> Result<()> {
+        let writer = &mut self.writers[rank - self.first_writer];
+        for &Segment {
+            tensor, to, len, ..
+        } in written_by(piece, rank).flat_map(|route| &route.segments)
+        {
+            let part = data.split_off(..len as usize * element_bytes);
+            writer.write(tensor, to, part.expect("the data is as long as the routes"))?;
+        }
+        Ok(())
+    }
+
+    fn call<T: Element>(
+        &self,
+        piece: &[Route],
+        inputs: &[Buffer<T>],
+        outputs: &[Buffer<T>],
+    ) -> allfold::Result<Report> {
+        let Self {
+            group, op, root, ..
+        } = *self;
+        match self.collective {
+            AllReduce => group.all_reduce_into(inputs, outputs, op),
+            Reduce => group.reduce_into(inputs, Some(&outputs[root]), op, root),
+            Broadcast => group.broadcast(outputs, root),
+            AllGather => group.all_gather(inputs, outputs),
+            Gather => group.gather(inputs, Some(&outputs[root]), root),
+            ReduceScatter => group.reduce_scatter(inputs, outputs, op),
+            Scatter => group.scatter(outputs, Some(&inputs[root]), root),
+            AllToAll => {
+                let len = |route: &Route| route.len() as usize;
+                let (send, receive): (Vec<Vec<_>>, Vec<Vec<_>>) = (0..group.size())
+                    .map(|rank| {
+                        (
+                            read_by(piece, rank).map(len).collect(),
+                            written_by(piece, rank).map(len).collect(),
+                        )
+                    })
+                    .unzip();
+                group.all_to_all_uneven(inputs, &send, outputs, &receive)
+            }
+        }
+    }
+}
+
+fn read_by(piece: &[Route], rank: usize) -> impl Iterator<Item = &Route> {
+    piece
+        .iter()
+        .filter(move |route| route.readers.contains(&rank))
+}
+
+fn written_by(piece: &[Route], rank: usize) -> impl Iterator<Item = &Route> {
+    piece
+        .iter()
+        .filter(move |route| route.writers.contains(&rank))
+}
+
+fn total<'a>(routes: impl Iterator<Item = &'a Route>) -> usize {
+    routes.map(Route::len).sum::<u64>() as usize
+}

@@ -1,0 +1,7 @@
+//! Runs the real program, on CPU ranks and on whichever adapter there is.
+
+mod bad_input;
+mod bench;
+mod first_use;
+mod program;
+mod run;
