@@ -1,6 +1,7 @@
 //! The options of a group.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use crate::delays::Delays;
 use crate::devices::{defaults, select};
 use crate::links::Topology;
 use crate::member::Member;
+use crate::record::{self, Recorder};
 use crate::runtime::{Handle, Team};
 use crate::{Algorithm, DeviceInfo, DeviceKind, Engine, Error, Group, Link, Memory, Result};
 
@@ -31,6 +33,7 @@ pub struct Builder {
     memory: Memory,
     pub(crate) timeout: Duration,
     chunk_bytes: Option<usize>,
+    trace: Option<PathBuf>,
     /// Set for a group for tests.
     pub(crate) seed: Option<u64>,
     #[cfg(feature = "wgpu-30")]
@@ -38,7 +41,7 @@ pub struct Builder {
 }
 
 type Seat = (DeviceInfo, Option<Arc<dyn Device>>);
-type Open<'a> = Box<dyn Fn(Duration) -> Result<Option<Arc<dyn Device>>> + 'a>;
+type Open<'a> = Box<dyn Fn(bool) -> Result<Option<Arc<dyn Device>>> + 'a>;
 
 /// Every device that can be a rank: the GPU adapters, then the CPU.
 pub fn devices() -> Vec<DeviceInfo> {
@@ -56,6 +59,7 @@ impl Default for Builder {
             memory: Memory::Auto,
             timeout: Duration::from_secs(300),
             chunk_bytes: None,
+            trace: None,
             seed: None,
             #[cfg(feature = "wgpu-30")]
             wgpu: Source::default(),
@@ -120,6 +124,16 @@ impl Builder {
         self
     }
 
+    /// Records the group's work for the profiler, as Chrome trace JSON that is gzipped if `path`
+    /// ends in `.gz`. The file grows while the program runs, and is closed when the group is dropped.
+    ///
+    /// The default is `ALLFOLD_TRACE`, which may also name a folder. There, a process's later
+    /// groups get `-2`, `-3` and so on added to the name.
+    pub fn trace(mut self, path: impl Into<PathBuf>) -> Self {
+        self.trace = Some(path.into());
+        self
+    }
+
     /// A preset for your own tests: `ranks` ranks on whatever adapters there are, with
     /// [`Memory::Discrete`] and a deadline of 30 seconds. Options set afterwards override these.
     ///
@@ -136,9 +150,13 @@ impl Builder {
         if self.timeout.is_zero() {
             return Err(Error::config("the timeout must be longer than zero"));
         }
-        let seats = self.seats()?;
+        let trace = self.trace.clone().or_else(record::from_environment);
+        let seats = self.seats(trace.is_some())?;
         let devices: Vec<_> = seats.iter().map(|(_, device)| device.as_deref()).collect();
         let topology = Topology::prove(&devices, self.link, self.memory, self.timeout)?;
+        let recorder = trace
+            .map(|path| Recorder::start(&path, &seats))
+            .transpose()?;
         let may_map = self.memory == Memory::Auto && self.link != Link::OpaqueFd;
         let member = |(rank, (info, device)): (u32, Seat)| {
             let is_unified = device
@@ -150,6 +168,7 @@ impl Builder {
                     && topology.machine.nodes[rank as usize].reaches_pages,
                 timeout: self.timeout,
                 delays: self.seed.map(|seed| Delays::new(seed, rank)),
+                recorder: recorder.clone(),
                 claims: Default::default(),
                 rank,
                 info,
@@ -166,12 +185,15 @@ impl Builder {
             engine: self.engine.planned(),
             chunk_bytes: self.chunk_bytes.map(|bytes| bytes as u64),
         };
-        let handle = Handle::start(members, topology, preferences, self.clone())?;
+        let handle = Handle::start(members, topology, preferences, self.clone());
+        let handle =
+            handle.inspect_err(|_| recorder.iter().for_each(|recorder| recorder.finish()))?;
         Ok(Group::new(&Arc::new(handle), &team))
     }
 
-    /// The device of each rank: the adopted ones, then those that are opened.
-    fn seats(&self) -> Result<Vec<Seat>> {
+    /// The device of each rank: the adopted ones, then those that are opened, with timestamps if
+    /// `timed`.
+    fn seats(&self, timed: bool) -> Result<Vec<Seat>> {
         let mut seats = self.adopted()?;
         let adopted = seats.len();
         let from_environment = std::env::var("ALLFOLD_DEVICES")
@@ -195,7 +217,7 @@ impl Builder {
         let count = self.ranks.unwrap_or(adopted + chosen.len());
         check_count(count)?;
         for &index in chosen.iter().cycle().take(count - adopted) {
-            seats.push((all[index].clone(), openers[index](self.timeout)?));
+            seats.push((all[index].clone(), openers[index](timed)?));
         }
         Ok(seats)
     }
@@ -232,8 +254,8 @@ impl Builder {
         #[cfg(feature = "wgpu-30")]
         for (info, adapter) in self.wgpu.adapters() {
             all.push(info);
-            openers.push(Box::new(move |timeout| {
-                self.wgpu.open(&adapter, timeout).map(Some)
+            openers.push(Box::new(move |timed| {
+                self.wgpu.open(&adapter, timed, self.timeout).map(Some)
             }));
         }
         all.push(DeviceInfo::cpu());

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use crate::backend::Device;
 use crate::claims::Claims;
 use crate::delays::Delays;
+use crate::record::Recorder;
 use crate::{DeviceInfo, Error};
 
 pub(crate) struct Member {
@@ -21,6 +22,7 @@ pub(crate) struct Member {
     pub(crate) timeout: Duration,
     /// Pauses before each call, in a group for tests.
     pub(crate) delays: Option<Delays>,
+    pub(crate) recorder: Option<Arc<Recorder>>,
     pub(crate) claims: Mutex<Claims>,
 }
 

@@ -19,11 +19,17 @@ macro_rules! choice {
             $($(#[$variant_meta])* $variant,)*
         }
 
+        impl $name {
+            pub(crate) fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+        }
+
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self {
-                    $(Self::$variant => $text,)*
-                })
+                f.pad(self.name())
             }
         }
 

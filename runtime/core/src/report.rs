@@ -36,6 +36,15 @@ impl Report {
         self.algorithm
     }
 
+    /// The device engine if any kernel ran.
+    pub(crate) fn engine(&self) -> Engine {
+        if self.on_device {
+            Engine::Device
+        } else {
+            Engine::Host
+        }
+    }
+
     pub(crate) fn of(plan: &Plan) -> Self {
         let folds = plan.folds().next().is_some();
         Self {

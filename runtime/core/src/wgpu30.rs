@@ -27,14 +27,15 @@ use std::ffi::CStr;
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
+use allfold_trace::write::{Lane, Site};
 pub use wgpu;
 
 use crate::backend::wgpu30::memory::Buffers;
-use crate::backend::wgpu30::{Gpu, adapters, vulkan};
+use crate::backend::wgpu30::{Gpu, adapters, guarded, vulkan};
 use crate::buffer::byte_range;
 use crate::member::Member;
 use crate::storage::View;
-use crate::{Buffer, Builder, Element, Error, Group, Rank, Result};
+use crate::{Buffer, Builder, Element, Error, Group, Rank, Result, Scope};
 
 mod sealed {
     pub trait Sealed {}
@@ -44,7 +45,7 @@ mod sealed {
     impl<T: crate::Element> Sealed for crate::Buffer<T> {}
 }
 
-/// The Vulkan device extensions that the fast links need, for a framework that opens devices
+/// The Vulkan device extensions that allfold uses, for a framework that opens devices
 /// itself. Enable those that the adapter has; without them an adopted device stages its data.
 pub fn vulkan_extensions() -> &'static [&'static CStr] {
     vulkan::EXTENSIONS
@@ -152,6 +153,19 @@ pub trait RankExt: sealed::Sealed {
         buffer: &wgpu::Buffer,
         elements: impl RangeBounds<usize>,
     ) -> Result<Buffer<T>>;
+
+    /// Shows the passes that `record` adds to `encoder` as one span of compute in the trace, once
+    /// the encoder has been submitted. It only calls `record` unless the group is
+    /// [traced](Builder::trace).
+    ///
+    /// A device that you open needs `TIMESTAMP_QUERY | TIMESTAMP_QUERY_INSIDE_ENCODERS` for this
+    /// and for allfold's own steps, or its spans are timed from the host.
+    fn device_scope<T>(
+        &self,
+        name: &str,
+        encoder: &mut wgpu::CommandEncoder,
+        record: impl FnOnce(&mut wgpu::CommandEncoder) -> T,
+    ) -> Result<T>;
 }
 
 impl RankExt for Rank {
@@ -175,6 +189,28 @@ impl RankExt for Rank {
             Ok(View::of_block(member, block, bytes))
         });
         view.map(Buffer::new).map_err(|error| member.blame(error))
+    }
+
+    fn device_scope<T>(
+        &self,
+        name: &str,
+        encoder: &mut wgpu::CommandEncoder,
+        record: impl FnOnce(&mut wgpu::CommandEncoder) -> T,
+    ) -> Result<T> {
+        let (member, gpu) = (self.member(), gpu(self.member())?);
+        let scope = Scope::open(member, name, Site::DeviceScope(Lane::Queue(member.rank)));
+        let (stamps, end) = (scope.stamps(), scope.deferred());
+        let stamp = |encoder: &mut _, index: usize| match stamps {
+            Some(slots) => guarded(&gpu.lane.device, || gpu.stamp(encoder, slots[index])),
+            None => Ok(()),
+        };
+        stamp(encoder, 0)?;
+        let recorded = record(encoder);
+        stamp(encoder, 1)?;
+        if let Some(end) = end {
+            encoder.on_submitted_work_done(end);
+        }
+        Ok(recorded)
     }
 }
 

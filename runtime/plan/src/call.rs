@@ -24,9 +24,10 @@ pub enum Collective {
     Split,
 }
 
-impl fmt::Display for Collective {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl Collective {
+    /// Its name in messages and traces.
+    pub const fn name(self) -> &'static str {
+        match self {
             Self::AllReduce => "all_reduce",
             Self::Reduce => "reduce",
             Self::Broadcast => "broadcast",
@@ -38,7 +39,13 @@ impl fmt::Display for Collective {
             Self::Transfer => "send/receive",
             Self::Barrier => "barrier",
             Self::Split => "split",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Collective {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 

@@ -29,6 +29,13 @@ impl DType {
         [F16, Bf16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64]
     };
 
+    /// Its name in messages and traces.
+    pub const fn name(self) -> &'static str {
+        [
+            "f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64",
+        ][self as usize]
+    }
+
     /// The size of one element.
     pub const fn bytes(self) -> u64 {
         match self {
@@ -52,7 +59,7 @@ impl DType {
 
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        f.write_str(self.name())
     }
 }
 
@@ -77,6 +84,11 @@ impl Op {
         [Sum, Prod, Min, Max, Avg, And, Or, Xor]
     };
 
+    /// Its name in messages and traces.
+    pub const fn name(self) -> &'static str {
+        ["sum", "prod", "min", "max", "avg", "and", "or", "xor"][self as usize]
+    }
+
     /// Whether the operation is defined on `dtype`.
     pub const fn accepts(self, dtype: DType) -> bool {
         !(dtype.is_float() && matches!(self, Self::And | Self::Or | Self::Xor))
@@ -85,7 +97,7 @@ impl Op {
 
 impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        f.write_str(self.name())
     }
 }
 

@@ -42,8 +42,10 @@ pub struct Post<T> {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CallName {
     collective: Collective,
-    key: Option<String>,
-    number: u64,
+    /// The user's key.
+    pub key: Option<String>,
+    /// The call's position on its channel, from 1.
+    pub number: u64,
 }
 
 impl fmt::Display for CallName {
@@ -174,11 +176,17 @@ impl<T> Sequencer<T> {
     }
 
     /// Gives back every call that is not yet matched.
-    pub fn take_unmatched(&mut self) -> Vec<T> {
-        let posts = (self.channels.drain())
-            .flat_map(|(_, queues)| queues.parties)
-            .flatten();
-        posts.map(|post| post.token).collect()
+    pub fn take_unmatched(&mut self) -> Vec<(CallName, Post<T>)> {
+        let mut calls = Vec::new();
+        for (channel, mut queues) in self.channels.drain() {
+            for party in std::mem::take(&mut queues.parties) {
+                let named = |(depth, post): (usize, Post<T>)| {
+                    (queues.name(&channel, post.call.collective, depth), post)
+                };
+                calls.extend(party.into_iter().enumerate().map(named));
+            }
+        }
+        calls
     }
 }
 

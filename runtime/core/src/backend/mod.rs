@@ -7,6 +7,7 @@ pub(crate) mod transfer;
 pub(crate) mod wgpu30;
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -70,6 +71,8 @@ impl<'a> Span<'a> {
 pub(crate) enum Command<'a> {
     /// Makes a block of imported pages ready for the host to read and write.
     Publish(&'a Block),
+    /// Writes the time into a slot below [`STAMP_SLOTS`], on a device with a [`Stopwatch`].
+    Stamp(u32),
     /// Copies between ranges that do not overlap, at any alignment.
     Copy {
         from: Span<'a>,
@@ -102,6 +105,15 @@ pub(crate) struct Export {
 /// Memory is exported only as a file descriptor.
 #[cfg(not(unix))]
 pub(crate) enum Export {}
+
+/// How many timestamps a device can hold at once.
+pub(crate) const STAMP_SLOTS: u32 = 64 << 10;
+
+/// The counter behind a device's timestamps.
+pub(crate) struct Stopwatch {
+    pub(crate) valid_bits: u32,
+    pub(crate) period_ns: f64,
+}
 
 /// What a device offers. An `Err` says why a link is out of reach.
 pub(crate) struct Traits {
@@ -146,6 +158,14 @@ pub(crate) trait Device: Any + Send + Sync {
 
     /// Sleeps until `ticket` is reached or `until`, and says whether it was reached.
     fn wait_until(&self, ticket: Ticket, until: Instant) -> Result<bool>;
+
+    fn stopwatch(&self) -> Option<Stopwatch>;
+
+    /// The ticks in `slots`, once all that is on the queue has run.
+    fn read_stamps(&self, slots: Range<u32>, timeout: Duration) -> Result<Vec<u64>>;
+
+    /// The counter's ticks, and the host times between which it had them. It may use `slot`.
+    fn read_clock(&self, slot: u32, timeout: Duration) -> Result<(u64, Range<Instant>)>;
 
     /// Maps the first `bytes` of a staging block whose commands are complete.
     fn map(&self, block: &Block, bytes: u64, timeout: Duration) -> Result<Box<dyn Mapping>>;

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::part::Part;
 use crate::claims::Claim;
 use crate::delays::Delays;
+use crate::record::CallLog;
 use crate::runtime::{Completion, Entry, Guard, Work};
 use crate::{Pending, Result};
 
@@ -90,6 +91,13 @@ impl<'a, S> Start<'a, S> {
                 inputs: part.inputs,
                 outputs: part.outputs,
                 claims,
+                log: CallLog {
+                    rank: member.rank,
+                    start_ns: member
+                        .recorder
+                        .as_ref()
+                        .map_or(0, |recorder| recorder.now_ns()),
+                },
                 completion: completion.clone(),
             };
             let post = Post {

@@ -10,13 +10,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use allfold_plan::{self as plan, Collective, Lane, Machine, Plan, Preferences, Request, Turn};
+use allfold_trace::write::{Batch, Event};
 
 use self::arena::Arena;
 use self::job::Job;
 use self::steps::Bound;
 use crate::member::Member;
+use crate::record::{PassLog, Recorder};
 use crate::runtime::Work;
-use crate::{Error, ErrorKind, Report, Result};
+use crate::{Algorithm, Error, ErrorKind, Report, Result};
 
 /// The cache is emptied when it holds more steps than this, a few MiB of them.
 const CACHED_STEPS: usize = 16 << 10;
@@ -29,15 +31,18 @@ pub(crate) struct Executor {
     /// The first pass of each recent request.
     plans: HashMap<Request, Arc<Pass>>,
     cached_steps: usize,
+    /// How many batches and steps have run, which numbers them in a trace.
+    batches_run: u64,
+    steps_run: u64,
 }
 
 /// A plan whose kernels are all compiled and proven.
-struct Pass {
-    plan: Plan,
-    /// The ranks that the planner was told to keep from folding.
-    inexact_ranks: Vec<u32>,
+pub(crate) struct Pass {
+    pub(crate) plan: Plan,
+    /// The request as it was planned, with the ranks that must not fold.
+    pub(crate) request: Request,
     /// The steps of each lane.
-    lanes: Vec<Vec<u32>>,
+    pub(crate) lanes: Vec<Vec<u32>>,
     report: Report,
 }
 
@@ -74,45 +79,78 @@ impl Executor {
             arena: Arena::default(),
             plans: HashMap::new(),
             cached_steps: 0,
+            batches_run: 0,
+            steps_run: 0,
         }
     }
 
+    /// Runs `batch`. If that takes a plan, `id` gets the number under which it is recorded.
     pub(crate) fn execute(
         &mut self,
         batch: &[Turn<Work>],
+        id: &mut Option<u64>,
         aborted: &AtomicBool,
     ) -> Result<Report, Failure> {
         if batch[0].posts[0].call.collective == Collective::Barrier {
             self.drain_queues(&batch[0].ranks, aborted)?;
         }
+        let start_ns = self.recorder().map(Recorder::now_ns);
         let job = Job::new(batch);
         if job.request.flows.is_empty() {
             return Ok(Report::default());
         }
-        let mut pass = self
-            .first_pass(&job.request)
-            .map_err(Failure::before_data_moved)?;
-        let mut slots = self
-            .arena
-            .reserve(&self.members, &pass.plan)
-            .map_err(Failure::before_data_moved)?;
+        let pass = (self.first_pass(&job.request)).map_err(Failure::before_data_moved)?;
+        self.batches_run += 1;
+        *id = Some(self.batches_run);
+        let (choice, first_report) = (pass.plan.choice, pass.report);
+        let outcome = self.run_passes(&job, pass, aborted);
+        if let Some((recorder, start_ns)) = self.recorder().zip(start_ns) {
+            recorder.event(Event::Batch(Batch {
+                id: self.batches_run,
+                algorithm: first_report.algorithm().map_or("copy", Algorithm::name),
+                engine: first_report.engine().name(),
+                chunk_bytes: choice.chunk_bytes,
+                time_ns: start_ns..recorder.now_ns(),
+            }));
+        }
+        outcome
+    }
+
+    fn run_passes(
+        &mut self,
+        job: &Job<'_>,
+        mut pass: Arc<Pass>,
+        aborted: &AtomicBool,
+    ) -> Result<Report, Failure> {
         let mut report = pass.report;
+        let mut slots =
+            (self.arena.reserve(&self.members, &pass.plan)).map_err(Failure::before_data_moved)?;
         loop {
             let bound = Bound {
                 members: &self.members,
-                job: &job,
+                job,
                 plan: &pass.plan,
                 slots: &slots,
             };
-            relay::run(&bound, &pass.lanes, aborted)?;
+            let log = (self.members[0].recorder.as_deref()).map(|recorder| {
+                (
+                    recorder,
+                    PassLog::new(pass.clone(), self.batches_run, self.steps_run),
+                )
+            });
+            self.steps_run += pass.plan.steps.len() as u64;
+            relay::run(&bound, &pass.lanes, log, aborted)?;
             let Some(round) = pass.plan.next_round else {
                 return Ok(report);
             };
-            drop(slots);
-            pass = Arc::new(self.next_pass(&job.request, &pass, round)?);
+            pass = Arc::new(self.next_pass(&pass, round)?);
             report = report.merged(pass.report);
             slots = self.arena.reserve(&self.members, &pass.plan)?;
         }
+    }
+
+    fn recorder(&self) -> Option<&Recorder> {
+        self.members[0].recorder.as_deref()
     }
 
     /// Waits for all that has been submitted to the queues of `ranks`.
@@ -152,11 +190,8 @@ impl Executor {
         Ok(pass)
     }
 
-    fn next_pass(&self, request: &Request, last: &Pass, round: u64) -> Result<Pass> {
-        let adjusted = Request {
-            inexact_ranks: last.inexact_ranks.clone(),
-            ..request.clone()
-        };
+    fn next_pass(&self, last: &Pass, round: u64) -> Result<Pass> {
+        let adjusted = last.request.clone();
         let plan = plan::plan(&self.machine, &adjusted, last.plan.choice, round);
         match self.inexact_rank(&adjusted, &plan)? {
             None => Ok(self.pass(adjusted, plan)),
@@ -189,7 +224,7 @@ impl Executor {
         }
         Pass {
             report: Report::of(&plan),
-            inexact_ranks: request.inexact_ranks,
+            request,
             lanes,
             plan,
         }

@@ -8,12 +8,13 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use allfold_plan::{Lane, Place};
+use allfold_plan::{Action, Lane, Place};
 use smallvec::SmallVec;
 
 use super::steps::{Bound, Commands};
-use crate::backend::{Ticket, queue_timeout};
+use crate::backend::{Command, Ticket, queue_timeout};
 use crate::member::Member;
+use crate::record::{PassLog, Recorder};
 use crate::{Error, ErrorKind, Result};
 
 /// How long an abort may go unnoticed.
@@ -27,34 +28,33 @@ enum Obstacle {
 
 struct Relay<'a> {
     bound: &'a Bound<'a>,
-    /// The steps that each lane has left.
-    lanes: Vec<&'a [u32]>,
+    lanes: &'a [Vec<u32>],
+    /// How many steps each lane has been given.
+    issued: SmallVec<[usize; 9]>,
     /// The ticket of each issued step. The host's are complete once issued.
     tickets: SmallVec<[Option<Ticket>; 16]>,
+    log: Option<(&'a Recorder, PassLog)>,
 }
 
 /// Returns when every step is issued. The last ones may still be running.
-pub(super) fn run(bound: &Bound<'_>, lanes: &[Vec<u32>], aborted: &AtomicBool) -> Result<()> {
+pub(super) fn run<'a>(
+    bound: &'a Bound<'a>,
+    lanes: &'a [Vec<u32>],
+    log: Option<(&'a Recorder, PassLog)>,
+    aborted: &AtomicBool,
+) -> Result<()> {
     let mut relay = Relay {
         bound,
-        lanes: lanes.iter().map(Vec::as_slice).collect(),
+        lanes,
+        issued: smallvec::smallvec![0; lanes.len()],
         tickets: smallvec::smallvec![None; bound.plan.steps.len()],
+        log,
     };
-    loop {
-        check(aborted)?;
-        for rank in 0..bound.members.len() as u32 {
-            relay.submit_ready(rank)?;
-        }
-        if relay.run_host_step()? {
-            continue;
-        }
-        let Some(&earliest) = relay.lanes.iter().filter_map(|lane| lane.first()).min() else {
-            return Ok(());
-        };
-        if let Some(Obstacle::Queue(rank, ticket)) = relay.obstacle(earliest)? {
-            wait(&bound.members[rank as usize], ticket, aborted)?;
-        }
+    let outcome = relay.issue_all(aborted);
+    if let Some((recorder, log)) = relay.log {
+        recorder.pass(log);
     }
+    outcome
 }
 
 /// Waits for `member`'s queue, until its deadline or an abort.
@@ -81,56 +81,111 @@ fn check(aborted: &AtomicBool) -> Result<()> {
     }
 }
 
-impl Relay<'_> {
-    /// Submits, as one batch, the steps at the head of a device's lane that are ready.
-    fn submit_ready(&mut self, rank: u32) -> Result<()> {
-        let (bound, lane) = (self.bound, Lane::Device(rank).index());
-        let (mut commands, mut count) = (Commands::new(), 0);
-        for &id in self.lanes[lane] {
-            if self.obstacle(id)?.is_some() {
-                break;
+impl<'a> Relay<'a> {
+    fn issue_all(&mut self, aborted: &AtomicBool) -> Result<()> {
+        let members = self.bound.members;
+        loop {
+            check(aborted)?;
+            for member in members {
+                self.submit_ready(member)?;
             }
-            bound.encode(rank, &bound.plan.steps[id as usize], &mut commands);
+            if self.run_host_step()? {
+                continue;
+            }
+            let heads = (0..self.lanes.len()).filter_map(|lane| self.left(lane).first());
+            let Some(&earliest) = heads.min() else {
+                return Ok(());
+            };
+            if let Some(Obstacle::Queue(rank, ticket)) = self.obstacle(earliest)? {
+                let start_ns = self.now_ns();
+                wait(&members[rank as usize], ticket, aborted)?;
+                if let Some((recorder, log)) = &mut self.log {
+                    let end_ns = recorder.now_ns();
+                    log.reached(rank, ticket, || end_ns);
+                    log.slept(rank, earliest, start_ns..end_ns);
+                }
+            }
+        }
+    }
+
+    /// The steps that `lane` has not been given yet.
+    fn left(&self, lane: usize) -> &'a [u32] {
+        &self.lanes[lane][self.issued[lane]..]
+    }
+
+    fn now_ns(&self) -> u64 {
+        self.log
+            .as_ref()
+            .map_or(0, |(recorder, _)| recorder.now_ns())
+    }
+
+    /// Submits, as one batch, the steps at the head of a device's lane that are ready.
+    fn submit_ready(&mut self, member: &Member) -> Result<()> {
+        let (bound, rank) = (self.bound, member.rank);
+        let lane = Lane::Device(rank).index();
+        let (left, mut count) = (self.left(lane), 0);
+        while count < left.len() && self.obstacle(left[count])?.is_none() {
             count += 1;
         }
         if count == 0 {
             return Ok(());
         }
-        let member = &bound.members[rank as usize];
-        let ticket = member
-            .gpu()
-            .submit(&commands)
-            .map_err(|error| member.blame(error))?;
-        let (issued, rest) = self.lanes[lane].split_at(count);
-        self.lanes[lane] = rest;
-        for &id in issued {
+        let steps = || {
+            left[..count]
+                .iter()
+                .map(|&id| &bound.plan.steps[id as usize])
+        };
+        // A marker takes no time of its own, so the host's view of it is enough.
+        let works = steps().any(|step| !matches!(step.action, Action::Marker { .. }));
+        let stamps = (self.log.as_ref().filter(|_| works))
+            .and_then(|(recorder, _)| recorder.stamps(rank, count + 1));
+        let mut slots = stamps
+            .iter()
+            .flat_map(|stamps| &stamps.slots)
+            .map(|&slot| Command::Stamp(slot));
+        let mut commands = Commands::from_iter(slots.next());
+        for step in steps() {
+            bound.encode(rank, step, &mut commands);
+            commands.extend(slots.next());
+        }
+        let submit_ns = self.now_ns();
+        let ticket = (member.gpu().submit(&commands)).map_err(|error| member.blame(error))?;
+        for (&id, step) in left.iter().zip(steps()) {
             self.tickets[id as usize] = Some(ticket);
-            for access in bound.accesses(&bound.plan.steps[id as usize]) {
+            for access in bound.accesses(step) {
                 if let Place::Slot(slot) = access.place {
                     bound.slots[slot as usize].record_use(rank, ticket);
                 }
             }
+        }
+        let first = self.issued[lane];
+        self.issued[lane] += count;
+        if let Some((_, log)) = &mut self.log {
+            log.submitted(rank, first..first + count, ticket, submit_ns, stamps);
         }
         Ok(())
     }
 
     fn run_host_step(&mut self) -> Result<bool> {
         let lane = Lane::Host.index();
-        let Some((&id, rest)) = self.lanes[lane].split_first() else {
+        let Some(&id) = self.left(lane).first() else {
             return Ok(false);
         };
         if self.obstacle(id)?.is_some() {
             return Ok(false);
         }
-        self.bound
-            .run_on_host(&self.bound.plan.steps[id as usize])?;
+        let start_ns = self.now_ns();
+        (self.bound).run_on_host(&self.bound.plan.steps[id as usize])?;
+        if let Some((recorder, log)) = &mut self.log {
+            log.ran_on_host(self.issued[lane], start_ns..recorder.now_ns());
+        }
         self.tickets[id as usize] = Some(0);
-        self.lanes[lane] = rest;
+        self.issued[lane] += 1;
         Ok(true)
     }
 
     /// The first thing that keeps step `id` from starting.
-    fn obstacle(&self, id: u32) -> Result<Option<Obstacle>> {
+    fn obstacle(&mut self, id: u32) -> Result<Option<Obstacle>> {
         let Bound {
             plan,
             slots,
@@ -167,6 +222,9 @@ impl Relay<'_> {
                 .map_err(|error| member.blame(error))?
             {
                 return Ok(Some(Obstacle::Queue(rank, ticket)));
+            }
+            if let Some((recorder, log)) = &mut self.log {
+                log.reached(rank, ticket, || recorder.now_ns());
             }
         }
         Ok(None)

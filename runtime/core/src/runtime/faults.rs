@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use allfold_plan::{Channel, Unmatched};
 
-use super::{Completion, Endings, Locked, Runtime, State, end};
+use super::{Completion, Endings, Locked, Runtime, State};
 use crate::{Error, ErrorKind};
 
 impl Runtime {
@@ -66,10 +66,12 @@ impl Runtime {
     /// Ends the group. Calls that every rank has made still run.
     pub(super) fn fail(&self, state: &mut Locked<'_>, error: Error) {
         let cause = state.failure.get_or_insert(error).clone();
-        let works = state.sequencer.take_unmatched().into_iter();
-        let endings = works
-            .map(|work| (work.completion, Err(cause.clone())))
-            .collect();
+        let mut endings = Endings::new();
+        for (name, post) in state.sequencer.take_unmatched() {
+            self.recorder()
+                .inspect(|recorder| recorder.unmatched(&name, &post, &cause));
+            endings.push((post.token.completion, Err(cause.clone())));
+        }
         self.announce(state, endings);
     }
 
@@ -78,7 +80,7 @@ impl Runtime {
         let cause = Err(state.failure.get_or_insert(error.clone()).clone());
         let mut endings = Endings::new();
         for turn in std::iter::from_fn(|| state.sequencer.next_batch()).flatten() {
-            end(turn, &cause, &mut endings);
+            self.end(turn, None, &cause, &mut endings);
         }
         self.fail(state, error);
         self.announce(state, endings);

@@ -27,6 +27,7 @@ use crate::error::panic_text;
 use crate::executor::{Executor, Failure};
 use crate::links::Topology;
 use crate::member::Member;
+use crate::record::{CallLog, Recorder};
 use crate::storage::View;
 use crate::{Builder, Error, ErrorKind, Report, Result};
 
@@ -36,6 +37,7 @@ pub(crate) struct Work {
     pub(crate) outputs: SmallVec<[View; 1]>,
     pub(crate) claims: SmallVec<[Claim; 2]>,
     pub(crate) completion: Arc<Completion>,
+    pub(crate) log: CallLog,
 }
 
 /// One rank's call on its way to the sequencer.
@@ -146,6 +148,9 @@ impl Drop for Handle {
         if let Some(thread) = self.thread.take().filter(is_other) {
             let _ = thread.join();
         }
+        self.runtime
+            .recorder()
+            .inspect(|recorder| recorder.finish());
     }
 }
 
@@ -181,7 +186,7 @@ impl Runtime {
                     Refusal::Mismatch(why) => (ErrorKind::Mismatch, "differs", why),
                 };
                 let error = Error::new(kind, format_args!("{} {verdict}: {why}", turn.name));
-                end(turn, &Err(error), &mut endings);
+                self.end(turn, None, &Err(error), &mut endings);
             }
             stranded = stranded.or_else(|| state.stranded_on(&channel));
         }
@@ -267,13 +272,14 @@ impl Runtime {
         state.driving = true;
         let mut endings = Endings::new();
         let fatal = MutexGuard::unlocked(state, || {
-            let outcome = self.execute(&batch);
+            let mut id = None;
+            let outcome = self.execute(&batch, &mut id);
             let fatal = outcome.as_ref().err().filter(|failure| failure.fatal);
             let fatal = fatal.map(|failure| failure.error.clone().context(&batch[0].name));
             let outcome = outcome.map_err(|failure| failure.error);
             for turn in batch {
                 let outcome = outcome.clone().map_err(|error| error.context(&turn.name));
-                end(turn, &outcome, &mut endings);
+                self.end(turn, id, &outcome, &mut endings);
             }
             fatal
         });
@@ -288,9 +294,9 @@ impl Runtime {
         true
     }
 
-    fn execute(&self, batch: &[Turn<Work>]) -> Result<Report, Failure> {
+    fn execute(&self, batch: &[Turn<Work>], id: &mut Option<u64>) -> Result<Report, Failure> {
         self.delays.iter().for_each(Delays::pause);
-        let execute = AssertUnwindSafe(|| self.executor.lock().execute(batch, &self.aborted));
+        let execute = AssertUnwindSafe(|| self.executor.lock().execute(batch, id, &self.aborted));
         catch_unwind(execute).unwrap_or_else(|panic| {
             Err(Error::device(format_args!("a bug in allfold: {}", panic_text(&*panic))).into())
         })
@@ -307,10 +313,23 @@ impl Runtime {
             self.progress.notify_all();
         }
     }
-}
 
-/// Lets go of a turn's memory, so that it is free by the time that anyone learns of the outcome.
-fn end(turn: Turn<Work>, outcome: &Result<Report>, endings: &mut Endings) {
-    let completions = turn.posts.into_iter().map(|post| post.token.completion);
-    endings.extend(completions.map(|completion| (completion, outcome.clone())));
+    /// Lets go of a turn's memory, so that it is free by the time that anyone learns the outcome.
+    fn end(
+        &self,
+        turn: Turn<Work>,
+        batch: Option<u64>,
+        outcome: &Result<Report>,
+        endings: &mut Endings,
+    ) {
+        if let Some(recorder) = self.recorder() {
+            recorder.turn(&turn, batch, outcome);
+        }
+        let completions = turn.posts.into_iter().map(|post| post.token.completion);
+        endings.extend(completions.map(|completion| (completion, outcome.clone())));
+    }
+
+    fn recorder(&self) -> Option<&Recorder> {
+        self.members[0].recorder.as_deref()
+    }
 }

@@ -47,8 +47,13 @@ impl Source {
         all.into_iter().map(entry).collect()
     }
 
-    pub(crate) fn open(&self, adapter: &Adapter, timeout: Duration) -> Result<Arc<dyn Device>> {
-        let descriptor = match &self.describe {
+    pub(crate) fn open(
+        &self,
+        adapter: &Adapter,
+        timed: bool,
+        timeout: Duration,
+    ) -> Result<Arc<dyn Device>> {
+        let mut descriptor = match &self.describe {
             Some(describe) => describe(&adapter.0),
             None => wgpu::DeviceDescriptor {
                 label: Some("allfold rank"),
@@ -58,6 +63,9 @@ impl Source {
                 ..Default::default()
             },
         };
+        if timed && adapter.0.features().contains(super::stamps::FEATURES) {
+            descriptor.required_features |= super::stamps::FEATURES;
+        }
         let (device, queue) = open(&adapter.0, &descriptor)?;
         Ok(Arc::new(Gpu::new(device, queue, None, timeout)?))
     }

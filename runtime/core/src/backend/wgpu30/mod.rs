@@ -7,6 +7,7 @@ mod errors;
 mod kernels;
 mod lane;
 pub(crate) mod memory;
+mod stamps;
 // wgpu has its Vulkan backend on these systems only.
 #[cfg_attr(
     not(any(
@@ -19,6 +20,7 @@ pub(crate) mod memory;
 )]
 pub(crate) mod vulkan;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,7 +33,7 @@ use self::kernels::Kernels;
 use self::lane::Lane;
 use self::memory::Buffers;
 use self::vulkan::Vulkan;
-use super::{Block, Command, Device, Export, Mapping, Pages, Role, Ticket, Traits};
+use super::{Block, Command, Device, Export, Mapping, Pages, Role, Stopwatch, Ticket, Traits};
 use crate::{Error, Result};
 
 /// Makes a framework submit the work that it has recorded.
@@ -50,6 +52,7 @@ pub(crate) struct Gpu {
     vulkan: Option<Vulkan>,
     copier: Copier,
     kernels: Kernels,
+    queries: stamps::QuerySets,
     flush: Option<FlushHook>,
 }
 
@@ -96,6 +99,7 @@ impl Gpu {
         Ok(Self {
             copier: Copier::new(traits.limits.max_slot_bytes),
             kernels: Kernels::default(),
+            queries: stamps::QuerySets::default(),
             part_bytes: 1 << limits.max_buffer_size.ilog2(),
             max_buffer_bytes: limits.max_buffer_size,
             lane: Lane::new(device, queue, timeline, timeout),
@@ -150,6 +154,7 @@ impl Gpu {
         for command in commands {
             match *command {
                 Command::Publish(_) => {}
+                Command::Stamp(slot) => self.stamp(&mut encoder, slot),
                 Command::Copy { from, to, bytes } => {
                     self.copier.copy(device, &mut encoder, from, to, bytes)?;
                 }
@@ -185,6 +190,7 @@ struct Hazards<'a> {
 impl<'a> Hazards<'a> {
     fn add(&mut self, command: &Command<'a>) {
         match command {
+            Command::Stamp(_) => {}
             Command::Publish(block) => Self::insert(&mut self.to_host, Buffers::of(block)),
             Command::Copy { from, to, .. } => {
                 self.touch(from.block, false);
@@ -292,6 +298,18 @@ impl Device for Gpu {
 
     fn wait_until(&self, ticket: Ticket, until: Instant) -> Result<bool> {
         self.lane.wait_until(ticket, until)
+    }
+
+    fn stopwatch(&self) -> Option<Stopwatch> {
+        self.describe_stopwatch()
+    }
+
+    fn read_stamps(&self, slots: Range<u32>, timeout: Duration) -> Result<Vec<u64>> {
+        self.resolve_stamps(slots, timeout)
+    }
+
+    fn read_clock(&self, slot: u32, timeout: Duration) -> Result<(u64, Range<Instant>)> {
+        self.sample_clock(slot, timeout)
     }
 
     fn map(&self, block: &Block, bytes: u64, timeout: Duration) -> Result<Box<dyn Mapping>> {

@@ -31,6 +31,8 @@ unreachable_methods!(Vulkan {
     fn ownership_transfers(&[&Buffers]) -> Result<[wgpu::CommandBuffer; 2]>;
     fn import_pages(&Arc<Pages>, u64, &wgpu::BufferDescriptor<'_>) -> Result<wgpu::Buffer>;
     fn allocate_exportable(u64) -> Result<Block>;
+    fn timestamp_bits(f32) -> u32;
+    fn device_time(f32) -> Option<Result<u64>>;
     fn export(&Buffers) -> Result<Export>;
     fn import(Export) -> Result<Block>;
 });

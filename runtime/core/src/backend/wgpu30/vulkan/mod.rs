@@ -1,6 +1,7 @@
 //! What Vulkan offers beyond wgpu: external memory and timeline semaphores.
 #![expect(unsafe_code, reason = "calls the driver")]
 
+mod clock;
 mod memory;
 mod timeline;
 
@@ -21,6 +22,7 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) const EXTENSIONS: &[&CStr] = &[
     ext::external_memory_host::NAME,
     ext::queue_family_foreign::NAME,
+    ext::calibrated_timestamps::NAME,
 ];
 
 /// The native side of a wgpu device.
@@ -32,6 +34,8 @@ pub(super) struct Vulkan {
     physical: vk::PhysicalDevice,
     queue_family: u32,
     api_version: u32,
+    timestamp_period_ns: f32,
+    has_device_time: bool,
     extensions: Vec<&'static CStr>,
     host_memory: ext::external_memory_host::Device,
     memory_types: Vec<vk::MemoryPropertyFlags>,
@@ -61,6 +65,8 @@ impl Vulkan {
             physical,
             queue_family: hal.queue_family_index(),
             api_version,
+            timestamp_period_ns: properties.limits.timestamp_period,
+            has_device_time: clock::has_device_time(&hal),
             extensions: hal.enabled_device_extensions().to_vec(),
             memory_types: (memory
                 .memory_types_as_slice()
@@ -240,7 +246,7 @@ pub(super) fn open(
     // SAFETY: we destroy nothing of wgpu's.
     let hal = unsafe { adapter.as_hal::<Api>() }?;
     let offered = hal.physical_device_capabilities();
-    // Both extensions build on external memory, which is core from 1.1.
+    // The extensions build on others that are core from 1.1.
     let version =
         (offered.properties().api_version).min(hal.shared_instance().instance_api_version());
     let add = Box::new(

@@ -1,0 +1,64 @@
+//! Each rank's calls, from when it makes one until that ends.
+
+use std::sync::atomic::Ordering;
+
+use allfold_plan::{self as plan, Turn};
+use allfold_trace::write::{Call, CallName, Event};
+
+use super::Recorder;
+use crate::runtime::Work;
+use crate::{Error, Report, Result};
+
+/// What is known of a call when it is made.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CallLog {
+    pub(crate) rank: u32,
+    pub(crate) start_ns: u64,
+}
+
+impl Recorder {
+    /// Records calls that met each other, and the batch that served them if there was one.
+    pub(crate) fn turn(&self, turn: &Turn<Work>, batch: Option<u64>, outcome: &Result<Report>) {
+        let (id, end_ns) = (
+            self.last_turn.fetch_add(1, Ordering::Relaxed),
+            self.now_ns(),
+        );
+        for post in &turn.posts {
+            self.event(Event::Call(Call {
+                turn: Some(id),
+                batch,
+                ..event(&turn.name, post, end_ns, outcome.as_ref().err())
+            }));
+        }
+    }
+
+    /// Records a call that ended before it met its peers.
+    pub(crate) fn unmatched(&self, name: &plan::CallName, post: &plan::Post<Work>, error: &Error) {
+        self.event(Event::Call(event(name, post, self.now_ns(), Some(error))));
+    }
+}
+
+fn event(
+    name: &plan::CallName,
+    post: &plan::Post<Work>,
+    end_ns: u64,
+    error: Option<&Error>,
+) -> Call {
+    let (call, log) = (&post.call, post.token.log);
+    let elements = call.input.max(call.output).unwrap_or(0);
+    Call {
+        rank: log.rank,
+        collective: call.collective.name(),
+        name: match &name.key {
+            Some(key) => CallName::Key(key.as_str().into()),
+            None => CallName::Number(name.number),
+        },
+        turn: None,
+        batch: None,
+        dtype: call.dtype.map(plan::DType::name),
+        op: call.op.map(plan::Op::name),
+        bytes: elements * call.dtype.map_or(0, plan::DType::bytes),
+        time_ns: log.start_ns..end_ns,
+        error: error.map(|error| error.to_string().into()),
+    }
+}

@@ -1,0 +1,158 @@
+//! Records a group's work for the profiler.
+//!
+//! The threads that work only append to a bounded list. A thread of the recorder's own wakes a few
+//! times a second, reads the devices' timestamps, and writes the file.
+
+mod calls;
+mod path;
+mod scope;
+mod stamps;
+mod steps;
+mod writer;
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::thread::JoinHandle;
+use std::time::{Instant, SystemTime};
+
+use allfold_trace::write::{Compute, Event, Header, Rank, Writer};
+use parking_lot::{Condvar, Mutex};
+
+pub(crate) use self::calls::CallLog;
+pub(crate) use self::path::from_environment;
+pub use self::scope::Scope;
+use self::stamps::StampPool;
+pub(crate) use self::stamps::Stamps;
+pub(crate) use self::steps::PassLog;
+use crate::backend::Device;
+use crate::runtime::no_thread;
+use crate::{DeviceInfo, Error, Result};
+
+/// The most events that wait to be written, some 30 MiB at worst. Beyond it they are dropped.
+const MAX_EVENTS: usize = 128 << 10;
+
+pub(crate) struct Recorder {
+    origin: Instant,
+    /// The timestamps of each rank's device, where it has them.
+    pools: Vec<Option<Arc<StampPool>>>,
+    backlog: Mutex<Backlog>,
+    filling: Condvar,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    last_turn: AtomicU64,
+}
+
+#[derive(Default)]
+struct Backlog {
+    messages: Vec<Message>,
+    events: usize,
+    dropped: u64,
+    closed: bool,
+}
+
+enum Message {
+    Event(Event),
+    Pass(PassLog),
+    /// The user's work between two timestamps.
+    Stamped(Compute, Stamps),
+}
+
+impl Recorder {
+    /// Creates the file, and starts the thread that writes it.
+    pub(crate) fn start(
+        path: &Path,
+        seats: &[(DeviceInfo, Option<Arc<dyn Device>>)],
+    ) -> Result<Arc<Self>> {
+        let (origin, since_1970) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed());
+        let rank = |(index, (info, _)): (u32, &(DeviceInfo, _))| Rank {
+            index,
+            name: info.name.clone(),
+            backend: info.backend.to_owned(),
+        };
+        let header = Header {
+            group: RandomState::new().hash_one(origin),
+            process: 0,
+            origin_unix_ns: since_1970.unwrap_or_default().as_nanos() as u64,
+            ranks: (0..).zip(seats).map(rank).collect(),
+        };
+        let file = Writer::create(path, &header).map_err(|error| {
+            Error::config(format_args!(
+                "could not create the trace {}: {error}",
+                path.display()
+            ))
+        })?;
+        let pool = |(rank, (_, device)): (u32, &(_, Option<Arc<dyn Device>>))| {
+            StampPool::new(rank, device.as_ref()?, origin)
+        };
+        let recorder = Arc::new(Self {
+            origin,
+            pools: (0..).zip(seats).map(pool).collect(),
+            backlog: Mutex::default(),
+            filling: Condvar::new(),
+            thread: Mutex::default(),
+            last_turn: AtomicU64::new(0),
+        });
+        let (shared, path) = (recorder.clone(), path.to_owned());
+        let thread = std::thread::Builder::new().name("allfold trace".to_owned());
+        let thread = thread.spawn(move || writer::serve(&shared, file, &path));
+        *recorder.thread.lock() = Some(thread.map_err(no_thread)?);
+        Ok(recorder)
+    }
+
+    /// Writes what is left and closes the file. Later events are ignored.
+    pub(crate) fn finish(&self) {
+        self.collect_scopes(true);
+        self.backlog.lock().closed = true;
+        self.filling.notify_one();
+        if let Some(thread) = self.thread.lock().take() {
+            let _ = thread.join();
+        }
+    }
+
+    pub(crate) fn now_ns(&self) -> u64 {
+        self.origin.elapsed().as_nanos() as u64
+    }
+
+    /// `count` of the timestamps of `rank`'s device, if it has that many to spare.
+    pub(crate) fn stamps(&self, rank: u32, count: usize) -> Option<Stamps> {
+        self.pools[rank as usize].as_ref()?.take(count)
+    }
+
+    pub(crate) fn event(&self, event: Event) {
+        self.push(1, Message::Event(event));
+    }
+
+    pub(crate) fn pass(&self, log: PassLog) {
+        self.push(log.events(), Message::Pass(log));
+    }
+
+    /// Records work of the user's that has been submitted between its two `stamps`.
+    pub(crate) fn compute(&self, compute: Compute, stamps: Option<Stamps>) {
+        match stamps {
+            Some(stamps) => self.push(1, Message::Stamped(compute, stamps)),
+            None => self.event(Event::Compute(compute)),
+        }
+    }
+
+    fn collect_scopes(&self, all: bool) {
+        self.pools
+            .iter()
+            .flatten()
+            .for_each(|pool| pool.collect_scopes(all));
+    }
+
+    fn push(&self, events: usize, message: Message) {
+        let mut backlog = self.backlog.lock();
+        if backlog.closed || backlog.events + events > MAX_EVENTS {
+            backlog.dropped += events as u64;
+            return;
+        }
+        backlog.events += events;
+        backlog.messages.push(message);
+        // Waking a thread costs more than recording a call, so it is left to its timer if it can be.
+        if backlog.events > MAX_EVENTS / 4 {
+            self.filling.notify_one();
+        }
+    }
+}

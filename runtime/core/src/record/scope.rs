@@ -1,0 +1,88 @@
+//! Spans for the program's own work.
+
+use std::fmt;
+use std::sync::Arc;
+
+use allfold_trace::write::{Compute, Site, Timing};
+
+use super::{Recorder, Stamps};
+use crate::Rank;
+use crate::member::Member;
+
+/// Shows host code in the trace, from [`Rank::scope`] until this is dropped.
+#[must_use = "the scope ends when this is dropped"]
+pub struct Scope(Option<Open>);
+
+struct Open {
+    recorder: Arc<Recorder>,
+    name: Arc<str>,
+    site: Site,
+    start_ns: u64,
+    stamps: Option<Stamps>,
+}
+
+impl Rank {
+    /// Begins a span for this rank's host code. It does nothing unless the group is
+    /// [traced](crate::Builder::trace).
+    pub fn scope(&self, name: &str) -> Scope {
+        let member = self.member();
+        Scope::open(member, name, Site::HostScope(Some(member.rank)))
+    }
+}
+
+impl Scope {
+    /// Work on a device gets two timestamps, for the caller to put round it.
+    pub(crate) fn open(member: &Member, name: &str, site: Site) -> Self {
+        Self(member.recorder.clone().map(|recorder| Open {
+            stamps: match site {
+                Site::HostScope(_) => None,
+                _ => recorder.stamps(member.rank, 2),
+            },
+            name: name.into(),
+            start_ns: recorder.now_ns(),
+            recorder,
+            site,
+        }))
+    }
+
+    #[cfg(feature = "wgpu-30")]
+    pub(crate) fn stamps(&self) -> Option<[u32; 2]> {
+        self.0.as_ref()?.stamps.as_ref()?.slots[..].try_into().ok()
+    }
+
+    /// A function that ends the scope, for when its work is complete. If that is dropped without a
+    /// call, the work never ran and nothing is recorded.
+    #[cfg(feature = "wgpu-30")]
+    pub(crate) fn deferred(mut self) -> Option<impl FnOnce() + Send + 'static> {
+        self.0.take().map(|open| move || open.close())
+    }
+}
+
+impl Open {
+    fn close(self) {
+        let compute = Compute {
+            name: self.name,
+            site: self.site,
+            submit_ns: self.start_ns,
+            time_ns: self.start_ns..self.recorder.now_ns(),
+            timing: Timing::Host,
+        };
+        self.recorder.compute(compute, self.stamps);
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        if let Some(open) = self.0.take() {
+            open.close();
+        }
+    }
+}
+
+impl fmt::Debug for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Scope")
+            .field(&self.0.as_ref().map(|open| &open.name))
+            .finish()
+    }
+}

@@ -1,0 +1,208 @@
+//! The times of one pass of a plan. The executor notes only numbers; the writer's thread joins
+//! them with the plan to make events.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use allfold_plan::{self as plan, Action, Lane, SlotKind};
+use allfold_trace::write::{self as trace, Event, Place, Timing};
+use smallvec::SmallVec;
+
+use super::stamps::{Readings, Stamps};
+use crate::backend::Ticket;
+use crate::executor::Pass;
+
+pub(crate) struct PassLog {
+    pass: Arc<Pass>,
+    batch: u64,
+    first_id: u64,
+    issues: Vec<Issue>,
+    /// For each rank, the first of `issues` that may be its own and not known to be complete.
+    unconfirmed: SmallVec<[usize; 8]>,
+    relays: Vec<trace::Relay>,
+}
+
+/// Consecutive steps of a lane that were handed to it together.
+struct Issue {
+    lane: Lane,
+    /// Positions among the lane's steps.
+    steps: Range<usize>,
+    ticket: Ticket,
+    submit_ns: u64,
+    /// When the host saw them complete, if it waited for them.
+    end_ns: Option<u64>,
+    /// One before each step, and one after the last.
+    stamps: Option<Stamps>,
+}
+
+impl PassLog {
+    /// The steps take the ids from `first_id` on.
+    pub(crate) fn new(pass: Arc<Pass>, batch: u64, first_id: u64) -> Self {
+        Self {
+            issues: Vec::with_capacity(pass.plan.steps.len()),
+            unconfirmed: smallvec::smallvec![0; pass.lanes.len()],
+            relays: Vec::new(),
+            pass,
+            batch,
+            first_id,
+        }
+    }
+
+    pub(crate) fn ran_on_host(&mut self, position: usize, time_ns: Range<u64>) {
+        self.issues.push(Issue {
+            lane: Lane::Host,
+            steps: position..position + 1,
+            ticket: 0,
+            submit_ns: time_ns.start,
+            end_ns: Some(time_ns.end),
+            stamps: None,
+        });
+    }
+
+    pub(crate) fn submitted(
+        &mut self,
+        rank: u32,
+        steps: Range<usize>,
+        ticket: Ticket,
+        submit_ns: u64,
+        stamps: Option<Stamps>,
+    ) {
+        self.issues.push(Issue {
+            lane: Lane::Device(rank),
+            steps,
+            ticket,
+            submit_ns,
+            end_ns: None,
+            stamps,
+        });
+    }
+
+    pub(crate) fn reached(&mut self, rank: u32, ticket: Ticket, now_ns: impl Fn() -> u64) {
+        let next = &mut self.unconfirmed[rank as usize];
+        while let Some(issue) = self.issues.get_mut(*next) {
+            if issue.lane == Lane::Device(rank) {
+                if issue.ticket > ticket {
+                    break;
+                }
+                issue.end_ns = Some(now_ns());
+            }
+            *next += 1;
+        }
+    }
+
+    /// Notes a sleep on `rank`'s timeline, for the sake of step `released`.
+    pub(crate) fn slept(&mut self, rank: u32, released: u32, time_ns: Range<u64>) {
+        let steps = &self.pass.plan.steps;
+        let on_rank = |&&id: &&u32| steps[id as usize].lane == Lane::Device(rank);
+        let awaited = steps[released as usize].after.iter().find(on_rank);
+        self.relays.push(trace::Relay {
+            batch: self.batch,
+            rank,
+            awaited: awaited.map(|&id| self.first_id + u64::from(id)),
+            released: Some(self.first_id + u64::from(released)),
+            time_ns,
+        });
+    }
+
+    pub(super) fn events(&self) -> usize {
+        self.pass.plan.steps.len() + self.relays.len()
+    }
+
+    pub(super) fn stamps(&self) -> impl Iterator<Item = &Stamps> {
+        self.issues.iter().filter_map(|issue| issue.stamps.as_ref())
+    }
+
+    pub(super) fn expand<'a>(
+        &'a self,
+        readings: &'a [Option<Readings>],
+    ) -> impl Iterator<Item = Event> {
+        let steps = self.issues.iter().flat_map(move |issue| {
+            let ids = &self.pass.lanes[issue.lane.index()][issue.steps.clone()];
+            (ids.iter().enumerate()).map(move |(index, &id)| self.step(id, issue, index, readings))
+        });
+        steps
+            .map(Event::Step)
+            .chain(self.relays.iter().cloned().map(Event::Relay))
+    }
+
+    fn step(
+        &self,
+        id: u32,
+        issue: &Issue,
+        index: usize,
+        readings: &[Option<Readings>],
+    ) -> trace::Step {
+        let (step, submit_ns) = (&self.pass.plan.steps[id as usize], issue.submit_ns);
+        let stamped = issue
+            .stamps
+            .as_ref()
+            .and_then(|stamps| stamps.interval(index, readings, submit_ns));
+        let (timing, time_ns) = match (stamped, issue.end_ns) {
+            (Some(time_ns), _) => (Timing::Device, time_ns),
+            (None, Some(end_ns)) => (Timing::Host, submit_ns..end_ns),
+            (None, None) => (Timing::Unmeasured, submit_ns..submit_ns),
+        };
+        trace::Step {
+            id: self.first_id + u64::from(id),
+            batch: self.batch,
+            lane: match step.lane {
+                Lane::Host => trace::Lane::Host,
+                Lane::Device(rank) => trace::Lane::Queue(rank),
+            },
+            action: self.action(&step.action),
+            chunk: step.chunk,
+            after: step
+                .after
+                .iter()
+                .map(|&id| self.first_id + u64::from(id))
+                .collect(),
+            submit_ns,
+            time_ns,
+            timing,
+        }
+    }
+
+    fn action(&self, action: &Action) -> trace::Action {
+        let request = &self.pass.request;
+        match *action {
+            Action::Marker { .. } => trace::Action::Marker,
+            Action::Reduce(_) => trace::Action::Reduce {
+                bytes: action
+                    .accesses(request.reduction)
+                    .last()
+                    .map_or(0, |result| result.bytes),
+            },
+            Action::Copy { from, to, bytes } => {
+                let ((from, from_link), (to, to_link)) = (self.place(from), self.place(to));
+                // Two ranks' own buffers meet only where both are host pages.
+                let link = from_link.or(to_link).unwrap_or("host-import");
+                let link = (from != to).then_some(link);
+                trace::Action::Copy {
+                    from,
+                    to,
+                    bytes,
+                    link,
+                }
+            }
+        }
+    }
+
+    /// Whose memory a place is, and the link that it belongs to.
+    fn place(&self, place: plan::Place) -> (Place, Option<&'static str>) {
+        let pool = match place {
+            plan::Place::Slot(slot) => self.pass.plan.slots[slot as usize].pool,
+            plan::Place::User(at) => {
+                return (
+                    Place::Rank(self.pass.request.buffers[at.buffer as usize].rank),
+                    None,
+                );
+            }
+        };
+        match pool.kind {
+            SlotKind::Scratch => (Place::Rank(pool.owner), None),
+            SlotKind::Exported => (Place::Rank(pool.owner), Some("opaque-fd")),
+            SlotKind::Pages | SlotKind::SharedPages => (Place::Host, Some("host-import")),
+            SlotKind::Download | SlotKind::Upload => (Place::Host, Some("staged")),
+        }
+    }
+}
