@@ -8,5 +8,6 @@ mod harness;
 
 mod collectives;
 mod matrix;
+mod recording;
 mod types;
 mod validation;

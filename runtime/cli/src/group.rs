@@ -1,5 +1,6 @@
 //! The options of every command that opens a group.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use allfold::{Algorithm, Builder, DeviceInfo, Engine, Group, Link, Memory};
@@ -32,6 +33,9 @@ pub(crate) struct GroupOptions {
     /// The deadline of each wait
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
     pub(crate) timeout: Duration,
+    /// Record a trace for the profiler, gzipped if the name ends in .gz
+    #[arg(long, value_name = "FILE")]
+    pub(crate) trace: Option<PathBuf>,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -58,6 +62,9 @@ impl GroupOptions {
     /// Opens `ranks` ranks, or one for each device.
     pub(crate) fn open(&self, ranks: Option<usize>) -> Result<Group> {
         let mut builder = self.builder();
+        if let Some(path) = &self.trace {
+            builder = builder.trace(path);
+        }
         if let Some(list) = &self.devices {
             builder = builder.devices(list);
         }

@@ -1,0 +1,105 @@
+//! Records a trace worth looking at: steps of a made-up backward pass, in which each layer's
+//! gradient is averaged while the next layer computes, and one rank is slow to load a batch.
+//!
+//! ```sh
+//! ALLFOLD_TRACE=overlap.json.gz cargo run --release --example overlap
+//! ```
+
+use std::time::Duration;
+
+use allfold::wgpu30::{BufferExt, RankExt, wgpu};
+use allfold::{Buffer, Group, Memory, Op, Rank, Result};
+
+const RANKS: usize = 4;
+const STEPS: usize = 3;
+const LAYERS: usize = 4;
+const WEIGHTS: usize = 1 << 19;
+
+/// Stands for a layer's backward pass. Its result is the value that was there, doubled.
+const BACKWARD: &str = "
+    @group(0) @binding(0) var<storage, read_write> gradient: array<vec4<f32>>;
+
+    @compute @workgroup_size(128)
+    fn main(@builtin(global_invocation_id) id: vec3<u32>) {
+        gradient[id.x] *= 2.0;
+    }";
+
+fn main() -> Result<()> {
+    let group = Group::builder()
+        .ranks(RANKS)
+        .memory(Memory::Discrete)
+        .build()?;
+    let results = group.run(|rank| {
+        let gradients = rank.upload(&vec![rank.index() as f32; LAYERS * WEIGHTS])?;
+        let pipeline = compile(rank.device()?);
+        rank.barrier()?;
+        for step in 0..STEPS {
+            load_batch(rank, step);
+            let mut averages = Vec::new();
+            for layer in (0..LAYERS).rev() {
+                let gradient = gradients.slice(layer * WEIGHTS..(layer + 1) * WEIGHTS)?;
+                backward(rank, &pipeline, layer, &gradient)?;
+                averages.push(
+                    rank.start()
+                        .key(format!("layer {layer}"))
+                        .all_reduce(&gradient, Op::Avg)?,
+                );
+            }
+            for average in averages {
+                average.wait()?;
+            }
+        }
+        gradients.to_vec()
+    })?;
+    let expected = (RANKS - 1) as f32 / 2.0 * (1 << STEPS) as f32;
+    assert!(results.iter().flatten().all(|&value| value == expected));
+    println!("{STEPS} steps on {RANKS} ranks left {expected} in every gradient");
+    Ok(())
+}
+
+fn load_batch(rank: &Rank, step: usize) {
+    let _scope = rank.scope("load batch");
+    let is_slow = (rank.index(), step) == (2, 1);
+    std::thread::sleep(Duration::from_millis(if is_slow { 12 } else { 1 }));
+}
+
+fn compile(device: &wgpu::Device) -> wgpu::ComputePipeline {
+    let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
+        label: Some("backward"),
+        source: wgpu::ShaderSource::Wgsl(BACKWARD.into()),
+    });
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: Some("backward"),
+        layout: None,
+        module: &module,
+        entry_point: None,
+        compilation_options: Default::default(),
+        cache: None,
+    })
+}
+
+fn backward(
+    rank: &Rank,
+    pipeline: &wgpu::ComputePipeline,
+    layer: usize,
+    gradient: &Buffer<f32>,
+) -> Result<()> {
+    let device = rank.device()?;
+    let bindings = device.create_bind_group(&wgpu::BindGroupDescriptor {
+        label: Some("gradient"),
+        layout: &pipeline.get_bind_group_layout(0),
+        entries: &[wgpu::BindGroupEntry {
+            binding: 0,
+            resource: gradient.binding()?,
+        }],
+    });
+    let mut encoder = device.create_command_encoder(&Default::default());
+    rank.device_scope(&format!("backward {layer}"), &mut encoder, |encoder| {
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        pass.set_pipeline(pipeline);
+        pass.set_bind_group(0, &bindings, &[]);
+        pass.dispatch_workgroups((WEIGHTS / 4 / 128) as u32, 1, 1);
+    })?;
+    rank.queue()?.submit([encoder.finish()]);
+    Ok(())
+}

@@ -1,0 +1,238 @@
+//! Traces that the runtime really records, read back as raw JSON and through the analysis.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use allfold::wgpu30::{BufferExt, RankExt};
+use allfold::{Algorithm, Builder, Engine, ErrorKind, Group, Memory, Op, Result};
+use allfold_trace::{Analysis, FindingKind, Kind, Progress, Span, SpanId, Timing, Trace};
+use serde_json::Value;
+
+use crate::harness::Driver::{Cpu, Gl, Lavapipe, OlderLavapipe, SwiftShader};
+use crate::harness::on;
+
+/// The file that `work` leaves behind, as its spans and as the profiler reads it.
+fn record(
+    builder: Builder,
+    work: impl FnOnce(&Group) -> Result<()>,
+) -> Result<(Vec<Value>, Trace)> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("trace.json");
+    work(&builder.trace(&path).build()?)?;
+    let mut events: Vec<Value> = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    events.retain(|event| event["ph"] == "X");
+    let trace = load(&path);
+    assert_eq!((trace.warnings(), trace.dropped()), (&[][..], 0));
+    Ok((events, trace))
+}
+
+fn load(path: &Path) -> Trace {
+    allfold_trace::load(&[path], &Progress::default()).unwrap()
+}
+
+fn spans(trace: &Trace) -> impl Iterator<Item = (SpanId, &Span)> {
+    (0..).map(SpanId).zip(trace.spans())
+}
+
+fn sum(group: &Group, elements: usize) -> Result<()> {
+    let buffers: Result<Vec<_>> = group
+        .ranks()
+        .iter()
+        .map(|rank| rank.zeros::<f32>(elements))
+        .collect();
+    group.all_reduce(&buffers?, Op::Sum).map(drop)
+}
+
+fn number(event: &Value, key: &str) -> u64 {
+    event["args"][key]
+        .as_u64()
+        .unwrap_or_else(|| panic!("no {key} in {event}"))
+}
+
+fn end_us(event: &Value) -> f64 {
+    event["ts"].as_f64().unwrap() + event["dur"].as_f64().unwrap()
+}
+
+#[test]
+fn an_all_reduce_shows_each_step_once_in_order_with_all_its_bytes() {
+    const CHUNK_BYTES: u64 = 16 << 10;
+    const BYTES: u64 = 5 * CHUNK_BYTES + 12;
+    on(&[Lavapipe, OlderLavapipe, SwiftShader, Gl], |builder| {
+        let builder = builder
+            .memory(Memory::Discrete)
+            .engine(Engine::Host)
+            .chunk_bytes(CHUNK_BYTES as usize);
+        let (events, trace) = record(builder, |group| sum(group, BYTES as usize / 4))?;
+        let steps: Vec<_> = events
+            .iter()
+            .filter(|event| event["args"]["chunk"].is_u64())
+            .collect();
+        let by_id: HashMap<_, _> = steps
+            .iter()
+            .map(|&step| (number(step, "id"), step))
+            .collect();
+        assert_eq!((steps.len(), by_id.len()), (6 * (4 + 1 + 4), steps.len()));
+        for (name, ranks) in [("download", 4), ("reduce", 1), ("upload", 4)] {
+            let named = steps.iter().filter(|step| step["name"] == name);
+            assert_eq!(
+                named.map(|step| number(step, "bytes")).sum::<u64>(),
+                ranks * BYTES,
+                "{name}"
+            );
+        }
+        for step in &steps {
+            let on_host = step["name"] == "reduce";
+            assert_eq!(
+                step["args"]["timing"],
+                if on_host { "host" } else { "device" },
+                "{step}"
+            );
+            for earlier in step["args"]["after"].as_array().into_iter().flatten() {
+                let earlier = by_id[&earlier.as_u64().unwrap()];
+                assert!(number(earlier, "submit_ns") < number(step, "submit_ns"));
+                // The first two drivers calibrate their clocks, so even the raw times are in order.
+                if earlier["args"]["link"] == "host-import" {
+                    assert!(
+                        end_us(earlier) <= step["ts"].as_f64().unwrap() + 50.0,
+                        "{earlier} {step}"
+                    );
+                }
+            }
+        }
+        let dependencies = steps
+            .iter()
+            .filter_map(|step| step["args"]["after"].as_array());
+        assert!(dependencies.flatten().count() >= 6 * 8);
+        for (id, span) in spans(&trace).filter(|(_, span)| span.kind.is_work()) {
+            let mut causes = trace.causes(id).map(|cause| trace.span(cause));
+            assert!(causes.all(|cause| !cause.kind.is_work() || cause.end_ns <= span.start_ns));
+        }
+        assert_eq!(
+            events.iter().filter(|event| event["cat"] == "call").count(),
+            4
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn kernels_and_scopes_are_timed_on_the_device() {
+    on(&[Lavapipe, Lavapipe], |builder| {
+        let builder = builder.engine(Engine::Device).algorithm(Algorithm::TwoShot);
+        let (_, trace) = record(builder, |group| {
+            let rank = &group.ranks()[1];
+            let (buffer, _scope) = (rank.zeros::<u8>(1 << 20)?, rank.scope("on the host"));
+            for (name, is_submitted) in [("cleared", true), ("never run", false)] {
+                let mut encoder = rank.device()?.create_command_encoder(&Default::default());
+                let part = buffer.parts()?[0].0;
+                rank.device_scope(name, &mut encoder, |encoder| {
+                    encoder.clear_buffer(part, 0, None)
+                })?;
+                if is_submitted {
+                    rank.queue()?.submit([encoder.finish()]);
+                }
+            }
+            sum(group, 1 << 16)
+        })?;
+        let timings = |name: &str| -> Vec<_> {
+            let named = spans(&trace).filter(|&(id, _)| trace.name(id) == name);
+            named
+                .map(|(_, span)| (span.timing, span.duration_ns() > 0))
+                .collect()
+        };
+        assert_eq!(timings("reduce"), [(Timing::Device, true); 2]);
+        assert_eq!(timings("cleared"), [(Timing::Device, true)]);
+        assert_eq!(timings("on the host"), [(Timing::Host, true)]);
+        assert_eq!(timings("never run"), []);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_planted_late_rank_is_diagnosed() {
+    on(&[Cpu, Cpu, Cpu], |builder| {
+        let (_, trace) = record(builder, |group| {
+            let calls = group.run(|rank| {
+                let buffer = rank.zeros::<f32>(1000)?;
+                if rank.index() == 1 {
+                    std::thread::sleep(Duration::from_secs(1));
+                }
+                rank.all_reduce(&buffer, Op::Sum)
+            });
+            calls.map(drop)
+        })?;
+        let kinds: Vec<_> = Analysis::new(&trace)
+            .findings
+            .iter()
+            .map(|finding| finding.kind)
+            .collect();
+        assert_eq!(kinds, [FindingKind::LateRank(1)]);
+        Ok(())
+    });
+}
+
+#[test]
+fn failed_calls_are_recorded_with_their_cause() {
+    on(&[Cpu, Cpu], |builder| {
+        let (events, trace) = record(builder.timeout(Duration::from_millis(20)), |group| {
+            let rank = &group.ranks()[0];
+            let alone = rank
+                .start()
+                .key("lonely")
+                .all_reduce(&rank.zeros::<u8>(3)?, Op::Max)?;
+            assert_eq!(alone.wait().unwrap_err().kind(), ErrorKind::Timeout);
+            Ok(())
+        })?;
+        let [call] = &events[..] else {
+            panic!("{events:?}")
+        };
+        assert_eq!(call["args"]["key"], "lonely");
+        assert!(
+            call["args"]["error"]
+                .as_str()
+                .unwrap()
+                .contains("rank 1 never started it")
+        );
+        assert_eq!(Analysis::new(&trace).findings[0].kind, FindingKind::Failed);
+        Ok(())
+    });
+}
+
+#[test]
+fn t3_a_trace_opens_while_it_grows_and_when_it_is_empty() {
+    on(&[Cpu, Cpu], |builder| {
+        assert!(record(builder.clone(), |_| Ok(()))?.1.spans().is_empty());
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("live.json.gz");
+        let group = builder.trace(&path).build()?;
+        sum(&group, 8)?;
+        let calls = || {
+            load(&path)
+                .spans()
+                .iter()
+                .filter(|span| span.kind == Kind::Call)
+                .count()
+        };
+        let appeared = (0..600).any(|_| {
+            std::thread::sleep(Duration::from_millis(50));
+            calls() == 2
+        });
+        assert!(appeared);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_trace_that_cannot_be_created_is_an_error() {
+    let error = Group::builder()
+        .devices("cpu")
+        .trace("no/such/folder/t.json")
+        .build()
+        .unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Config);
+    assert!(
+        error.to_string().contains("no/such/folder/t.json"),
+        "{error}"
+    );
+}
