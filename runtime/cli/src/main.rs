@@ -39,6 +39,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    quiet_wayland();
     let Cli { command } = Cli::parse();
     terminal::show_warnings();
     let outcome = match command {
@@ -48,4 +49,14 @@ fn main() -> ExitCode {
         Command::Bench(options) => bench::run(&options),
     };
     outcome.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
+}
+
+/// Mesa looks for a Wayland display whenever adapters are listed. Without this variable, as in most
+/// containers, libwayland then prints "error:" lines that look like ours and mean nothing.
+#[expect(unsafe_code, reason = "sets an environment variable")]
+fn quiet_wayland() {
+    if cfg!(target_os = "linux") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // SAFETY: `main` calls this first, so there is no other thread to read the environment.
+        unsafe { std::env::set_var("XDG_RUNTIME_DIR", "/nonexistent") };
+    }
 }
