@@ -7,6 +7,7 @@ macro_rules! wgsl {
         &[$(include_str!(concat!("../wgsl/", $name, ".wgsl"))),+]
     };
 }
+pub(crate) use wgsl;
 
 /// The WGSL for one reduction. Its functions work on a `vec4u` that holds 16 bytes of partial
 /// results, laid out as in memory.

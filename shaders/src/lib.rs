@@ -7,13 +7,17 @@
 #![doc(hidden)]
 
 mod arithmetic;
+mod each;
 mod fold;
 mod layout;
 mod probe;
+mod tree;
 mod unit;
 
+pub use each::{EACH_ENTRY_POINT, EACH_PRELUDE, Parameter, Source, each_source};
 pub use fold::{fold_source, fold_workgroups};
-pub use probe::fold_probe;
+pub use probe::{fold_probe, tree_probe};
+pub use tree::{LAUNCH_WORKGROUP_SIZE, tree_source};
 
 /// A copy between any two byte alignments, which wgpu's own copies cannot do.
 ///

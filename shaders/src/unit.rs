@@ -94,7 +94,7 @@ fn stores(kernel: &Kernel, arithmetic: &Arithmetic) -> String {
 }
 
 /// The expression that folds `leaves` in tree order.
-fn tree(combine: &str, leaves: &[String]) -> String {
+pub(crate) fn tree(combine: &str, leaves: &[String]) -> String {
     if let [leaf] = leaves {
         return leaf.clone();
     }

@@ -9,5 +9,6 @@ mod harness;
 mod collectives;
 mod matrix;
 mod recording;
+mod sharded;
 mod types;
 mod validation;

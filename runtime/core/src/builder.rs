@@ -28,7 +28,7 @@ pub struct Builder {
     devices: Option<String>,
     ranks: Option<usize>,
     link: Link,
-    engine: Engine,
+    pub(crate) engine: Engine,
     algorithm: Algorithm,
     memory: Memory,
     pub(crate) timeout: Duration,

@@ -49,6 +49,7 @@ mod rank;
 mod record;
 mod report;
 mod runtime;
+mod sharded;
 mod storage;
 #[cfg(feature = "wgpu-30")]
 pub mod wgpu30;
@@ -68,3 +69,4 @@ pub use self::pending::Pending;
 pub use self::rank::Rank;
 pub use self::record::Scope;
 pub use self::report::Report;
+pub use self::sharded::{Arguments, Kernel, OnDevices, Scalar, Sharded};

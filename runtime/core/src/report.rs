@@ -55,6 +55,14 @@ impl Report {
         }
     }
 
+    pub(crate) fn of_engines(on_device: bool, on_host: bool) -> Self {
+        Self {
+            on_device,
+            on_host,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn merged(self, other: Self) -> Self {
         Self {
             links: self.links.union(other.links),

@@ -5,6 +5,7 @@
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
+mod aggregate;
 mod build;
 mod call;
 mod cost;
@@ -19,6 +20,9 @@ mod verify;
 #[cfg(test)]
 mod tests;
 
+pub use aggregate::{
+    Accumulator, Aggregate, Combine, Factors, KeyOrder, Leaf, Measure, TreeKernel,
+};
 pub use build::plan;
 pub use call::{Call, Collective, Detail, Refusal};
 pub use cost::{ARENA_BYTES, Preferences, choose, estimate_ns};

@@ -5,12 +5,14 @@
 mod floats;
 mod integers;
 mod random;
+mod tiles;
 
 use allfold_plan::{DType, Kernel, Op, Reduction};
 use half::{bf16, f16};
 
 use crate::layout::is_partial;
 use random::Random;
+pub use tiles::tree_probe;
 
 /// A whole number of units of every type.
 const COLUMNS: usize = 2048;

@@ -1,6 +1,9 @@
 //! The kernels need no optional capability, and translate for Metal and Direct3D on any platform.
 
-use allfold_shaders::{REALIGN_SOURCE, fold_source};
+use std::collections::HashSet;
+
+use allfold_plan::{Aggregate, DType, Measure};
+use allfold_shaders::{REALIGN_SOURCE, fold_source, tree_source};
 use naga::back::{hlsl, msl};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
@@ -29,5 +32,20 @@ fn kernels_translate_to_msl_and_hlsl() {
     translate(REALIGN_SOURCE);
     for kernel in shapes::steps() {
         translate(&fold_source(&kernel));
+    }
+}
+
+#[test]
+fn tree_kernels_translate_to_msl_and_hlsl() {
+    use Measure::*;
+    let mut kernels = HashSet::new();
+    for dtype in DType::ALL {
+        for measure in [Sum, Prod, Min, Mean, ArgMin, Dot, Norm] {
+            let kernel = Aggregate { dtype, measure }.kernel(true);
+            kernels.extend([kernel, kernel.next()]);
+        }
+    }
+    for kernel in kernels {
+        translate(&tree_source(&kernel));
     }
 }

@@ -17,6 +17,11 @@ fn f32_add_native(a: vec4u, b: vec4u) -> vec4u {
     return fenced(bitcast<vec4f>(a) + bitcast<vec4f>(b));
 }
 
+// Likewise.
+fn f32_multiply_native(a: vec4u, b: vec4u) -> vec4u {
+    return fenced(bitcast<vec4f>(a) * bitcast<vec4f>(b));
+}
+
 fn f32_magnitude(x: vec4u) -> vec4u {
     return x & ~F32_SIGN;
 }

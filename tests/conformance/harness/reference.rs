@@ -6,7 +6,7 @@ use allfold::{Element, Op, bf16, f16};
 pub(crate) trait Scalar: Element {
     /// The bits of a float's exponent, or 0 for an integer.
     const EXPONENT_BITS: u32;
-    type Accumulator: Copy;
+    type Accumulator: Copy + 'static;
 
     /// The nearest value to a small number.
     fn of(value: f64) -> Self;

@@ -2,7 +2,9 @@
 //! it knows no collective. A CPU rank needs none, since the host lane does its work.
 
 mod pages;
+pub(crate) mod program;
 pub(crate) mod transfer;
+mod tree_probe;
 #[cfg(feature = "wgpu-30")]
 pub(crate) mod wgpu30;
 
@@ -15,6 +17,7 @@ use allfold_plan::{Kernel, SlotKind};
 use smallvec::SmallVec;
 
 pub(crate) use self::pages::Pages;
+use self::program::{Launch, Program, Script, TreeUse};
 use crate::{Error, ErrorKind, Result};
 
 /// A position in a device's queue. Tickets rise from 1, and are reached in order.
@@ -86,6 +89,8 @@ pub(crate) enum Command<'a> {
         output: Span<'a>,
         units: u64,
     },
+    /// Runs a kernel of a sharded array.
+    Launch(Launch<'a>),
 }
 
 /// A staging block that the host may use until this is dropped.
@@ -118,6 +123,8 @@ pub(crate) struct Stopwatch {
 /// What a device offers. An `Err` says why a link is out of reach.
 pub(crate) struct Traits {
     pub(crate) limits: allfold_plan::Device,
+    /// The most invocations of one [`Launch`].
+    pub(crate) max_invocations: u64,
     /// Whether its memory is the host's.
     pub(crate) unified: bool,
     pub(crate) host_import: Result<(), String>,
@@ -143,6 +150,12 @@ pub(crate) trait Device: Any + Send + Sync {
     /// Compiles a kernel and proves it with known answers, once. `false` means that this device
     /// can't compute it exactly.
     fn prepare(&self, kernel: Kernel, timeout: Duration) -> Result<bool>;
+
+    /// As [`prepare`](Device::prepare), for a kernel that reduces a sharded array.
+    fn prepare_tree(&self, wanted: TreeUse, timeout: Duration) -> Result<Option<Program>>;
+
+    /// Checks a user's kernel. A device that can't run WGSL says so.
+    fn load_wgsl(&self, wgsl: &str) -> Result<Box<dyn Script>>;
 
     /// Has the device's owner submit the work that it holds back.
     fn flush(&self);

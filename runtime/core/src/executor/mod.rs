@@ -14,6 +14,7 @@ use allfold_trace::write::{Batch, Event};
 
 use self::arena::Arena;
 use self::job::Job;
+pub(crate) use self::relay::wait as wait_for_queue;
 use self::steps::Bound;
 use crate::member::Member;
 use crate::record::{PassLog, Recorder};

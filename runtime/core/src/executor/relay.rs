@@ -58,7 +58,7 @@ pub(super) fn run<'a>(
 }
 
 /// Waits for `member`'s queue, until its deadline or an abort.
-pub(super) fn wait(member: &Member, ticket: Ticket, aborted: &AtomicBool) -> Result<()> {
+pub(crate) fn wait(member: &Member, ticket: Ticket, aborted: &AtomicBool) -> Result<()> {
     let deadline = Instant::now() + member.timeout;
     loop {
         let reached = member

@@ -14,12 +14,14 @@ mod simd;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod tree;
 
 use std::ops::Range;
 
 use allfold_plan::{MAX_RANKS, Reduction};
 
 use self::simd::{LINE_BYTES, Level};
+pub(crate) use self::tree::Subtrees;
 
 /// From this much traffic (bytes read and written) on, stores that never straddle cache lines repay
 /// a separate call for the elements before the first line.

@@ -7,7 +7,10 @@ use std::sync::atomic::Ordering;
 use allfold_plan::{Channel, Unmatched};
 
 use super::{Completion, Endings, Locked, Runtime, State};
-use crate::{Error, ErrorKind};
+use crate::backend::Ticket;
+use crate::executor::wait_for_queue;
+use crate::member::Member;
+use crate::{Error, ErrorKind, Result};
 
 impl Runtime {
     /// Notes that `rank` will make no more calls, which fails those that wait for it.
@@ -33,6 +36,17 @@ impl Runtime {
         let error = Error::new(ErrorKind::Aborted, "the group was aborted");
         self.aborted.store(true, Ordering::Relaxed);
         self.cancel(&mut self.state.lock(), error);
+    }
+
+    /// Fails with the cause, if the group has ended.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.state.lock().failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Waits for a rank's queue outside any plan. A failure ends the group, as it does in one.
+    pub(crate) fn wait_for_queue(&self, member: &Member, ticket: Ticket) -> Result<()> {
+        wait_for_queue(member, ticket, &self.aborted)
+            .inspect_err(|error| self.cancel(&mut self.state.lock(), error.clone()))
     }
 
     /// Ends the group if `completion` still waits for a rank to make its call.

@@ -85,10 +85,6 @@ type Endings = SmallVec<[(Arc<Completion>, Result<Report>); 8]>;
 pub(crate) struct Handle {
     pub(crate) runtime: Arc<Runtime>,
     /// What the group was built from.
-    #[cfg_attr(
-        not(feature = "wgpu-30"),
-        expect(dead_code, reason = "it holds wgpu's instance")
-    )]
     pub(crate) builder: Builder,
     thread: Option<JoinHandle<()>>,
 }

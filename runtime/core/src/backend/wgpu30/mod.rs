@@ -7,6 +7,9 @@ mod errors;
 mod kernels;
 mod lane;
 pub(crate) mod memory;
+mod programs;
+mod script;
+mod signature;
 mod stamps;
 // wgpu has its Vulkan backend on these systems only.
 #[cfg_attr(
@@ -33,6 +36,7 @@ use self::kernels::Kernels;
 use self::lane::Lane;
 use self::memory::Buffers;
 use self::vulkan::Vulkan;
+use super::program::{Program, Script, TreeUse};
 use super::{Block, Command, Device, Export, Mapping, Pages, Role, Stopwatch, Ticket, Traits};
 use crate::{Error, Result};
 
@@ -53,6 +57,7 @@ pub(crate) struct Gpu {
     copier: Copier,
     kernels: Kernels,
     queries: stamps::QuerySets,
+    trees: programs::Trees,
     flush: Option<FlushHook>,
 }
 
@@ -88,6 +93,7 @@ impl Gpu {
                 max_slot_bytes: 1 << slot_bytes.ilog2(),
                 speeds,
             },
+            max_invocations: programs::max_invocations(&limits),
             unified: matches!(
                 info.device_type,
                 wgpu::DeviceType::Cpu | wgpu::DeviceType::IntegratedGpu
@@ -100,6 +106,7 @@ impl Gpu {
             copier: Copier::new(traits.limits.max_slot_bytes),
             kernels: Kernels::default(),
             queries: stamps::QuerySets::default(),
+            trees: programs::Trees::default(),
             part_bytes: 1 << limits.max_buffer_size.ilog2(),
             max_buffer_bytes: limits.max_buffer_size,
             lane: Lane::new(device, queue, timeline, timeout),
@@ -155,6 +162,7 @@ impl Gpu {
             match *command {
                 Command::Publish(_) => {}
                 Command::Stamp(slot) => self.stamp(&mut encoder, slot),
+                Command::Launch(ref launch) => programs::record(device, &mut encoder, launch),
                 Command::Copy { from, to, bytes } => {
                     self.copier.copy(device, &mut encoder, from, to, bytes)?;
                 }
@@ -192,6 +200,7 @@ impl<'a> Hazards<'a> {
         match command {
             Command::Stamp(_) => {}
             Command::Publish(block) => Self::insert(&mut self.to_host, Buffers::of(block)),
+            Command::Launch(_) => {}
             Command::Copy { from, to, .. } => {
                 self.touch(from.block, false);
                 self.touch(to.block, true);
@@ -272,6 +281,14 @@ impl Device for Gpu {
 
     fn prepare(&self, kernel: Kernel, timeout: Duration) -> Result<bool> {
         self.kernels.prepare(self, kernel, timeout)
+    }
+
+    fn prepare_tree(&self, wanted: TreeUse, timeout: Duration) -> Result<Option<Program>> {
+        self.trees.prepare(self, wanted, timeout)
+    }
+
+    fn load_wgsl(&self, wgsl: &str) -> Result<Box<dyn Script>> {
+        Ok(Box::new(script::Wgsl::new(&self.lane.device, wgsl)?))
     }
 
     fn flush(&self) {

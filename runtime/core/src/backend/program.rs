@@ -1,0 +1,101 @@
+//! The kernels of sharded arrays, as every backend offers them.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use allfold_plan::{Aggregate, DType, TreeKernel};
+use smallvec::SmallVec;
+
+use super::Span;
+use crate::Result;
+
+/// A kernel that is ready to launch on the device that compiled it.
+pub(crate) type Program = Arc<dyn Any + Send + Sync>;
+
+/// A range that a kernel binds. It starts at a multiple of [`allfold_plan::BIND_ALIGNMENT`], is a
+/// whole number of words, and is one that [`super::DeviceMemory::can_bind`].
+#[derive(Clone, Copy)]
+pub(crate) struct Binding<'a> {
+    pub(crate) start: Span<'a>,
+    pub(crate) bytes: u64,
+}
+
+/// One run of a program, on the user's memory and on scratch.
+pub(crate) struct Launch<'a> {
+    pub(crate) program: Program,
+    pub(crate) bindings: SmallVec<[Binding<'a>; 3]>,
+    pub(crate) constants: SmallVec<[[u32; 4]; 4]>,
+    /// At most [`super::Traits::max_invocations`].
+    pub(crate) invocations: u32,
+}
+
+/// The tiles that a tree kernel folds.
+pub(crate) struct Tiles<'a> {
+    /// Each input, and where the first tile starts in it.
+    pub(crate) inputs: SmallVec<[(Binding<'a>, u64); 2]>,
+    pub(crate) count: u64,
+    /// The index that the first tile's first element is to have.
+    pub(crate) first_index: u64,
+    /// The output, and how many partial results in it come before the first tile's.
+    pub(crate) output: (Binding<'a>, u64),
+}
+
+impl<'a> Tiles<'a> {
+    /// The launch of a program from [`super::Device::prepare_tree`].
+    pub(crate) fn launch(&self, program: Program, aggregate: Aggregate) -> Launch<'a> {
+        let (order, starts) = (aggregate.key_order(), [0, self.inputs.len() - 1]);
+        let [x_start, y_start] = starts.map(|input| self.inputs[input].1);
+        let [flip, negative_flip, infinity] =
+            [order.flip, order.negative_flip, order.infinity].map(|mask| mask >> 32);
+        let constants = [
+            [x_start, y_start, self.count, self.output.1],
+            [flip, negative_flip, infinity, self.first_index],
+        ];
+        let bindings = [&self.output].into_iter().chain(&self.inputs);
+        Launch {
+            program,
+            bindings: bindings.map(|&(binding, _)| binding).collect(),
+            constants: (constants.iter().map(|slot| slot.map(|word| word as u32))).collect(),
+            invocations: self.count as u32,
+        }
+    }
+}
+
+/// A tree kernel, and the aggregate that it serves.
+pub(crate) type TreeUse = (TreeKernel, Aggregate);
+
+/// The shape of one argument of a user's kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Shape {
+    /// A sharded array.
+    Elements(DType),
+    /// A buffer on each rank.
+    Buffer { dtype: DType, is_single: bool },
+    /// So many values from the host.
+    Values(DType, usize),
+}
+
+impl Shape {
+    pub(crate) fn dtype(self) -> DType {
+        let (Self::Elements(dtype) | Self::Buffer { dtype, .. } | Self::Values(dtype, _)) = self;
+        dtype
+    }
+}
+
+/// A user's WGSL, checked against one device.
+pub(crate) trait Script: Send + Sync {
+    /// Its program for arguments of these shapes. The error says which does not fit.
+    fn link(&self, shapes: &[Shape]) -> Result<Linked>;
+}
+
+/// A script's program. Its bindings are the tables, and then the other arguments that are in
+/// memory. Its constants are the first global index with the count, and then a slot for each
+/// argument before the tables: a value, or the first element's index in the binding.
+#[derive(Clone)]
+pub(crate) struct Linked {
+    pub(crate) program: Program,
+    /// Whether it writes each argument.
+    pub(crate) writes: Arc<[bool]>,
+    /// How many of the last arguments are bound whole, by the user's own declarations.
+    pub(crate) tables: usize,
+}

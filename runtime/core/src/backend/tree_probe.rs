@@ -1,0 +1,67 @@
+//! Proves a tree kernel against the host engine, tile by tile.
+
+use std::time::Duration;
+
+use allfold_plan::{SlotKind, TreeKernel};
+
+use super::program::{Binding, Program, Tiles, TreeUse};
+use super::{Command, Device, Role, Span, transfer};
+use crate::Result;
+use crate::host::Subtrees;
+
+/// Whether `program` folds `inputs`, which are whole tiles, as the host engine does.
+pub(super) fn gives_known_answers(
+    device: &dyn Device,
+    program: &Program,
+    (kernel, aggregate): TreeUse,
+    inputs: &[Vec<u8>],
+    timeout: Duration,
+) -> Result<bool> {
+    let (tile, partial_bytes) = (kernel.tile(), kernel.accumulator.bytes);
+    let tile_bytes = (tile * kernel.element_bytes) as usize;
+    let count = ((inputs[0].len() / tile_bytes) as u64).min(device.traits().max_invocations);
+    let allocate = |bytes| device.allocate(bytes, Role::Slot(SlotKind::Scratch));
+    // These starts take a shifted kernel through each of its steps.
+    let starts =
+        [15, 5].map(|at: u64| u64::from(kernel.shifted) * (at - at % kernel.element_bytes));
+    let input_bytes = inputs[0].len() as u64 + TreeKernel::VECTOR_BYTES;
+    let mut blocks = Vec::new();
+    for (input, start) in inputs.iter().zip(starts) {
+        let block = allocate(input_bytes)?;
+        let padded = [&[0xff; 16][..start as usize], input].concat();
+        transfer::write(device, Span::start(&block), &padded, timeout)?;
+        blocks.push(block);
+    }
+    let output = allocate(count * partial_bytes)?;
+    let bind = |block, bytes| Binding {
+        start: Span::start(block),
+        bytes,
+    };
+    let bindings = blocks.iter().map(|block| bind(block, input_bytes));
+    let tiles = Tiles {
+        inputs: bindings.zip(starts).collect(),
+        count,
+        first_index: 0,
+        output: (bind(&output, count * partial_bytes), 0),
+    };
+    device.submit(&[Command::Launch(tiles.launch(program.clone(), aggregate))])?;
+    let mut found = vec![0; (count * partial_bytes) as usize];
+    transfer::read(device, Span::start(&output), &mut found, timeout)?;
+
+    let aligned = |input: &Vec<u8>| bytemuck::pod_collect_to_vec::<u8, u64>(input);
+    let inputs: Vec<_> = inputs.iter().map(aligned).collect();
+    let is_right = |(index, found): (usize, &[u8])| {
+        let elements: Vec<&[u8]> = (inputs.iter())
+            .map(|input| &bytemuck::cast_slice(input)[index * tile_bytes..][..tile_bytes])
+            .collect();
+        if kernel == kernel.next() {
+            return Subtrees::is_fold(kernel, elements[0], found);
+        }
+        let [mut expected, mut given] = [aggregate; 2].map(Subtrees::new);
+        expected.fold(&elements, index as u64 * tile);
+        given.append_partials(found, index as u64 * tile, tile, 0);
+        expected == given
+    };
+    let partials = found.chunks(partial_bytes as usize);
+    Ok(partials.enumerate().all(is_right))
+}

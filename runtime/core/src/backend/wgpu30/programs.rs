@@ -1,0 +1,99 @@
+//! Compiles and proves the tree kernels on first use, and launches programs of any kind.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allfold_plan::TreeKernel;
+use allfold_shaders::LAUNCH_WORKGROUP_SIZE;
+use parking_lot::Mutex;
+use wgpu::util::DeviceExt;
+
+use super::errors::guarded;
+use super::memory::Buffers;
+use super::{Gpu, kernels};
+use crate::backend::program::{Launch, Program, TreeUse};
+use crate::backend::{probe_timeout, tree_probe};
+use crate::{ErrorKind, Result};
+
+#[derive(Default)]
+pub(super) struct Trees {
+    /// Many aggregates share a kernel.
+    compiled: Mutex<HashMap<TreeKernel, Program>>,
+    /// `None` stands for a kernel that failed to compile or gave a wrong answer.
+    proven: Mutex<HashMap<TreeUse, Option<Program>>>,
+}
+
+impl Trees {
+    pub(super) fn prepare(
+        &self,
+        gpu: &Gpu,
+        wanted: TreeUse,
+        timeout: Duration,
+    ) -> Result<Option<Program>> {
+        if let Some(known) = self.proven.lock().get(&wanted) {
+            return Ok(known.clone());
+        }
+        let (device, (kernel, aggregate)) = (&gpu.lane.device, wanted);
+        let outcome = match self.compile(device, kernel) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(error),
+            Err(error) => Err(format!("does not compile ({error})")),
+            Ok(program) => {
+                let (inputs, timeout) =
+                    (allfold_shaders::tree_probe(&kernel), probe_timeout(timeout));
+                tree_probe::gives_known_answers(gpu, &program, wanted, &inputs, timeout)?
+                    .then_some(program)
+                    .ok_or_else(|| "gives inexact results".to_owned())
+            }
+        };
+        if let Err(problem) = &outcome {
+            tracing::warn!(
+                "on {}, the kernel for the {} of a sharded {} array {problem}; \
+                 the host engine takes its place",
+                device.adapter_info().name,
+                aggregate.measure,
+                aggregate.dtype,
+            );
+        }
+        self.proven.lock().insert(wanted, outcome.clone().ok());
+        Ok(outcome.ok())
+    }
+
+    fn compile(&self, device: &wgpu::Device, kernel: TreeKernel) -> Result<Program> {
+        if let Some(program) = self.compiled.lock().get(&kernel) {
+            return Ok(program.clone());
+        }
+        let source = allfold_shaders::tree_source(&kernel);
+        let label = format!("allfold tree of {:?}", kernel.accumulator.combine);
+        let pipeline = guarded(device, || kernels::compile(device, &label, &source))?;
+        let program: Program = Arc::new(pipeline);
+        self.compiled.lock().insert(kernel, program.clone());
+        Ok(program)
+    }
+}
+
+pub(super) fn max_invocations(limits: &wgpu::Limits) -> u64 {
+    u64::from(limits.max_compute_workgroups_per_dimension) * u64::from(LAUNCH_WORKGROUP_SIZE)
+}
+
+/// Records `launch`, with its constants as the last binding.
+pub(super) fn record(
+    device: &wgpu::Device,
+    encoder: &mut wgpu::CommandEncoder,
+    launch: &Launch<'_>,
+) {
+    let pipeline = launch.program.downcast_ref();
+    let pipeline = pipeline.expect("a device is given only its own programs");
+    let constants = device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
+        label: Some("allfold launch constants"),
+        contents: bytemuck::cast_slice(&launch.constants),
+        usage: wgpu::BufferUsages::UNIFORM,
+    });
+    let bindings = launch.bindings.iter().map(|binding| {
+        let (buffer, start) = Buffers::of(binding.start.block).locate(binding.start.offset_bytes);
+        (buffer, start..start + binding.bytes)
+    });
+    let bindings = bindings.chain([(&constants, 0..constants.size())]);
+    let workgroups = launch.invocations.div_ceil(LAUNCH_WORKGROUP_SIZE);
+    kernels::run(device, encoder, pipeline, bindings, workgroups);
+}

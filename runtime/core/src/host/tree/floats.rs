@@ -1,0 +1,125 @@
+//! Float arithmetic on one batch: a pass for each level of its tree, which combines neighbours.
+
+use std::ops::{Add, Mul};
+
+use allfold_plan::{Aggregate, DType, Measure};
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::{bf16, f16};
+
+use crate::host::simd::{self, Halves};
+
+/// The most elements in a batch.
+pub(super) const BATCH: usize = 1024;
+
+/// Where the passes write.
+#[repr(align(64))]
+pub(super) struct Room {
+    widened: [[f32; BATCH]; 2],
+    levels: [f64; BATCH],
+}
+
+impl Room {
+    #[inline(always)]
+    pub(super) fn new() -> Self {
+        Self {
+            widened: [[0.0; BATCH]; 2],
+            levels: [0.0; BATCH],
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn fold_f64(&mut self, aggregate: Aggregate, [x, y]: [&[u8]; 2]) -> u128 {
+        let (x, y) = (cast_slice(x), cast_slice(y));
+        fold(aggregate.measure, x, y, &mut self.levels)
+            .to_bits()
+            .into()
+    }
+
+    /// # Safety
+    ///
+    /// The processor has `V`.
+    #[inline(always)]
+    pub(super) unsafe fn fold_f32<V: Halves>(
+        &mut self,
+        aggregate: Aggregate,
+        [x, y]: [&[u8]; 2],
+    ) -> u128 {
+        let [x_room, y_room] = &mut self.widened;
+        // SAFETY: the caller vouches for `V`.
+        let x = unsafe { widen::<V>(aggregate.dtype, x, x_room) };
+        let y = match aggregate.measure {
+            // SAFETY: as above.
+            Measure::Dot => unsafe { widen::<V>(aggregate.dtype, y, y_room) },
+            _ => x,
+        };
+        let levels = cast_slice_mut(&mut self.levels);
+        fold(aggregate.measure, x, y, levels).to_bits().into()
+    }
+}
+
+/// # Safety
+///
+/// The processor has `V`.
+#[inline(always)]
+unsafe fn widen<'a, V: Halves>(dtype: DType, bytes: &'a [u8], room: &'a mut [f32]) -> &'a [f32] {
+    if dtype == DType::F32 {
+        return cast_slice(bytes);
+    }
+    let halves: &[u16] = cast_slice(bytes);
+    let room = &mut room[..halves.len()];
+    if halves.len() < V::LANES {
+        for (wide, &bits) in room.iter_mut().zip(halves) {
+            *wide = match dtype {
+                DType::F16 => f16::from_bits(bits).to_f32(),
+                _ => bf16::from_bits(bits).to_f32(),
+            };
+        }
+        return room;
+    }
+    // Both lengths are powers of two, so nothing is left over.
+    for (wide, halves) in (room.chunks_exact_mut(V::LANES)).zip(halves.chunks_exact(V::LANES)) {
+        // SAFETY: each chunk has a vector's values, and the caller vouches for `V`.
+        unsafe {
+            let vector = match dtype {
+                DType::F16 => V::load_f16(halves.as_ptr().cast()),
+                _ => V::load_bf16(halves.as_ptr().cast()),
+            };
+            simd::store(wide.as_mut_ptr().cast(), vector);
+        }
+    }
+    room
+}
+
+/// Rust never fuses a product with a sum.
+#[inline(always)]
+fn fold<F>(measure: Measure, x: &[F], y: &[F], room: &mut [F]) -> F
+where
+    F: Copy + Add<Output = F> + Mul<Output = F>,
+{
+    match (measure, x) {
+        (Measure::Prod, _) => tree(x, room, F::mul),
+        (Measure::Dot | Measure::Norm, &[only]) => only * y[0],
+        (Measure::Dot | Measure::Norm, _) => {
+            let (sums, room) = room.split_at_mut(x.len() / 2);
+            let pairs = x.as_chunks::<2>().0.iter().zip(y.as_chunks::<2>().0);
+            for (sum, (x, y)) in sums.iter_mut().zip(pairs) {
+                *sum = x[0] * y[0] + x[1] * y[1];
+            }
+            tree(sums, room, F::add)
+        }
+        _ => tree(x, room, F::add),
+    }
+}
+
+/// Folds a power of two of values. `room` holds all levels above them, which are as many less one.
+#[inline(always)]
+fn tree<'a, F: Copy>(mut level: &'a [F], mut room: &'a mut [F], combine: impl Fn(F, F) -> F) -> F {
+    while level.len() > 1 {
+        let (parents, rest) = room.split_at_mut(level.len() / 2);
+        for (parent, &[left, right]) in parents.iter_mut().zip(level.as_chunks::<2>().0) {
+            *parent = combine(left, right);
+        }
+        (level, room) = (parents, rest);
+    }
+    level[0]
+}

@@ -1,0 +1,291 @@
+//! The partial results of a range of an array, and the value that those of a whole array give.
+
+use allfold_plan::{Accumulator, Aggregate, Combine, DType, Leaf, Measure, TreeKernel};
+use half::{bf16, f16};
+
+use crate::host::float_mode;
+
+/// The largest subtrees that make up a range of global indices, in order: at most two of each size.
+///
+/// A partial result is the bits of an f32 or f64, a wrapped integer, the exact sum of biased
+/// integers, a key, or a key above a 64-bit index.
+#[derive(Clone, Debug)]
+pub(crate) struct Subtrees {
+    aggregate: Aggregate,
+    accumulator: Accumulator,
+    subtrees: Vec<Subtree>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Subtree {
+    first: u64,
+    len: u64,
+    value: u128,
+}
+
+impl PartialEq for Subtrees {
+    /// A subtree that can't win an argmin need not know its index, so only totals compare.
+    fn eq(&self, other: &Self) -> bool {
+        let total = |subtrees: &Self| in_default_mode(|| subtrees.total());
+        self.aggregate == other.aggregate && total(self) == total(other)
+    }
+}
+
+impl Subtrees {
+    pub(crate) fn new(aggregate: Aggregate) -> Self {
+        let kernel = aggregate.kernel(false);
+        let bytes = match kernel.leaf {
+            Leaf::IndexedKey | Leaf::Biased => 16,
+            Leaf::F16 | Leaf::Bf16 => 4,
+            Leaf::Same | Leaf::Unsigned | Leaf::Key => kernel.element_bytes,
+        };
+        Self {
+            aggregate,
+            accumulator: Accumulator {
+                bytes,
+                ..kernel.accumulator
+            },
+            subtrees: Vec::new(),
+        }
+    }
+
+    pub(super) fn aggregate(&self) -> Aggregate {
+        self.aggregate
+    }
+
+    /// Takes in the subtrees of the range that follows.
+    pub(crate) fn append(&mut self, next: Self) {
+        float_mode::with_default(|| {
+            for Subtree { first, len, value } in next.subtrees {
+                self.push(first, len, value);
+            }
+        });
+    }
+
+    /// Takes in a device's partial results, each of `len` elements, from global index `first` on.
+    /// The indices in them count from `origin`.
+    pub(crate) fn append_partials(&mut self, partials: &[u8], first: u64, len: u64, origin: u64) {
+        let kernel = self.aggregate.kernel(false);
+        let (bits, key_bits) = (8 * kernel.accumulator.bytes, 8 * kernel.element_bytes);
+        float_mode::with_default(|| {
+            for (at, partial) in (0..).zip(values(partials, kernel.accumulator)) {
+                let value = match kernel.leaf {
+                    Leaf::Key => partial >> (bits - key_bits),
+                    Leaf::IndexedKey => {
+                        let index = origin + u64::from(partial as u32);
+                        partial >> (bits - key_bits) << 64 | u128::from(index)
+                    }
+                    _ => partial,
+                };
+                self.push(first + at * len, len, value);
+            }
+        });
+    }
+
+    /// Whether `found` is the fold of a tile of `partials`, for a kernel that reads such.
+    pub(crate) fn is_fold(kernel: TreeKernel, partials: &[u8], found: &[u8]) -> bool {
+        let accumulator = kernel.accumulator;
+        let mut level: Vec<_> = values(partials, accumulator).collect();
+        float_mode::with_default(|| {
+            while level.len() > 1 {
+                let parent = |pair: &[u128]| combine(accumulator, pair[0], pair[1]);
+                level = level.chunks(2).map(parent).collect();
+            }
+        });
+        (values(found, accumulator).map(|value| normalised(accumulator, value))).eq(level)
+    }
+
+    /// The thread must be in the default floating-point mode.
+    #[inline]
+    pub(super) fn push(&mut self, first: u64, len: u64, value: u128) {
+        debug_assert!(len.is_power_of_two() && first.is_multiple_of(len));
+        debug_assert!((self.subtrees.last()).is_none_or(|last| last.first + last.len == first));
+        let value = normalised(self.accumulator, value);
+        let mut right = Subtree { first, len, value };
+        while let Some(left) = (self.subtrees)
+            .pop_if(|left| left.len == right.len && left.first.is_multiple_of(2 * left.len))
+        {
+            right = Subtree {
+                first: left.first,
+                len: 2 * left.len,
+                value: combine(self.accumulator, left.value, right.value),
+            };
+        }
+        self.subtrees.push(right);
+    }
+
+    /// From index 0 the subtrees shrink, and each is the left child of a node on the right edge.
+    fn total(&self) -> Option<u128> {
+        let values = self.subtrees.iter().rev().map(|subtree| subtree.value);
+        values.reduce(|right, left| combine(self.accumulator, left, right))
+    }
+
+    /// The bits of a whole array's result, unless it is empty and the measure has no identity.
+    pub(crate) fn finish(&self) -> Option<u64> {
+        let Aggregate { dtype, measure } = self.aggregate;
+        let count: u64 = self.subtrees.iter().map(|subtree| subtree.len).sum();
+        let spare_bits = 64 - 8 * dtype.bytes();
+        in_default_mode(|| {
+            let total = self.total().or(match (measure, dtype) {
+                (Measure::Sum | Measure::Dot | Measure::Norm, _) => Some(0),
+                (Measure::Prod, DType::F64) => Some(1f64.to_bits().into()),
+                (Measure::Prod, _) if dtype.is_float() => Some(1f32.to_bits().into()),
+                (Measure::Prod, _) => Some(1),
+                _ => None,
+            })?;
+            Some(match measure {
+                Measure::ArgMin | Measure::ArgMax => total as u64,
+                Measure::Min | Measure::Max if dtype.is_float() && total == 0 => nan(dtype),
+                Measure::Min | Measure::Max => {
+                    let order = self.aggregate.key_order();
+                    let bits = (total as u64) << spare_bits ^ order.flip;
+                    (bits ^ ((bits as i64 >> 63) as u64 & order.negative_flip)) >> spare_bits
+                }
+                _ if dtype.is_float() => finish_float(self.aggregate, total, count),
+                Measure::Mean => {
+                    let bias = i128::from(self.aggregate.key_order().flip >> spare_bits);
+                    let count = i128::from(count);
+                    ((total as i128 - bias * count) / count) as u64
+                }
+                _ => total as u64,
+            })
+        })
+    }
+}
+
+fn in_default_mode<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+    let mut result = None;
+    float_mode::with_default(|| result = work());
+    result
+}
+
+fn values(bytes: &[u8], accumulator: Accumulator) -> impl Iterator<Item = u128> {
+    bytes.chunks(accumulator.bytes as usize).map(|value| {
+        let mut padded = [0; 16];
+        padded[..value.len()].copy_from_slice(value);
+        u128::from_le_bytes(padded)
+    })
+}
+
+/// The positive quiet NaN with no payload.
+fn nan(dtype: DType) -> u64 {
+    match dtype {
+        DType::F16 => 0x7e00,
+        DType::Bf16 => 0x7fc0,
+        DType::F32 => 0x7fc0_0000,
+        _ => 0x7ff8 << 48,
+    }
+}
+
+/// Makes equal results have equal bits.
+#[inline]
+fn normalised(accumulator: Accumulator, value: u128) -> u128 {
+    let is_float = matches!(
+        accumulator.combine,
+        Combine::FloatAdd | Combine::FloatMultiply
+    );
+    match accumulator.bytes {
+        4 if is_float && f32::from_bits(value as u32).is_nan() => nan(DType::F32).into(),
+        8 if is_float && f64::from_bits(value as u64).is_nan() => nan(DType::F64).into(),
+        bytes => value & u128::MAX >> (128 - 8 * bytes),
+    }
+}
+
+#[inline]
+fn combine(accumulator: Accumulator, left: u128, right: u128) -> u128 {
+    let [a, b] = [left, right].map(|bits| f32::from_bits(bits as u32));
+    let [c, d] = [left, right].map(|bits| f64::from_bits(bits as u64));
+    let value = match (accumulator.combine, accumulator.bytes) {
+        (Combine::FloatAdd, 4) => (a + b).to_bits().into(),
+        (Combine::FloatAdd, _) => (c + d).to_bits().into(),
+        (Combine::FloatMultiply, 4) => (a * b).to_bits().into(),
+        (Combine::FloatMultiply, _) => (c * d).to_bits().into(),
+        (Combine::Add, _) => left.wrapping_add(right),
+        (Combine::Multiply, _) => left.wrapping_mul(right),
+        (Combine::Least, _) => left.min(right),
+    };
+    normalised(accumulator, value)
+}
+
+fn finish_float(Aggregate { dtype, measure }: Aggregate, total: u128, count: u64) -> u64 {
+    let (single, double) = (f32::from_bits(total as u32), f64::from_bits(total as u64));
+    let single = match (dtype, measure) {
+        (DType::F64, _) if double.is_nan() => return nan(dtype),
+        // No memory holds 2^53 elements, so the count is exact.
+        (DType::F64, Measure::Mean) => return (double / count as f64).to_bits(),
+        (DType::F64, Measure::Norm) => return double.sqrt().to_bits(),
+        (DType::F64, _) => return double.to_bits(),
+        _ if single.is_nan() => return nan(dtype),
+        (_, Measure::Mean) => divide(single, count),
+        (_, Measure::Norm) => single.sqrt(),
+        _ => single,
+    };
+    match dtype {
+        DType::F16 => f16::from_f32(single).to_bits().into(),
+        DType::Bf16 => bf16::from_f32(single).to_bits().into(),
+        _ => single.to_bits().into(),
+    }
+}
+
+/// The correctly rounded quotient. f32 can't hold a count above 2^24, and from 2^29 on a quotient
+/// in f64 can land on a tie of f32 that the true one is beside. An inexact quotient is therefore
+/// moved to its odd neighbour on the true side, which is never a tie.
+fn divide(sum: f32, count: u64) -> f32 {
+    let (magnitude, count) = (f64::from(sum).abs(), count as f64);
+    let quotient = magnitude / count;
+    let remainder = quotient.mul_add(-count, magnitude);
+    let odd = match quotient.to_bits() % 2 {
+        0 if remainder > 0.0 => quotient.next_up(),
+        0 if remainder < 0.0 => quotient.next_down(),
+        _ => quotient,
+    };
+    (odd as f32).copysign(sum)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The nearest f32 to `sum / count`, by long division.
+    fn exact_quotient(sum: u32, count: u64) -> f32 {
+        let (scaled, count) = (u128::from(sum) << 100, u128::from(count));
+        ((scaled / count) | u128::from(scaled % count != 0)) as f32 * 0.5f32.powi(100)
+    }
+
+    #[test]
+    fn a_mean_is_correctly_rounded_for_any_count() {
+        let mut rounded_twice = 0;
+        for step in 0..20_000u32 {
+            // The count that puts the quotient closest to a tie between two f32.
+            let (sum, tie) = (
+                (1 << 23) + 401 * step,
+                (1 << 24) + 1 + 802 * u64::from(step),
+            );
+            for shift in [26, 38, 50] {
+                let count = ((u128::from(sum) << shift) / u128::from(tie + 2 * 4099)) as u64;
+                let expected = exact_quotient(sum, count);
+                assert_eq!(divide(sum as f32, count), expected, "{sum} / {count}");
+                assert_eq!(divide(-(sum as f32), count), -expected);
+                rounded_twice += u32::from((f64::from(sum) / count as f64) as f32 != expected);
+            }
+        }
+        assert!(
+            rounded_twice > 0,
+            "no case tells this from a plain division"
+        );
+    }
+
+    #[test]
+    fn an_index_keeps_all_64_bits() {
+        let mut subtrees = Subtrees::new(Aggregate {
+            dtype: DType::I16,
+            measure: Measure::ArgMax,
+        });
+        let first = 5 << 32;
+        subtrees.fold(&[bytemuck::cast_slice(&[1i16, 7, -9, 7])], first - 4);
+        assert_eq!(subtrees.finish(), Some(first - 3));
+        let best_at_index_2: [u32; 2] = [2, 0];
+        subtrees.append_partials(bytemuck::cast_slice(&best_at_index_2), first, 32, first);
+        assert_eq!(subtrees.finish(), Some(first + 2));
+    }
+}

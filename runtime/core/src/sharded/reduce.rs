@@ -1,0 +1,167 @@
+//! Reductions of a sharded array to one value.
+
+use std::sync::Arc;
+
+use allfold_plan::{Aggregate, Measure};
+
+use super::Sharded;
+use super::shard_fold::ShardFold;
+use crate::host::Subtrees;
+use crate::{Buffer, Element, Error, Report, Result};
+
+/// The reductions of an array that leave their result on the devices. See [`Sharded::on_devices`].
+#[derive(Debug)]
+#[must_use = "this computes nothing until a reduction is called on it"]
+pub struct OnDevices<'a, T: Element>(&'a Sharded<T>);
+
+/// The result of a reduction, on every rank. Pass it to a [`Kernel`](crate::Kernel) as it is.
+#[derive(Clone, Debug)]
+pub struct Scalar<T: Element> {
+    buffers: Arc<[Buffer<T>]>,
+    report: Report,
+}
+
+impl<T: Element> Scalar<T> {
+    /// A buffer of one element for each of the group's [`ranks`](crate::Group::ranks). Whatever
+    /// is submitted to a rank's queue sees the value.
+    pub fn buffers(&self) -> &[Buffer<T>] {
+        &self.buffers
+    }
+
+    /// Which [engines](Report::engines) reduced the shards.
+    pub fn report(&self) -> Report {
+        self.report
+    }
+}
+
+/// Defines both forms of each reduction.
+macro_rules! reductions {
+    ($($(#[$doc:meta])* fn $name:ident($($other:ident)?) -> $result:ty = $measure:ident;)*) => {
+        /// Reductions see all work on the ranks' queues, and wait for it. Their order is the fixed
+        /// tree over global indices, and f16 and bf16 accumulate in f32 and round once, at the end.
+        /// A NaN result is the positive quiet one with no payload.
+        impl<T: Element> Sharded<T> {$(
+            $(#[$doc])*
+            pub fn $name(&self $(, $other: &Self)?) -> Result<$result> {
+                Ok(reduce(Measure::$measure, &[self $(, $other)?])?.0)
+            }
+        )*}
+
+        impl<T: Element> OnDevices<'_, T> {$(
+            #[doc = concat!("[`Sharded::", stringify!($name), "`], on every rank.")]
+            pub fn $name(self $(, $other: &Sharded<T>)?) -> Result<Scalar<$result>> {
+                self.spread(reduce(Measure::$measure, &[self.0 $(, $other)?])?)
+            }
+        )*}
+    };
+}
+
+reductions! {
+    /// The sum, or 0 if there are no elements. Integers wrap.
+    fn sum() -> T = Sum;
+
+    /// The product, or 1 if there are no elements. Integers wrap.
+    fn prod() -> T = Prod;
+
+    /// The least element. NaN propagates, and -0 is below +0. An empty array is an error.
+    fn min() -> T = Min;
+
+    /// The greatest element. NaN propagates, and +0 is above -0. An empty array is an error.
+    fn max() -> T = Max;
+
+    /// The sum divided by the length: correctly rounded for floats, and for integers exact and
+    /// truncated toward zero. An empty array is an error.
+    fn mean() -> T = Mean;
+
+    /// The first global index that holds the [`min`](Self::min): that of the first NaN, if there
+    /// is one. An empty array is an error.
+    fn argmin() -> u64 = ArgMin;
+
+    /// The first global index that holds the [`max`](Self::max): that of the first NaN, if there
+    /// is one. An empty array is an error.
+    fn argmax() -> u64 = ArgMax;
+
+    /// The sum of the products with an array that is sharded alike. Each product is rounded before
+    /// it is added. Integers wrap.
+    fn dot(other) -> T = Dot;
+
+    /// The correctly rounded square root of the [`dot`](Self::dot) with itself, for floats. The
+    /// squares are not scaled, so they can overflow.
+    fn norm() -> T = Norm;
+}
+
+impl<T: Element> Sharded<T> {
+    /// Begins a reduction whose result is to be on every rank, for the next kernel.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(2).build()?;
+    /// # if group.ranks()[0].info().kind == allfold::DeviceKind::Cpu { return Ok(()); }
+    /// let x = group.shard(&[1.0f32, 2.0, 6.0])?;
+    /// let subtract = group.kernel("fn each(x: f32, mean: f32) -> f32 { return x - mean; }")?;
+    /// subtract.run((&x, &x.on_devices().mean()?))?;
+    /// assert_eq!(x.to_vec()?, [-2.0, -1.0, 3.0]);
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn on_devices(&self) -> OnDevices<'_, T> {
+        OnDevices(self)
+    }
+}
+
+impl<T: Element> OnDevices<'_, T> {
+    fn spread<R: Element>(&self, (value, report): (R, Report)) -> Result<Scalar<R>> {
+        let ranks = self.0.layout.group.ranks().iter();
+        let buffers = ranks.map(|rank| rank.upload(&[value]));
+        Ok(Scalar {
+            buffers: buffers.collect::<Result<_>>()?,
+            report,
+        })
+    }
+}
+
+fn reduce<T: Element, R: Element>(measure: Measure, arrays: &[&Sharded<T>]) -> Result<(R, Report)> {
+    let (bits, report) = fold(measure, arrays).map_err(|error| error.context(measure))?;
+    let value = bytemuck::pod_read_unaligned(&bits.to_le_bytes()[..size_of::<R>()]);
+    Ok((value, report))
+}
+
+fn fold<T: Element>(measure: Measure, arrays: &[&Sharded<T>]) -> Result<(u64, Report)> {
+    let (layout, dtype) = (&arrays[0].layout, T::DTYPE);
+    if measure == Measure::Norm && !dtype.is_float() {
+        return Err(Error::invalid(format_args!(
+            "it is for floats, not for {dtype}"
+        )));
+    }
+    for other in &arrays[1..] {
+        (layout.group).check_owns(other.shards.iter().map(|shard| &shard.view))?;
+        layout.check_matches(&other.layout)?;
+    }
+    layout.group.begin_sharded()?;
+    let aggregate = Aggregate { dtype, measure };
+    let mut folds = Vec::new();
+    for (local, (rank, indices)) in layout.ranks().enumerate() {
+        if !indices.is_empty() {
+            let views = arrays.iter().map(|array| &array.shards[local].view);
+            folds.push(ShardFold::start(
+                rank,
+                aggregate,
+                views.collect(),
+                indices.start,
+            )?);
+        }
+    }
+
+    // The host engine does its shards while the devices do theirs.
+    let on_host = |fold: &ShardFold<'_>| (!fold.is_submitted()).then(|| fold.finish()).transpose();
+    let early = folds.iter().map(on_host).collect::<Result<Vec<_>>>()?;
+    let mut whole = Subtrees::new(aggregate);
+    for (fold, early) in folds.iter().zip(early) {
+        whole.append(early.map_or_else(|| fold.finish(), Ok)?);
+    }
+    let bits = whole.finish();
+    let bits = bits.ok_or_else(|| Error::invalid("the array is empty, so it has none"))?;
+    let on_device = folds.iter().filter(|fold| fold.is_on_device()).count();
+    Ok((
+        bits,
+        Report::of_engines(on_device > 0, on_device < folds.len()),
+    ))
+}

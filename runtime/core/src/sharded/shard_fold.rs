@@ -1,0 +1,147 @@
+//! One rank's part in a reduction: the choice of its engine, and the waits.
+
+use allfold_plan::Aggregate;
+use smallvec::SmallVec;
+
+use super::levels::{Folder, Folding};
+use super::pieces::{self, Operand};
+use crate::backend::{Command, Device, Ticket, transfer};
+use crate::claims::Claim;
+use crate::host::Subtrees;
+use crate::storage::View;
+use crate::{Engine, Rank, Result};
+
+/// How much of a shard comes to the host at a time, if the host engine can't reach it.
+const DOWNLOAD_BYTES: u64 = 16 << 20;
+
+/// A rank's shards, which are not empty, from the start of their fold until its end.
+pub(super) struct ShardFold<'a> {
+    rank: &'a Rank,
+    aggregate: Aggregate,
+    views: SmallVec<[&'a View; 2]>,
+    /// The global index of their first element.
+    first: u64,
+    /// The pieces on the queue, if the device does the work.
+    foldings: Option<Vec<Folding>>,
+    _claims: SmallVec<[Claim; 2]>,
+}
+
+impl<'a> ShardFold<'a> {
+    /// Claims the shards and starts whatever the device does, without waiting for it.
+    pub(super) fn start(
+        rank: &'a Rank,
+        aggregate: Aggregate,
+        views: SmallVec<[&'a View; 2]>,
+        first: u64,
+    ) -> Result<Self> {
+        let member = rank.member();
+        let claims = (views
+            .iter()
+            .filter_map(|view| view.claim(false).transpose()))
+        .collect::<Result<_>>();
+        let mut fold = Self {
+            rank,
+            aggregate,
+            first,
+            foldings: None,
+            _claims: claims.map_err(|error| member.blame(error))?,
+            views,
+        };
+        // Whichever engine is nearer to the memory reads it faster.
+        let wants_device = match rank.handle.builder.engine {
+            Engine::Auto => !fold.host_reaches_all(),
+            engine => engine == Engine::Device,
+        };
+        if let Some(device) = member.device.as_deref().filter(|_| wants_device) {
+            fold.foldings = fold.submit(device).map_err(|error| member.blame(error))?;
+        }
+        Ok(fold)
+    }
+
+    pub(super) fn is_submitted(&self) -> bool {
+        self.foldings.is_some()
+    }
+
+    /// Whether kernels do the work. A shard that is shorter than a tile is all left over.
+    pub(super) fn is_on_device(&self) -> bool {
+        self.foldings.iter().flatten().any(|piece| piece.launched)
+    }
+
+    fn host_reaches_all(&self) -> bool {
+        self.views.iter().all(|view| view.host_data().is_some())
+    }
+
+    fn submit(&self, device: &dyn Device) -> Result<Option<Vec<Folding>>> {
+        let element_bytes = self.aggregate.dtype.bytes();
+        let operands = (self.views.iter())
+            .map(|view| Operand::new(device, view, element_bytes))
+            .collect::<Result<Vec<_>>>()?;
+        let launchable = device.traits().max_invocations * self.aggregate.kernel(false).tile();
+        let len = self.views[0].bytes / element_bytes;
+        let pieces = pieces::cut(operands.iter(), len, launchable);
+        let longest = pieces.iter().map(|piece| piece.end - piece.start).max();
+        let timeout = self.rank.member().timeout;
+        let folder = Folder::new(device, self.aggregate, longest.unwrap_or(0), timeout)?;
+        (pieces.iter())
+            .map(|piece| folder.submit(&operands, piece, self.first + piece.start))
+            .collect()
+    }
+
+    pub(super) fn finish(&self) -> Result<Subtrees> {
+        let (member, mut subtrees) = (self.rank.member(), Subtrees::new(self.aggregate));
+        let Some(foldings) = &self.foldings else {
+            self.fold_on_host(&mut subtrees)?;
+            return Ok(subtrees);
+        };
+        for folding in foldings {
+            self.wait(folding.ticket)?;
+            (folding.collect(member.gpu(), &mut subtrees, member.timeout))
+                .map_err(|error| member.blame(error))?;
+        }
+        Ok(subtrees)
+    }
+
+    fn wait(&self, ticket: Ticket) -> Result<()> {
+        (self.rank.handle.runtime).wait_for_queue(self.rank.member(), ticket)
+    }
+
+    fn fold_on_host(&self, subtrees: &mut Subtrees) -> Result<()> {
+        let member = self.rank.member();
+        if let Some(device) = &member.device {
+            let mapped = self.views.iter().filter(|view| view.host_data().is_some());
+            let blocks = mapped.filter_map(|view| view.storage.block.as_ref());
+            let ticket = device.submit(&blocks.map(Command::Publish).collect::<Vec<_>>());
+            self.wait(ticket.map_err(|error| member.blame(error))?)?;
+        }
+        let bytes = self.views[0].bytes;
+        let step = match self.host_reaches_all() {
+            true => bytes,
+            false => DOWNLOAD_BYTES,
+        };
+        let mut downloads = [Vec::new(), Vec::new()];
+        for start in (0..bytes).step_by(step as usize) {
+            let chunks = (self.views.iter()).map(|view| view.slice(start..bytes.min(start + step)));
+            let inputs = (chunks.zip(&mut downloads))
+                .map(|(chunk, room)| self.on_host(&chunk, room))
+                .collect::<Result<SmallVec<[_; 2]>>>()?;
+            subtrees.fold(&inputs, self.first + start / self.aggregate.dtype.bytes());
+        }
+        Ok(())
+    }
+
+    /// The bytes of a part of a shard, once the queue has caught up: in place, or else in `room`.
+    #[expect(unsafe_code, reason = "reads a buffer through its pointer")]
+    fn on_host<'b>(&'b self, chunk: &View, room: &'b mut Vec<u64>) -> Result<&'b [u8]> {
+        let (member, bytes) = (self.rank.member(), chunk.bytes as usize);
+        if let Some(data) = chunk.host_data() {
+            // SAFETY: `self` keeps the shard alive and claimed, so nothing writes these bytes.
+            return Ok(unsafe { std::slice::from_raw_parts(data, bytes) });
+        }
+        room.resize(bytes.div_ceil(8), 0);
+        let data = &mut bytemuck::cast_slice_mut(room)[..bytes];
+        let from = chunk.span().expect("it has a block");
+        let read = transfer::read(member.gpu(), from, data, member.timeout);
+        read.map_err(|error| member.blame(error))?;
+        Ok(data)
+    }
+}

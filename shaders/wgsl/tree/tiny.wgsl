@@ -1,0 +1,32 @@
+// For f32 sums, which use native arithmetic unless a tile has a value that is too small for it.
+
+// A product of two such factors is at least `F32_TINY`.
+const F32_TINY_FACTOR = vec4(76u << 23u);
+
+fn merge_exactly(a: vec4u, b: vec4u) -> vec4u {
+    return f32_add(lefts(a, b), rights(a, b));
+}
+
+// The rare path is a loop, so that its long arithmetic is compiled once. Subtrees wait for their
+// siblings on a stack, as the carries of a binary counter do; four registers serve 16 steps.
+fn fold_tile_exactly(first: vec2u) -> u32 {
+    var top: vec4u;
+    var second: vec4u;
+    var third: vec4u;
+    var fourth: vec4u;
+    for (var step = 0u; step < TILE / 4u; step++) {
+        var subtrees = exact_leaves(first, step);
+        for (var carries = step; (carries & 1u) == 1u; carries >>= 1u) {
+            subtrees = merge_exactly(top, subtrees);
+            top = second;
+            second = third;
+            third = fourth;
+        }
+        fourth = third;
+        third = second;
+        second = top;
+        top = subtrees;
+    }
+    let halves = merge_exactly(top, top);
+    return merge_exactly(halves, halves).x;
+}

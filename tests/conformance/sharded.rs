@@ -1,0 +1,134 @@
+//! Sharded arrays: their layouts here, and what is computed over them in the modules.
+
+/// Calls a generic check for every element type, or for those listed.
+macro_rules! each_type {
+    ($check:ident $arguments:tt) => {
+        each_type!($check $arguments for f16, bf16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64)
+    };
+    ($check:ident $arguments:tt for $($type:ty),*) => {
+        $($check::<$type> $arguments?;)*
+    };
+}
+
+mod kernels;
+mod reductions;
+mod reference;
+
+use std::fmt::Debug;
+
+use allfold::wgpu30::{BuilderExt, wgpu};
+use allfold::{Builder, ErrorKind, Group, Result, Sharded};
+
+use crate::harness::Driver::*;
+use crate::harness::buffers::{Kind, Placed};
+use crate::harness::on;
+use crate::harness::reference::Scalar;
+use crate::harness::values::Random;
+
+/// Devices on which a shard of a few hundred KiB takes several buffers, bindings and dispatches.
+fn with_low_limits(builder: Builder) -> Builder {
+    builder.descriptor(|adapter| wgpu::DeviceDescriptor {
+        required_limits: wgpu::Limits {
+            max_buffer_size: 160 << 10,
+            max_storage_buffer_binding_size: 64 << 10,
+            max_compute_workgroups_per_dimension: 11,
+            max_storage_buffers_per_shader_stage: 4,
+            ..adapter.limits()
+        },
+        ..Default::default()
+    })
+}
+
+/// Offsets that cut `len` elements anywhere, often near a power of two or not at all.
+fn random_offsets(random: &mut Random, ranks: usize, len: usize) -> Vec<usize> {
+    let mut cut = || match random.below(6) {
+        0 => random.pick(&[0, len]),
+        1 => ((1 << random.below(14)) + random.below(3) - 1).min(len),
+        _ => random.below(len + 1),
+    };
+    let mut offsets: Vec<_> = (1..ranks).map(|_| cut()).chain([0, len]).collect();
+    offsets.sort_unstable();
+    offsets
+}
+
+/// `data` cut at `offsets`, in buffers of any of `kinds` at any alignment.
+fn place<T: Scalar>(
+    group: &Group,
+    random: &mut Random,
+    kinds: &[Kind],
+    offsets: &[usize],
+    data: &[T],
+) -> Result<(Sharded<T>, Vec<Placed<T>>)> {
+    let shard = |(rank, ends): (_, &[usize])| {
+        let (kind, offset) = (random.pick(kinds), random.below(300));
+        Placed::new(rank, kind, offset, &data[ends[0]..ends[1]])
+    };
+    let placed = group.ranks().iter().zip(offsets.windows(2)).map(shard);
+    let placed = placed.collect::<Result<Vec<_>>>()?;
+    let buffers: Vec<_> = placed.iter().map(|shard| shard.buffer.clone()).collect();
+    Ok((group.join(&buffers)?, placed))
+}
+
+#[track_caller]
+fn assert_invalid(result: Result<impl Debug>, text: &str) {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
+    assert!(
+        error.to_string().contains(text),
+        "{text:?} is not in: {error}"
+    );
+}
+
+#[test]
+fn a_slice_is_spread_evenly_or_by_weights() {
+    on(&[Lavapipe, Cpu, Lavapipe], |builder| {
+        let group = builder.build()?;
+        let data: Vec<u8> = (0..11).collect();
+        let even = group.shard(&data)?;
+        assert_eq!((even.len(), even.offsets()), (11, &[0, 4, 8, 11][..]));
+        assert_eq!(even.shards()[2].to_vec()?, [8, 9, 10]);
+        assert_eq!(even.to_vec()?, data);
+        for (weights, offsets) in [
+            ([3.0, 0.0, 1.0], [0, 8, 8, 11]),
+            ([0.0, 1e-320, 0.0], [0, 0, 11, 11]),
+            ([f64::MAX; 3], [0, 4, 7, 11]),
+        ] {
+            let weighted = group.shard_weighted(&data, &weights)?;
+            assert_eq!(weighted.offsets(), offsets);
+            assert_eq!(weighted.to_vec()?, data);
+            let zeros = weighted.zeros_like::<f64>()?;
+            assert_eq!(
+                (zeros.offsets(), zeros.to_vec()?),
+                (&offsets[..], vec![0.0; 11])
+            );
+        }
+        assert!(group.shard::<f32>(&[])?.is_empty());
+        Ok(())
+    });
+}
+
+#[test]
+fn bad_weights_and_foreign_buffers_are_refused() {
+    on(&[Cpu, Cpu], |builder| {
+        let (group, other) = (builder.build()?, builder.build()?);
+        let bad: [&[f64]; 5] = [
+            &[1.0],
+            &[0.0; 2],
+            &[2.0, -1.0],
+            &[1.0, f64::NAN],
+            &[f64::INFINITY; 2],
+        ];
+        for weights in bad {
+            assert_invalid(
+                group.shard_weighted(&[1u32; 4], weights),
+                "each of the 2 ranks",
+            );
+        }
+        let x = group.shard(&[1u32; 4])?;
+        let swapped = [x.shards()[1].clone(), x.shards()[0].clone()];
+        assert_invalid(group.join(&swapped[..1]), "there are 1 buffers");
+        assert_invalid(group.join(&swapped), "for rank 0 belongs to rank 1");
+        assert_invalid(other.join(x.shards()), "of another group");
+        Ok(())
+    });
+}
