@@ -224,7 +224,11 @@ impl<'a> Walk<'a> {
             (Some(_), _) => self.before_step(id),
             (None, _) => self.before_kernel(id, group),
         };
-        (span.start_ns, before)
+        match before {
+            // A marker that the host timed covers the work that it waited for.
+            Some((earlier, _)) if span.kind == Kind::Marker => (span.start_ns.max(self.ready_ns(earlier)), before),
+            _ => (span.start_ns, before),
+        }
     }
 
     fn before_step(&self, id: SpanId) -> Before {

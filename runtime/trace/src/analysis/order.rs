@@ -54,8 +54,8 @@ fn previous_on_lanes(trace: &Trace) -> Vec<SpanId> {
         let mut ids: Vec<_> = ids
             .filter(|&id| trace.span(id).kind <= Kind::Marker)
             .collect();
-        // By end, so that a scope follows what it encloses.
-        ids.sort_by_key(|&id| (trace.span(id).end_ns, id));
+        // By end, so that a scope does not hide what it encloses.
+        ids.sort_by_key(|&id| (trace.span(id).end_ns, trace.span(id).start_ns, id));
         for pair in ids.windows(2) {
             previous[pair[1].0 as usize] = pair[0];
         }

@@ -1,3 +1,22 @@
 //! Tests of the crate from the outside: events or JSON go in, and figures come out.
 
+mod clocks;
+mod diagnoses;
+mod files;
+mod format;
+mod properties;
+mod reading;
 mod real;
+mod run;
+
+use crate::{SpanId, Trace, load_bytes};
+
+fn parse(json: &str) -> Trace {
+    load_bytes("test.json", json.as_bytes()).unwrap()
+}
+
+/// The spans of one name, in the file's order.
+fn named(trace: &Trace, name: &str) -> Vec<SpanId> {
+    let ids = trace.iter().map(|(id, _)| id);
+    ids.filter(|&id| trace.name(id) == name).collect()
+}
