@@ -12,6 +12,7 @@ mod ran;
 mod run;
 mod size;
 mod terminal;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -36,6 +37,9 @@ enum Command {
     Run(run::Options),
     /// Time a collective, with the flags and columns of nccl-tests
     Bench(bench::Options),
+    /// Summarise or compare traces, allfold's or PyTorch's
+    #[command(subcommand)]
+    Trace(trace::Command),
 }
 
 fn main() -> ExitCode {
@@ -47,6 +51,7 @@ fn main() -> ExitCode {
         Command::Devices(options) => devices::run(&options),
         Command::Run(options) => run::run(&options),
         Command::Bench(options) => bench::run(&options),
+        Command::Trace(command) => trace::run(&command),
     };
     outcome.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
 }

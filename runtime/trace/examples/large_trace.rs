@@ -205,14 +205,17 @@ fn read(path: &Path) -> Result {
     let lengths = std::iter::successors(Some(trace.time_ns().end), |ns| Some(ns / 2));
     let frames = lengths.take_while(|&ns| ns > PIXELS).map(|length_ns| {
         let start_ns = (trace.time_ns().end - length_ns) / 2;
-        let start = Instant::now();
-        query_frame(&trace, &analysis, start_ns..start_ns + length_ns);
-        start.elapsed()
+        let frame = |number| {
+            let (start, start_ns) = (Instant::now(), start_ns + number * (length_ns / 100));
+            query_frame(&trace, &analysis, start_ns..start_ns + length_ns);
+            start.elapsed()
+        };
+        let mut panning: Vec<_> = (0..9).map(frame).collect();
+        panning.sort();
+        panning[4]
     });
     let slowest = frames.max().unwrap_or_default();
-    println!(
-        "queries for all rows and strips at {PIXELS} pixels, at the slowest zoom: {slowest:.2?}"
-    );
+    println!("all rows and strips at {PIXELS} pixels, median at the slowest zoom: {slowest:.2?}");
     Ok(())
 }
 

@@ -5,3 +5,4 @@ mod bench;
 mod first_use;
 mod program;
 mod run;
+mod trace;

@@ -226,7 +226,9 @@ impl<'a> Walk<'a> {
         };
         match before {
             // A marker that the host timed covers the work that it waited for.
-            Some((earlier, _)) if span.kind == Kind::Marker => (span.start_ns.max(self.ready_ns(earlier)), before),
+            Some((earlier, _)) if span.kind == Kind::Marker => {
+                (span.start_ns.max(self.ready_ns(earlier)), before)
+            }
             _ => (span.start_ns, before),
         }
     }

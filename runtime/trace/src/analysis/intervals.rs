@@ -2,11 +2,15 @@
 
 use std::ops::Range;
 
+const STRIDE: usize = 16;
+
 /// Disjoint intervals in order, with running totals so that measuring any range is a search.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Intervals {
     /// The end of each, and the length of all up to there.
     ends: Vec<(i64, i64)>,
+    /// The last end of each whole stride. Searching these first spares most misses of the cache.
+    marks: Vec<i64>,
 }
 
 impl Intervals {
@@ -26,7 +30,11 @@ impl Intervals {
             }
         }
         ends.shrink_to_fit();
-        Self { ends }
+        let marks = ends
+            .chunks_exact(STRIDE)
+            .map(|stride| stride[STRIDE - 1].0)
+            .collect();
+        Self { ends, marks }
     }
 
     /// The union of any ranges.
@@ -57,17 +65,16 @@ impl Intervals {
     pub fn coverage(&self, time_ns: Range<i64>, bins: usize) -> Vec<f32> {
         let bin_ns = time_ns.end.saturating_sub(time_ns.start).max(0) as f64 / bins as f64;
         let edge = |bin: usize| time_ns.start.saturating_add((bin as f64 * bin_ns) as i64);
+        if bin_ns < 1.0 {
+            let share = |bin| self.covered_ns(edge(bin)..edge(bin).saturating_add(1)) as f32;
+            return (0..bins).map(share).collect();
+        }
         let mut cursor = 0;
+        let mut before = self.total_before(time_ns.start, &mut cursor);
         let share = |bin| {
-            let start = edge(bin);
-            let end = edge(bin + 1).max(start.saturating_add(1));
-            let before = self.total_before(start, &mut cursor);
-            let mut ahead = cursor;
-            let covered = self.total_before(end, &mut ahead) - before;
-            if end == edge(bin + 1) {
-                cursor = ahead;
-            }
-            covered as f32 / (end - start).max(1) as f32
+            let total = self.total_before(edge(bin + 1), &mut cursor);
+            (total - std::mem::replace(&mut before, total)) as f32
+                / (edge(bin + 1) - edge(bin)).max(1) as f32
         };
         (0..bins).map(share).collect()
     }
@@ -113,18 +120,20 @@ impl Intervals {
         count.checked_sub(1).map_or(0, |last| self.ends[last].1)
     }
 
-    /// The length before `at_ns`. Gallops from `cursor`, a count of intervals that end by then.
+    /// The length before `at_ns`. Gallops from `cursor`, a count of strides that end by then.
     fn total_before(&self, at_ns: i64, cursor: &mut usize) -> i64 {
-        let (rest, mut reach) = (&self.ends[*cursor..], 1);
-        while reach < rest.len() && rest[reach - 1].0 <= at_ns {
+        let (rest, mut reach) = (&self.marks[*cursor..], 1);
+        while reach < rest.len() && rest[reach - 1] <= at_ns {
             reach *= 2;
         }
         let window = &rest[reach / 2..reach.min(rest.len())];
-        *cursor += reach / 2 + window.partition_point(|&(end, _)| end <= at_ns);
-        let partial = match *cursor < self.ends.len() {
-            true => at_ns.saturating_sub(self.get(*cursor).start).max(0),
+        *cursor += reach / 2 + window.partition_point(|&end| end <= at_ns);
+        let stride = self.ends[*cursor * STRIDE..].iter().take(STRIDE);
+        let ended = *cursor * STRIDE + stride.filter(|&&(end, _)| end <= at_ns).count();
+        let partial = match ended < self.ends.len() {
+            true => at_ns.saturating_sub(self.get(ended).start).max(0),
             false => 0,
         };
-        self.total_of_first(*cursor) + partial
+        self.total_of_first(ended) + partial
     }
 }

@@ -79,6 +79,18 @@ pub(crate) struct Field {
     pub(crate) storage: Storage,
 }
 
+impl Field {
+    #[inline]
+    fn take<'a>(&self, record: &mut &'a [u8]) -> Value<'a> {
+        match self.storage {
+            Storage::Number => Value::Number(unpack(record)),
+            Storage::Numbers => Value::Numbers(unpack_bytes(record)),
+            Storage::Word => Value::Word(unpack_bytes(record)),
+            Storage::Text(index) => Value::Text(index),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Value<'a> {
     Number(u64),
@@ -139,22 +151,28 @@ impl Args {
     }
 
     fn find(&self, record: u32, key: Key) -> Option<Value<'_>> {
-        let found = self.fields(record).find(|(field, _)| field.key == key);
-        found.map(|(_, value)| value)
+        let (shape, mut rest) = self.open(record);
+        let index = shape.iter().position(|field| field.key == key)?;
+        if let Storage::Text(text) = shape[index].storage {
+            return Some(Value::Text(text));
+        }
+        shape[..index]
+            .iter()
+            .for_each(|field| _ = field.take(&mut rest));
+        Some(shape[index].take(&mut rest))
     }
 
     fn fields(&self, record: u32) -> impl Iterator<Item = (&Field, Value<'_>)> {
+        let (shape, mut rest) = self.open(record);
+        shape
+            .iter()
+            .map(move |field| (field, field.take(&mut rest)))
+    }
+
+    /// A record's shape, and the bytes from its first value on.
+    fn open(&self, record: u32) -> (&[Field], &[u8]) {
         let mut rest = &self.records[record as usize..];
-        let shape = &self.shapes[unpack(&mut rest) as usize];
-        shape.iter().map(move |field| {
-            let value = match field.storage {
-                Storage::Number => Value::Number(unpack(&mut rest)),
-                Storage::Numbers => Value::Numbers(unpack_bytes(&mut rest)),
-                Storage::Word => Value::Word(unpack_bytes(&mut rest)),
-                Storage::Text(index) => Value::Text(index),
-            };
-            (field, value)
-        })
+        (&self.shapes[unpack(&mut rest) as usize], rest)
     }
 }
 
@@ -168,6 +186,7 @@ pub(crate) fn pack(mut number: u64, out: &mut Vec<u8>) {
     out.push(number as u8);
 }
 
+#[inline]
 pub(crate) fn pack_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     pack(bytes.len() as u64, out);
     out.extend_from_slice(bytes);

@@ -95,6 +95,7 @@ pub struct Trace {
     pub(crate) warnings: Vec<String>,
     pub(crate) end_ns: i64,
     pub(crate) dropped: u64,
+    pub(crate) is_cut_off: bool,
 }
 
 impl Trace {
@@ -131,6 +132,11 @@ impl Trace {
     /// How many events the recorder had to drop.
     pub fn dropped(&self) -> u64 {
         self.dropped
+    }
+
+    /// Whether a file ends early, as that of a killed run does. Never while following.
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off
     }
 
     /// Looks a span up.

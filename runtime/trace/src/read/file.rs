@@ -26,6 +26,7 @@ pub(super) struct File {
     /// Objects with no phase, and spans with no usable time.
     pub(super) skipped: u64,
     pub(super) dropped: u64,
+    pub(super) is_cut_off: bool,
     /// A warning about the file as a whole.
     pub(super) remark: Option<String>,
 }

@@ -1,9 +1,20 @@
 //! A JSON scanner that borrows every value from its input.
 //!
 //! It accepts what profilers write and parsers refuse: raw control characters in strings, invalid
-//! UTF-8, trailing commas, and bare words such as `NaN`.
+//! UTF-8, trailing commas, and bare words such as `NaN`. Tokens are a few bytes long, so a call for
+//! each would cost as much as scanning it: hence `inline(always)`.
 
 use super::limits::MAX_DEPTH;
+
+/// The bytes of numbers and bare words.
+static IN_WORD: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0_u8);
+    while byte < 128 {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'+');
+        byte += 1;
+    }
+    table
+};
 
 /// Why scanning stopped.
 #[derive(Debug)]
@@ -33,10 +44,11 @@ impl<'a> Scanner<'a> {
     }
 
     /// The next byte after any white space.
-    #[inline]
+    #[inline(always)]
     pub(super) fn peek(&mut self) -> Scan<u8> {
         loop {
             match *self.bytes.get(self.position).ok_or(Stop::Incomplete)? {
+                byte @ b'!'.. => return Ok(byte),
                 b' ' | b'\n' | b'\r' | b'\t' => self.position += 1,
                 byte => return Ok(byte),
             }
@@ -44,7 +56,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Steps over the next byte if it is `byte`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, byte: u8) -> Scan<bool> {
         let found = self.peek()? == byte;
         self.position += usize::from(found);
@@ -52,7 +64,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// A member's name, without its quotes, and the colon.
-    #[inline]
+    #[inline(always)]
     pub(super) fn key(&mut self) -> Scan<&'a [u8]> {
         if !self.take(b'"')? {
             return Err(Stop::Expected("a name in quotes"));
@@ -65,7 +77,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Any value, as it is written.
-    #[inline]
+    #[inline(always)]
     pub(super) fn value(&mut self) -> Scan<&'a [u8]> {
         let first = self.peek()?;
         let start = self.position;
@@ -76,8 +88,10 @@ impl<'a> Scanner<'a> {
             }
             b'{' | b'[' => self.skip_nested(first)?,
             _ => {
-                let in_word = |b: &u8| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'-' | b'+');
-                match self.bytes[start..].iter().position(|b| !in_word(b)) {
+                match self.bytes[start..]
+                    .iter()
+                    .position(|&b| !IN_WORD[usize::from(b)])
+                {
                     None => return Err(Stop::Incomplete),
                     Some(0) => return Err(Stop::Expected("a value")),
                     Some(length) => self.position += length,
@@ -88,7 +102,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Calls `member` with each name. It must scan that member's value.
-    #[inline]
+    #[inline(always)]
     pub(super) fn object(
         &mut self,
         mut member: impl FnMut(&mut Self, &'a [u8]) -> Scan<()>,
@@ -107,7 +121,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn list(&mut self, ends: [u8; 2], mut item: impl FnMut(&mut Self) -> Scan<()>) -> Scan<()> {
         if self.depth == MAX_DEPTH {
             return Err(Stop::TooDeep);
@@ -126,7 +140,7 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn rest_of_string(&mut self) -> Scan<&'a [u8]> {
         let (start, mut at) = (self.position, self.position);
         loop {
@@ -142,7 +156,7 @@ impl<'a> Scanner<'a> {
 }
 
 /// Tests eight bytes at once. Most strings are too short for a call to `memchr` to pay.
-#[inline]
+#[inline(always)]
 fn quote_or_backslash(bytes: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::MAX / 255;
     let (words, tail) = bytes.as_chunks::<8>();

@@ -82,6 +82,7 @@ impl Stream {
         let file = &mut collector.files[self.file];
         if !self.document.is_complete() {
             let length = self.document.length();
+            file.is_cut_off = true;
             file.remark = Some(format!(
                 "cut off at byte {length}; all before that was read"
             ));

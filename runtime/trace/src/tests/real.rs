@@ -12,7 +12,7 @@ fn folder() -> Option<PathBuf> {
         let test = std::thread::current().name().unwrap_or("").to_owned();
         writeln!(
             std::io::stderr(),
-            "skipped {test}: ALLFOLD_TEST_TRACES is not set"
+            "SKIP {test}: ALLFOLD_TEST_TRACES is not set"
         )
         .unwrap();
     }

@@ -46,7 +46,11 @@ pub(super) fn from_arguments(trace: &Trace, collector: &Collector) -> Vec<(SpanI
                 let released = trace.number(id, Key::Released).and_then(step);
                 pairs.extend(released.map(|step| (step, id)));
             }
-            _ if trace.is_step(id) && pairs.len() == count => {
+            // A rank's first step is its marker, and its others follow in the lane.
+            _ if pairs.len() == count
+                && trace.is_step(id)
+                && (span.kind == Kind::Marker || trace.owner(id).is_host) =>
+            {
                 pairs.extend(batch().map(|batch| (id, batch)));
             }
             _ => {}

@@ -71,6 +71,7 @@ fn describe_files(trace: &mut Trace, collector: &Collector) {
             ));
         }
         trace.dropped = trace.dropped.saturating_add(file.dropped);
+        trace.is_cut_off |= file.is_cut_off;
         trace.files.push(file.path.clone());
     }
 }
