@@ -18,7 +18,7 @@ mod tests;
 
 pub use analysis::{
     Activity, Analysis, Change, Collective, CriticalPath, Diff, Finding, FindingKind, Intervals,
-    Link, NameStatistics, Overlap, Part, Place, Segment, Split, Statistics, Summary, diff,
+    Link, NameStatistics, Overlap, Part, Place, Segment, Split, Statistics, Summary, Totals, diff,
     statistics,
 };
 pub use model::{

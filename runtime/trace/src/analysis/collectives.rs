@@ -81,6 +81,16 @@ impl Collective {
         }
     }
 
+    /// From when the first rank was ready until the late one was, if one was late.
+    pub fn wait_ns(&self, trace: &Trace) -> Option<Range<i64>> {
+        let late = trace.span(self.late?);
+        let ready_ns = match late.kind {
+            Kind::Marker => late.end_ns,
+            _ => late.start_ns,
+        };
+        Some(ready_ns - self.late_ns..ready_ns)
+    }
+
     /// Its length.
     pub fn duration_ns(&self) -> i64 {
         self.time_ns.end - self.time_ns.start

@@ -48,6 +48,14 @@ impl Intervals {
         (0..self.ends.len()).map(|index| self.get(index))
     }
 
+    /// Those that overlap `time_ns`, by binary search.
+    pub fn within(&self, time_ns: Range<i64>) -> impl ExactSizeIterator<Item = Range<i64>> {
+        let ended_by = |ns| self.ends.partition_point(|&(end, _)| end <= ns);
+        let (first, last) = (ended_by(time_ns.start), ended_by(time_ns.end));
+        let is_cut = last < self.ends.len() && self.get(last).start < time_ns.end;
+        (first..last + usize::from(is_cut)).map(|index| self.get(index))
+    }
+
     /// Their total length.
     pub fn total_ns(&self) -> i64 {
         self.total_of_first(self.ends.len())

@@ -8,6 +8,7 @@ mod intervals;
 mod links;
 mod order;
 mod summary;
+mod totals;
 
 use std::ops::Range;
 
@@ -18,6 +19,7 @@ pub use self::findings::{Finding, FindingKind};
 pub use self::intervals::Intervals;
 pub use self::links::{Link, Place};
 pub use self::summary::{NameStatistics, Overlap, Statistics, Summary, statistics};
+pub use self::totals::Totals;
 use crate::{GroupId, Kind, Trace};
 
 /// A rank or a host that has work.

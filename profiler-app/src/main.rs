@@ -1,0 +1,117 @@
+//! The command line and the window.
+
+mod screenshot;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use allfold_profiler::{App, Recent, Source, icon, install_theme};
+use clap::Parser;
+
+/// Shows whether transfers overlapped with compute, and what every rank was waiting for.
+///
+/// Opens the traces of allfold (record one with ALLFOLD_TRACE=run.json or --trace run.json) and of
+/// PyTorch. With no file, it offers a sample.
+#[derive(Debug, Parser)]
+#[command(version)]
+struct Arguments {
+    /// The traces of one run. A folder stands for the .json and .json.gz files in it
+    #[arg(value_name = "FILE or FOLDER")]
+    paths: Vec<PathBuf>,
+    /// Keep reading as the files grow
+    #[arg(long, requires = "paths")]
+    follow: bool,
+    /// An earlier run, as a file or folder, to compare against
+    #[arg(long, value_name = "FILE", requires = "paths")]
+    compare: Option<PathBuf>,
+    /// Write a picture of the window and exit. Needs no display
+    #[arg(long, value_name = "OUT.png")]
+    screenshot: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    /// The user's to put right.
+    #[error("{0}")]
+    Input(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+struct Window {
+    app: App,
+    title: String,
+}
+
+impl eframe::App for Window {
+    fn ui(&mut self, ui: &mut egui::Ui, _: &mut eframe::Frame) {
+        self.app.ui(ui);
+        let title = self.app.title();
+        if title != self.title {
+            self.title = title.clone();
+            ui.ctx()
+                .send_viewport_cmd(egui::ViewportCommand::Title(title));
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Arguments::parse()) else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("error: {error}");
+    ExitCode::from(match error {
+        Error::Failed(_) => 1,
+        Error::Input(_) => 2,
+    })
+}
+
+fn run(arguments: Arguments) -> Result<(), Error> {
+    let follows = arguments.follow && arguments.screenshot.is_none();
+    // A followed file may be yet to come.
+    let needed = arguments.paths.iter().filter(|_| !follows);
+    for path in needed.chain(&arguments.compare) {
+        path.metadata()
+            .map_err(|cause| Error::Input(format!("cannot read {}: {cause}", path.display())))?;
+    }
+    let mut app = App::new(match arguments.screenshot {
+        Some(_) => Recent::default(),
+        None => Recent::of_user(),
+    });
+    if follows {
+        app.open(Source::Followed(arguments.paths));
+    } else if !arguments.paths.is_empty() {
+        app.open(Source::Files(arguments.paths));
+    }
+    if let Some(baseline) = arguments.compare {
+        app.compare(Source::Files(vec![baseline]));
+    }
+    match arguments.screenshot {
+        Some(out) => screenshot::write(app, &out),
+        None => open_window(app),
+    }
+}
+
+fn open_window(app: App) -> Result<(), Error> {
+    let options = eframe::NativeOptions {
+        viewport: egui::ViewportBuilder::default()
+            .with_app_id("allfold-profiler")
+            .with_icon(icon())
+            .with_inner_size(screenshot::SIZE)
+            .with_min_inner_size([900.0, 560.0]),
+        ..Default::default()
+    };
+    let create: eframe::AppCreator = Box::new(|creation| {
+        install_theme(&creation.egui_ctx);
+        Ok(Box::new(Window {
+            app,
+            title: String::new(),
+        }))
+    });
+    eframe::run_native("allfold-profiler", options, create).map_err(|cause| {
+        Error::Failed(format!(
+            "cannot open a window: {cause}\n\
+            With no display, use --screenshot OUT.png or `allfold trace summary FILE`."
+        ))
+    })
+}

@@ -1,0 +1,107 @@
+//! What changed from a baseline to the open run.
+
+use allfold_trace::{Change, units};
+use egui::{Align, Layout, Ui, vec2};
+
+use super::table::{self, Column};
+use crate::app::Command;
+use crate::dialog::Ask;
+use crate::document::Document;
+use crate::theme::Palette;
+use crate::{text, widgets};
+
+/// A smaller change is shown without colour.
+const NOTABLE_PERCENT: f64 = 2.0;
+const COLUMNS: [Column; 6] = [
+    Column::text("Of", 13.0),
+    Column::text("Figure", 42.0),
+    Column::number("Baseline", 11.0),
+    Column::number("This run", 11.0),
+    Column::number("Difference", 11.0),
+    Column::number("Change", 11.0),
+];
+
+pub(super) fn show(ui: &mut Ui, document: &mut Document, commands: &mut Vec<Command>) {
+    let Some(baseline) = document.baseline.clone() else {
+        let how = "Drop an earlier run here, choose one, or start with --compare FILE.";
+        widgets::empty(ui, "Compare this run with another", how);
+        ui.vertical_centered(|ui| {
+            if ui.button("Choose a baseline…").clicked() {
+                commands.push(Command::Ask(Ask::BaselineFiles));
+            }
+        });
+        return;
+    };
+    let size = vec2((ui.available_width() - 8.0).max(0.0), 22.0);
+    ui.allocate_ui_with_layout(size, Layout::right_to_left(Align::Center), |ui| {
+        ui.spacing_mut().button_padding.y = 2.0;
+        if ui.button("Stop comparing").clicked() {
+            document.set_baseline(None);
+        }
+        if ui.button("Swap").clicked() {
+            commands.push(Command::SwapRuns);
+        }
+        ui.with_layout(Layout::left_to_right(Align::Center), |ui| {
+            ui.add_space(8.0);
+            widgets::note(
+                ui,
+                format!("Baseline: {}", text::shortened(&baseline.source.name(), 48)),
+            );
+        });
+    });
+    let Some(diff) = document.diff() else {
+        return;
+    };
+    let sections = [
+        ("Run", std::slice::from_ref(&diff.total)),
+        ("Collective", &diff.collectives),
+        ("Critical path", &diff.critical_path),
+        ("Rank", &diff.ranks),
+        ("Work", &diff.names),
+    ];
+    table::header(ui, &COLUMNS, None);
+    let rows = sections.iter().map(|section| section.1.len()).sum();
+    table::body(ui, "comparison", rows, |ui, mut index| {
+        for (section, changes) in sections {
+            if let Some(change) = changes.get(index) {
+                return row(ui, section, change);
+            }
+            index -= changes.len();
+        }
+    });
+}
+
+fn row(ui: &mut Ui, section: &str, change: &Change) {
+    let palette = Palette::of(ui);
+    table::row(ui, &COLUMNS, |cells| {
+        cells.weak(section);
+        cells.text(&change.name);
+        cells.maybe(change.before_ns.map(units::duration));
+        cells.maybe(change.after_ns.map(units::duration));
+        cells.maybe(
+            change
+                .before_ns
+                .zip(change.after_ns)
+                .map(|(before, after)| {
+                    let sign = if after < before { '−' } else { '+' };
+                    format!("{sign}{}", units::duration((after - before).abs()))
+                }),
+        );
+        match change.percent() {
+            Some(percent) => cells.coloured(&signed(percent), colour(percent, palette)),
+            None => cells.maybe(None),
+        }
+    });
+}
+
+pub(super) fn signed(percent: f64) -> String {
+    format!("{percent:+.1}%").replace('-', "−")
+}
+
+pub(super) fn colour(percent: f64, palette: &Palette) -> egui::Color32 {
+    match percent {
+        NOTABLE_PERCENT.. => palette.exposed,
+        _ if percent <= -NOTABLE_PERCENT => palette.hidden,
+        _ => palette.weak,
+    }
+}

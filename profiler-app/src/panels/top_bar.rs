@@ -1,0 +1,264 @@
+//! The bar at the top: what is open, the search, and the menu.
+
+use allfold_trace::units;
+use egui::{
+    Align, Button, Frame, Key, Label, Layout, Margin, Modifiers, Panel, RichText, TextEdit, Ui,
+};
+
+use super::Tab;
+use crate::app::{App, Command};
+use crate::dialog::Ask;
+use crate::document::Document;
+use crate::loading::Source;
+use crate::theme::{Palette, regular, strong};
+use crate::{text, widgets};
+
+pub(crate) fn show(ui: &mut Ui, app: &mut App) {
+    let frame = Frame::new()
+        .fill(Palette::of(ui).panel)
+        .inner_margin(Margin::symmetric(16, 0));
+    let panel = Panel::top("top bar")
+        .frame(frame)
+        .exact_size(46.0)
+        .resizable(false);
+    panel.show_separator_line(false).show(ui, |ui| {
+        ui.with_layout(Layout::right_to_left(Align::Center), |ui| {
+            if ui.button("Help").on_hover_text("Key: ?").clicked() {
+                app.commands.push(Command::Help);
+            }
+            let other_theme = if ui.visuals().dark_mode {
+                "Light"
+            } else {
+                "Dark"
+            };
+            if ui.button(other_theme).on_hover_text("Key: T").clicked() {
+                app.commands.push(Command::SwitchTheme);
+            }
+            ui.menu_button("File", |ui| menu(ui, app));
+            if let Some(document) = &mut app.document {
+                search(ui, document);
+            }
+            ui.with_layout(Layout::left_to_right(Align::Center), |ui| identity(ui, app));
+        });
+    });
+}
+
+fn identity(ui: &mut Ui, app: &mut App) {
+    let palette = Palette::of(ui);
+    ui.shrink_clip_rect(ui.available_rect_before_wrap());
+    widgets::logo(ui, 18.0);
+    ui.add_space(2.0);
+    let Some(document) = app.document.as_mut().filter(|_| app.loading.is_none()) else {
+        ui.label(RichText::new("allfold profiler").font(strong(14.0)));
+        return;
+    };
+    let run = document.run.clone();
+    let name = RichText::new(text::shortened(&run.source.name(), 40)).font(strong(14.0));
+    ui.label(name).on_hover_ui(|ui| {
+        for file in run.trace.files().iter().take(16) {
+            ui.label(file.display().to_string());
+        }
+    });
+    let badge = |ui: &mut Ui, text: &str, colour: egui::Color32| {
+        ui.spacing_mut().button_padding.y = 2.0;
+        let text = RichText::new(text).font(strong(11.0)).color(colour);
+        ui.add(
+            Button::new(text)
+                .fill(colour.gamma_multiply(0.16))
+                .stroke(egui::Stroke::NONE),
+        )
+    };
+    if app.following.is_some()
+        && badge(ui, "Following", palette.hidden)
+            .on_hover_text("Click to stop")
+            .clicked()
+    {
+        app.commands.push(Command::StopFollowing);
+    }
+    if let warnings @ [first, ..] = run.trace.warnings()
+        && badge(
+            ui,
+            &text::counted(warnings.len(), "warning"),
+            palette.exposed,
+        )
+        .on_hover_text(first)
+        .clicked()
+    {
+        document.tab = Tab::Warnings;
+    }
+    if let Some(loader) = &app.loading_baseline {
+        let text = format!("Reading the baseline: {:.0}%", loader.fraction() * 100.0);
+        if badge(ui, &text, palette.accent)
+            .on_hover_text("Click to cancel")
+            .clicked()
+        {
+            app.commands.push(Command::CancelLoading);
+        }
+        ui.ctx().request_repaint_after_secs(0.1);
+    }
+    let ranks = run
+        .trace
+        .groups()
+        .iter()
+        .filter(|group| group.rank.is_some())
+        .count();
+    let mut facts = Vec::from_iter((ranks > 0).then(|| text::counted(ranks, "rank")));
+    facts.push(text::counted(run.trace.spans().len(), "span"));
+    facts.push(units::duration(run.trace.time_ns().end));
+    facts.extend(
+        run.trace
+            .groups()
+            .first()
+            .map(|group| group.detail.clone())
+            .filter(|_| {
+                let mut ranks = run
+                    .trace
+                    .groups()
+                    .iter()
+                    .filter(|group| group.rank.is_some());
+                ranks.all(|group| group.detail == run.trace.groups()[0].detail)
+            }),
+    );
+    facts.retain(|fact| !fact.is_empty());
+    ui.add_space(4.0);
+    ui.add(
+        Label::new(
+            RichText::new(facts.join("  ·  "))
+                .font(regular(12.0))
+                .weak(),
+        )
+        .truncate(),
+    );
+}
+
+fn menu(ui: &mut Ui, app: &mut App) {
+    ui.set_min_width(240.0);
+    let mut item = |ui: &mut Ui, text: &str, keys: &str, command| {
+        if ui.add(Button::new(text).shortcut_text(keys)).clicked() {
+            app.commands.push(command);
+        }
+    };
+    item(ui, "Open files…", "Ctrl+O", Command::Ask(Ask::Files));
+    item(ui, "Open a folder…", "", Command::Ask(Ask::Folder));
+    item(ui, "Open the sample", "", Command::Open(Source::Sample));
+    if let Some(document) = &app.document {
+        ui.separator();
+        item(
+            ui,
+            "Compare with files…",
+            "",
+            Command::Ask(Ask::BaselineFiles),
+        );
+        item(
+            ui,
+            "Compare with a folder…",
+            "",
+            Command::Ask(Ask::BaselineFolder),
+        );
+        if let paths @ [_, ..] = document.run.source.paths() {
+            item(
+                ui,
+                "Reload and follow",
+                "",
+                Command::Open(Source::Followed(paths.to_vec())),
+            );
+        }
+        item(ui, "Close", "", Command::Close);
+    }
+    if !app.recent.entries.is_empty() {
+        ui.separator();
+        widgets::caption(ui, "Recent");
+    }
+    for paths in &app.recent.entries {
+        let source = Source::Files(paths.clone());
+        item(
+            ui,
+            &text::shortened(&source.name(), 40),
+            "",
+            Command::Open(source),
+        );
+    }
+}
+
+fn search(ui: &mut Ui, document: &mut Document) {
+    let is_typing = ui.ctx().text_edit_focused();
+    let wants_focus = ui.input_mut(|input| {
+        let slash = !is_typing && input.consume_key(Modifiers::NONE, Key::Slash);
+        slash || input.consume_key(Modifiers::COMMAND, Key::F)
+    });
+    let edit = TextEdit::singleline(&mut document.query).hint_text("Search spans  ( / )");
+    let response = ui.add(
+        edit.return_key(None)
+            .desired_width(220.0)
+            .margin(Margin::symmetric(9, 5)),
+    );
+    response
+        .ctx
+        .accesskit_node_builder(response.id, |node| node.set_label("Search"));
+    if wants_focus {
+        response.request_focus();
+    }
+    if response.changed() {
+        document.visited = None;
+    }
+    if response.has_focus() && ui.input(|input| input.key_pressed(Key::Enter)) {
+        document.pending_steps += if ui.input(|input| input.modifiers.shift) {
+            -1
+        } else {
+            1
+        };
+    }
+    // Escape leaves the box. Only a second one, which the timeline gets, ends the search.
+    if response.lost_focus() {
+        ui.input_mut(|input| input.consume_key(Modifiers::NONE, Key::Escape));
+    }
+    if let Some(matches) = document.matches() {
+        widgets::note(
+            ui,
+            match (matches.spans.len() as u64, document.visited) {
+                (0, _) => "No match".to_owned(),
+                (all, None) => format!("{} found, Enter to visit", text::count(all)),
+                (all, Some(at)) => {
+                    format!("{} of {}", text::count(at as u64 + 1), text::count(all))
+                }
+            },
+        );
+    }
+}
+
+/// An error that leaves the open run as it was.
+pub(crate) fn error_bar(ui: &mut Ui, error: &str, commands: &mut Vec<Command>) {
+    let frame = Frame::new()
+        .fill(Palette::of(ui).panel)
+        .inner_margin(Margin {
+            top: 0,
+            ..Margin::symmetric(16, 10)
+        });
+    let panel = Panel::top("error")
+        .frame(frame)
+        .resizable(false)
+        .show_separator_line(false);
+    panel.show(ui, |ui| error_box(ui, error, commands));
+}
+
+pub(super) fn error_box(ui: &mut Ui, error: &str, commands: &mut Vec<Command>) {
+    let colour = Palette::of(ui).exposed;
+    let frame = Frame::new()
+        .fill(colour.gamma_multiply(0.12))
+        .stroke((1.0, colour.gamma_multiply(0.6)));
+    frame
+        .corner_radius(8)
+        .inner_margin(Margin::symmetric(14, 10))
+        .show(ui, |ui| {
+            ui.with_layout(Layout::right_to_left(Align::Min), |ui| {
+                if ui.button("Dismiss").clicked() {
+                    commands.push(Command::DismissError);
+                }
+                ui.with_layout(Layout::top_down(Align::Min), |ui| {
+                    ui.spacing_mut().item_spacing.y = 2.0;
+                    ui.label(RichText::new("That did not open").font(strong(13.0)));
+                    ui.label(text::shortened(error, 600));
+                });
+            });
+        });
+}

@@ -1,0 +1,246 @@
+//! The timeline: a minimap, a ruler and the critical path, above the groups and their tracks.
+
+mod axis;
+mod gutter;
+mod input;
+mod layout;
+mod legend;
+mod overlay;
+mod spans;
+mod strips;
+
+use allfold_trace::{Activity, GroupId, Segment, SpanId};
+use egui::{Color32, Mesh, Painter, Rangef, Rect, Ui};
+
+use self::layout::{Content, Folds, Layout};
+use crate::document::Document;
+use crate::loading::Run;
+use crate::theme::Palette;
+use crate::viewport::Scale;
+
+const GUTTER_WIDTH: f32 = 196.0;
+const SCROLL_BAR_WIDTH: f32 = 12.0;
+
+/// What the timeline keeps from frame to frame.
+#[derive(Debug, Default)]
+pub(crate) struct Timeline {
+    /// A span to unfold and scroll to in the next frame.
+    pub(crate) reveal: Option<SpanId>,
+    folds: Folds,
+    scroll: f32,
+    /// Where the range that is being dragged began.
+    anchor_ns: Option<i64>,
+    layout: Layout,
+    /// `None` before the first frame.
+    areas: Option<Areas>,
+}
+
+impl Timeline {
+    pub(crate) fn span_rect(&self, document: &Document, id: SpanId) -> Option<Rect> {
+        let (areas, trace) = (self.areas?, document.trace());
+        let x = document
+            .viewport
+            .scale(areas.tracks.x_range())
+            .xs(&trace.span(id).time_ns());
+        let rect = Rect::from_x_y_ranges(x, self.on_screen(&areas, self.layout.row_y(trace, id)?));
+        Some(rect.intersect(areas.tracks)).filter(|rect| !rect.is_negative())
+    }
+
+    fn on_screen(&self, areas: &Areas, y: Rangef) -> Rangef {
+        let shift = areas.tracks.top() - self.scroll.round();
+        Rangef::new(y.min + shift, y.max + shift)
+    }
+
+    fn visible_y(&self, areas: &Areas) -> Rangef {
+        Rangef::new(self.scroll, self.scroll + areas.tracks.height())
+    }
+}
+
+/// The parts of the timeline on the screen. The first four share their left and right edges.
+#[derive(Clone, Copy, Debug)]
+struct Areas {
+    minimap: Rect,
+    ruler: Rect,
+    path: Rect,
+    tracks: Rect,
+    /// The tracks with their names and the scroll bar.
+    body: Rect,
+    legend: Rect,
+}
+
+impl Areas {
+    fn new(all: Rect) -> Self {
+        let left = all.left() + GUTTER_WIDTH;
+        let x = left..=(all.right() - SCROLL_BAR_WIDTH).max(left);
+        let line =
+            |top, bottom| Rect::from_x_y_ranges(x.clone(), all.top() + top..=all.top() + bottom);
+        let top = all.top() + 80.0;
+        let bottom = (all.bottom() - 28.0).max(top);
+        Self {
+            minimap: line(6.0, 30.0),
+            ruler: line(34.0, 56.0),
+            path: line(56.0, 80.0),
+            tracks: Rect::from_x_y_ranges(x.clone(), top..=bottom),
+            body: Rect::from_x_y_ranges(all.x_range(), top..=bottom),
+            legend: Rect::from_x_y_ranges(all.x_range(), bottom..=all.bottom()),
+        }
+    }
+}
+
+/// All that painting needs.
+struct Scene<'a> {
+    document: &'a Document,
+    run: &'a Run,
+    areas: Areas,
+    scale: Scale,
+    palette: &'static Palette,
+    /// Clipped to the tracks.
+    painter: Painter,
+}
+
+impl Scene<'_> {
+    fn on_screen(&self, y: Rangef) -> Rangef {
+        self.document.timeline.on_screen(&self.areas, y)
+    }
+
+    /// The nearest edge of a pixel, no further out than just beyond the tracks.
+    fn snapped_x(&self, ns: i64) -> f32 {
+        let x = self
+            .areas
+            .tracks
+            .x_range()
+            .expand(2.0)
+            .clamp(self.scale.x(ns));
+        let density = self.painter.pixels_per_point();
+        (x * density + 0.5) as i32 as f32 / density
+    }
+
+    fn span_rect(&self, id: SpanId) -> Rect {
+        let trace = &self.run.trace;
+        let y = self.document.timeline.layout.span_y(trace, id);
+        Rect::from_x_y_ranges(self.scale.xs(&trace.span(id).time_ns()), self.on_screen(y))
+    }
+
+    /// The critical path in view, less segments that end within `px` of the last one's start. It
+    /// steps by search, so a path of millions of segments costs no more than a short one.
+    fn path_segments(&self, px: f32) -> impl Iterator<Item = &Segment> {
+        let path = &self.run.analysis.critical_path;
+        let (mut rest, step_ns) = (
+            path.segments_in(self.scale.time_ns()),
+            self.scale.length_of(px),
+        );
+        std::iter::from_fn(move || {
+            let (segment, later) = rest.split_first()?;
+            let drawn_ns = segment.start_ns.saturating_add(step_ns);
+            rest = &later[later.partition_point(|next| next.end_ns <= drawn_ns)..];
+            Some(segment)
+        })
+    }
+
+    /// A group's namesake in the baseline, and what to add to its times.
+    fn baseline_of(&self, group: GroupId) -> Option<(&Activity, i64)> {
+        let baseline = self.document.baseline.as_deref()?;
+        let name = &self.run.trace.group(group).name;
+        let activity = baseline
+            .analysis
+            .activities
+            .iter()
+            .find(|a| a.name == *name)?;
+        Some((activity, self.document.baseline_shift_ns(baseline)))
+    }
+}
+
+/// Plain rectangles in one mesh. One that continues the last in the same colour only widens it.
+#[derive(Default)]
+struct Quads {
+    mesh: Mesh,
+    last: Option<(Rect, Color32)>,
+}
+
+impl Quads {
+    fn add(&mut self, rect: Rect, colour: Color32) {
+        if let Some((last, last_colour)) = &mut self.last
+            && *last_colour == colour
+            && last.y_range() == rect.y_range()
+            && last.x_range().contains(rect.left())
+        {
+            last.max.x = last.max.x.max(rect.max.x);
+        } else if let Some((rect, colour)) = self.last.replace((rect, colour)) {
+            self.mesh.add_colored_rect(rect, colour);
+        }
+    }
+
+    fn paint(mut self, painter: &Painter) {
+        if let Some((rect, colour)) = self.last {
+            self.mesh.add_colored_rect(rect, colour);
+            painter.add(self.mesh);
+        }
+    }
+}
+
+pub(crate) fn show(ui: &mut Ui, document: &mut Document, has_keys: bool) {
+    let areas = Areas::new(ui.max_rect());
+    let run = document.run.clone();
+    if has_keys {
+        input::keys(ui, document, &areas);
+    }
+    arrange(document, areas);
+    let hovered = input::pointer(ui, document, &areas);
+
+    let scene = Scene {
+        document,
+        run: &run,
+        areas,
+        scale: document.viewport.scale(areas.tracks.x_range()),
+        palette: Palette::of(ui),
+        painter: ui.painter_at(areas.tracks),
+    };
+    let timeline = &document.timeline;
+    let bands = timeline.layout.bands_in(timeline.visible_y(&areas));
+    axis::paint(ui, &scene);
+    let clicked = gutter::show(ui, &scene, bands);
+    for band in bands {
+        match band.content {
+            Content::Track { id, rows } => spans::paint(&scene, band, id, rows),
+            Content::Header(group) => {
+                if let Some(activity) = run.analysis.activity(group) {
+                    strips::paint(&scene, band.y.shrink(6.0), activity, 0, 1.0);
+                }
+            }
+            Content::Baseline(group) => {
+                if let Some((activity, shift_ns)) = scene.baseline_of(group) {
+                    let y = Rangef::new(band.y.min, band.y.max - 6.0);
+                    strips::paint(&scene, y, activity, shift_ns, 0.55);
+                }
+            }
+        }
+    }
+    overlay::paint(ui, &scene, hovered);
+
+    let folds = &mut document.timeline.folds;
+    match clicked {
+        Some(Content::Header(group)) => folds.toggle_group(run.trace.group(group)),
+        Some(Content::Track { id, .. }) => folds.toggle_track(id),
+        Some(Content::Baseline(_)) | None => {}
+    }
+    legend::show(ui, document, areas.legend);
+}
+
+/// Lays the bands out for this frame, and scrolls to the span that was asked for.
+fn arrange(document: &mut Document, areas: Areas) {
+    let (run, timeline) = (&document.run, &mut document.timeline);
+    let (compares, height) = (document.baseline.is_some(), areas.tracks.height());
+    if timeline.areas.replace(areas).is_none() {
+        timeline.folds = Folds::fitting(run, height, compares);
+    }
+    let reveal = timeline.reveal.take();
+    if let Some(id) = reveal {
+        timeline.folds.uncover(&run.trace, id);
+    }
+    timeline.layout = Layout::new(&run.trace, &timeline.folds, compares);
+    if let Some(y) = reveal.map(|id| timeline.layout.span_y(&run.trace, id))
+        && (y.min < timeline.scroll || y.max > timeline.scroll + height)
+    {
+        timeline.scroll = y.center() - height / 2.0;
+    }
+}

@@ -1,0 +1,7 @@
+//! Drives the app as a person would, and asserts on what it then holds.
+
+mod command_line;
+mod driver;
+mod exploring;
+mod made_up;
+mod opening;
