@@ -64,6 +64,13 @@ impl Topology {
         };
         let mut nodes = Vec::new();
         for (rank, device) in devices.iter().enumerate() {
+            if let Some(device) = device {
+                // A probe may have failed for want of its device, and no other link cures that.
+                let alive = device
+                    .submit(&[])
+                    .and_then(|ticket| device.wait(ticket, timeout));
+                alive.map_err(|error| error.context(format_args!("rank {rank}")))?;
+            }
             if let (Some(device), Some(_)) = (device, &no_pages[rank]) {
                 let blame =
                     |error: Error| error.context(format_args!("rank {rank} can't stage data"));

@@ -134,8 +134,20 @@ impl Lane {
         Ok(true)
     }
 
+    /// wgpu reports a loss as whatever it broke, such as an invalid buffer. The timeline knows.
+    pub(super) fn cause(&self, symptom: Error) -> Error {
+        self.check().err().unwrap_or(symptom)
+    }
+
+    fn check(&self) -> Result<()> {
+        (self.timeline.as_ref()).map_or(Ok(()), |timeline| timeline.value().map(drop))
+    }
+
     fn poll(&self) -> Result<()> {
-        let status = unwinding(|| self.device.poll(wgpu::PollType::Poll))?;
+        // Polling a lost device panics, and the program's panic hook runs even if that is caught.
+        self.check()?;
+        let status = unwinding(|| self.device.poll(wgpu::PollType::Poll));
+        let status = status.map_err(|error| self.cause(error))?;
         status.map(drop).map_err(Error::device)
     }
 

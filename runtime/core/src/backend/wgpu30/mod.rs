@@ -261,6 +261,7 @@ impl Device for Gpu {
                 })
             }),
         };
+        let block = block.map_err(|error| self.lane.cause(error));
         block.map_err(|error| error.context(format_args!("could not allocate {bytes} bytes")))
     }
 
@@ -280,7 +281,9 @@ impl Device for Gpu {
     }
 
     fn prepare(&self, kernel: Kernel, timeout: Duration) -> Result<bool> {
-        self.kernels.prepare(self, kernel, timeout)
+        self.kernels
+            .prepare(self, kernel, timeout)
+            .map_err(|error| self.lane.cause(error))
     }
 
     fn prepare_tree(&self, wanted: TreeUse, timeout: Duration) -> Result<Option<Program>> {
@@ -301,8 +304,9 @@ impl Device for Gpu {
         if commands.is_empty() {
             return self.lane.submit([]);
         }
-        let buffers = guarded(&self.lane.device, || self.encode(commands))??;
-        self.lane.submit(buffers)
+        let buffers = guarded(&self.lane.device, || self.encode(commands)).flatten();
+        let submitted = buffers.and_then(|buffers| self.lane.submit(buffers));
+        submitted.map_err(|error| self.lane.cause(error))
     }
 
     fn last_ticket(&self) -> Ticket {
@@ -330,6 +334,8 @@ impl Device for Gpu {
     }
 
     fn map(&self, block: &Block, bytes: u64, timeout: Duration) -> Result<Box<dyn Mapping>> {
-        Buffers::of(block).map(&self.lane, bytes, timeout)
+        Buffers::of(block)
+            .map(&self.lane, bytes, timeout)
+            .map_err(|error| self.lane.cause(error))
     }
 }
