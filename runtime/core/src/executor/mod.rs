@@ -56,6 +56,11 @@ pub(crate) struct Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
+        // `OutOfMemory` promises untouched buffers and a usable group.
+        let error = match error.kind() {
+            ErrorKind::OutOfMemory => Error::device(error).context("after data may have moved"),
+            _ => error,
+        };
         Self { error, fatal: true }
     }
 }

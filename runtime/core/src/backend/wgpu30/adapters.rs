@@ -112,7 +112,8 @@ pub(crate) fn open(
             .then(|| vulkan::open(adapter, descriptor))
             .flatten();
         extended.unwrap_or_else(|| {
-            pollster::block_on(adapter.request_device(descriptor)).map_err(Error::config)
+            pollster::block_on(adapter.request_device(descriptor))
+                .map_err(|error| super::errors::not_opened(error, crate::ErrorKind::Config))
         })
     });
     let name = adapter.get_info().name;

@@ -30,6 +30,15 @@ pub(crate) fn guarded<T>(device: &wgpu::Device, calls: impl FnOnce() -> T) -> Re
     }
 }
 
+/// Why a device could not be opened. wgpu's error has no kind, only a text.
+pub(super) fn not_opened(error: impl std::fmt::Display, otherwise: ErrorKind) -> Error {
+    let text = error.to_string();
+    match text.contains("Out of memory") || text.contains("Not enough memory") {
+        true => Error::new(ErrorKind::OutOfMemory, text),
+        false => Error::new(otherwise, text),
+    }
+}
+
 /// wgpu panics on some failures, such as polling a lost device.
 pub(super) fn unwinding<T>(calls: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(calls))

@@ -14,6 +14,7 @@ use wgpu::hal::api::Vulkan as Api;
 
 pub(super) use self::memory::Exportable;
 pub(super) use self::timeline::Timeline;
+use super::errors::not_opened;
 use super::memory::Buffers;
 use crate::backend::{Pages, Role};
 use crate::{Error, ErrorKind, Result};
@@ -262,9 +263,11 @@ pub(super) fn open(
     // SAFETY: the caller has checked the features and limits, and only offered extensions are added.
     let opened =
         unsafe { hal.open_with_callback(features, limits, &descriptor.memory_hints, Some(add)) };
-    Some(opened.map_err(Error::device).and_then(|opened| {
+    let opened = opened.map_err(|error| not_opened(error, ErrorKind::Device));
+    Some(opened.and_then(|opened| {
         // SAFETY: it was opened from this adapter, with this descriptor.
-        unsafe { adapter.create_device_from_hal(opened, descriptor) }.map_err(Error::device)
+        unsafe { adapter.create_device_from_hal(opened, descriptor) }
+            .map_err(|error| not_opened(error, ErrorKind::Device))
     }))
 }
 
