@@ -10,5 +10,7 @@ mod collectives;
 mod matrix;
 mod recording;
 mod sharded;
+#[cfg(target_os = "linux")]
+mod rig;
 mod types;
 mod validation;

@@ -10,7 +10,7 @@ use allfold::{Builder, Group, Result};
 use super::{layer, skip};
 
 /// No test comes near this, even on a loaded machine. Tests of deadlines set their own.
-const TIMEOUT: Duration = Duration::from_secs(120);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Driver {
@@ -32,7 +32,7 @@ static WITH_GL: LazyLock<Mutex<wgpu::Instance>> =
     LazyLock::new(|| Mutex::new(instance(wgpu::Backends::VULKAN | wgpu::Backends::GL)));
 
 /// An instance under the validation layer, in a release build too.
-fn instance(backends: wgpu::Backends) -> wgpu::Instance {
+pub(super) fn instance(backends: wgpu::Backends) -> wgpu::Instance {
     layer::listen();
     wgpu::Instance::new(wgpu::InstanceDescriptor {
         backends,
@@ -74,6 +74,10 @@ impl Driver {
 
 /// Runs `test` with a builder that has one rank on each of `drivers`, or skips it if one is missing.
 pub(crate) fn on(drivers: &[Driver], test: impl FnOnce(Builder) -> Result<()>) {
+    #[cfg(target_os = "linux")]
+    if let Ok(machine) = std::env::var("ALLFOLD_RIG") {
+        return super::rig::in_place_of(drivers, &machine, test);
+    }
     let turn = (drivers.contains(&Driver::Gl))
         .then(|| WITH_GL.lock().unwrap_or_else(PoisonError::into_inner));
     let instance = turn.as_deref().unwrap_or_else(|| &VULKAN);

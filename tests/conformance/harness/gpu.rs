@@ -21,6 +21,10 @@ pub(crate) fn read<T: bytemuck::Pod>(rank: &Rank, plain: &wgpu::Buffer) -> Resul
     let staging = buffer(device, plain.size(), Usage::MAP_READ | Usage::COPY_DST);
     let mut encoder = device.create_command_encoder(&Default::default());
     encoder.copy_buffer_to_buffer(plain, 0, &staging, 0, None);
+    // Mapping alone gets no barrier to the host from wgpu.
+    let (buffer, state) = (&staging, wgpu::BufferUses::MAP_READ);
+    let to_host = wgpu::BufferTransition { buffer, state };
+    encoder.transition_resources([to_host].into_iter(), std::iter::empty());
     rank.queue()?.submit([encoder.finish()]);
     let (sender, mapped) = std::sync::mpsc::channel();
     staging.map_async(wgpu::MapMode::Read, .., move |result| {

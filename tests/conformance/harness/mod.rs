@@ -7,6 +7,8 @@ mod drivers;
 pub(crate) mod gpu;
 pub(crate) mod layer;
 pub(crate) mod reference;
+#[cfg(target_os = "linux")]
+pub(crate) mod rig;
 pub(crate) mod values;
 
 use std::io::Write;

@@ -1,0 +1,11 @@
+//! Tests on the rig, which `tests/run` runs by themselves, under `tests/rig/run`.
+
+// The rig itself, driven through ash.
+mod cards;
+mod queues;
+mod raw;
+mod violations;
+
+// allfold on the rig.
+mod faults;
+mod groups;

@@ -1,0 +1,253 @@
+//! Semaphores and fences. All are timelines inside: a binary semaphore counts its signals, and a
+//! fence is at 0 or 1.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use ash::vk::{self, AllocationCallbacks, Handle};
+use parking_lot::{Condvar, Mutex};
+
+use crate::abi::{array, find, hooks, status};
+use crate::device::Device;
+use crate::export;
+use crate::machine::unique;
+
+/// How often a wait looks at what can't wake it: a lost card, or the other timelines of a wait
+/// for any.
+const LOOK_AROUND: Duration = Duration::from_millis(5);
+
+#[derive(Default)]
+pub(crate) struct Timeline {
+    value: Mutex<u64>,
+    changed: Condvar,
+    /// For a binary semaphore, the signals submitted so far.
+    binary_signals: Option<AtomicU64>,
+}
+
+/// A value of a timeline.
+pub(crate) struct Point(pub(crate) Arc<Timeline>, pub(crate) u64);
+
+impl Point {
+    /// What a submit means that waits for or `signals` a semaphore.
+    pub(crate) fn submitted(timeline: Arc<Timeline>, value: u64, signals: bool) -> Self {
+        let (count, added) = (timeline.binary_signals.as_ref(), u64::from(signals));
+        let value = count.map_or(value, |count| {
+            count.fetch_add(added, Ordering::Relaxed) + added
+        });
+        Self(timeline, value)
+    }
+
+    pub(crate) fn signal(&self) {
+        let mut value = self.0.value.lock();
+        *value = self.1.max(*value);
+        self.0.changed.notify_all();
+    }
+
+    fn is_reached(&self) -> bool {
+        *self.0.value.lock() >= self.1
+    }
+}
+
+/// Waits for all of `points`, or for any.
+pub(crate) fn wait(device: &Device, points: &[Point], all: bool, timeout_ns: u64) -> vk::Result {
+    let start = Instant::now();
+    status(|| {
+        loop {
+            device.alive()?;
+            let Some(Point(timeline, wanted)) = points.iter().find(|point| !point.is_reached())
+            else {
+                return Ok(());
+            };
+            if !all && points.iter().any(Point::is_reached) {
+                return Ok(());
+            }
+            let left = Duration::from_nanos(timeout_ns).checked_sub(start.elapsed());
+            let left = left.ok_or(vk::Result::TIMEOUT)?;
+            let mut value = timeline.value.lock();
+            if *value < *wanted {
+                timeline.changed.wait_for(&mut value, left.min(LOOK_AROUND));
+            }
+        }
+    })
+}
+
+impl Device {
+    pub(crate) fn timeline(&self, handle: impl Handle) -> Arc<Timeline> {
+        self.objects.lock().timelines[&handle.as_raw()].clone()
+    }
+
+    unsafe fn create_timeline<H: Handle>(
+        &self,
+        value: u64,
+        is_binary: bool,
+        out: *mut H,
+    ) -> vk::Result {
+        let timeline = Timeline {
+            value: Mutex::new(value),
+            changed: Condvar::new(),
+            binary_signals: is_binary.then(AtomicU64::default),
+        };
+        status(|| {
+            self.card.allocate()?;
+            let handle = unique();
+            self.objects
+                .lock()
+                .timelines
+                .insert(handle, Arc::new(timeline));
+            self.card.add("live objects", 1);
+            out.write(H::from_raw(handle));
+            Ok(())
+        })
+    }
+}
+
+hooks! {
+    PFN_vkCreateSemaphore => create_semaphore,
+    PFN_vkDestroySemaphore => destroy,
+    PFN_vkSignalSemaphore => signal_semaphore,
+    PFN_vkWaitSemaphores => wait_semaphores,
+    PFN_vkGetSemaphoreCounterValue => counter_value,
+    PFN_vkGetSemaphoreFdKHR => get_fd,
+    PFN_vkImportSemaphoreFdKHR => import_fd,
+    PFN_vkCreateFence => create_fence,
+    PFN_vkDestroyFence => destroy,
+    PFN_vkResetFences => reset_fences,
+    PFN_vkGetFenceStatus => fence_status,
+    PFN_vkWaitForFences => wait_for_fences,
+}
+
+unsafe extern "system" fn create_semaphore(
+    device: vk::Device,
+    info: *const vk::SemaphoreCreateInfo<'_>,
+    _: *const AllocationCallbacks<'_>,
+    out: *mut vk::Semaphore,
+) -> vk::Result {
+    let kind = find::<vk::SemaphoreTypeCreateInfo<'_>>((*info).p_next)
+        .copied()
+        .unwrap_or_default();
+    let is_binary = kind.semaphore_type == vk::SemaphoreType::BINARY;
+    Device::of(device).create_timeline(kind.initial_value, is_binary, out)
+}
+
+unsafe extern "system" fn destroy<H: Handle>(
+    device: vk::Device,
+    handle: H,
+    _: *const AllocationCallbacks<'_>,
+) {
+    let device = Device::of(device);
+    device.destroyed(device.objects.lock().timelines.remove(&handle.as_raw()));
+}
+
+unsafe extern "system" fn signal_semaphore(
+    device: vk::Device,
+    info: *const vk::SemaphoreSignalInfo<'_>,
+) -> vk::Result {
+    Point(
+        Device::of(device).timeline((*info).semaphore),
+        (*info).value,
+    )
+    .signal();
+    vk::Result::SUCCESS
+}
+
+unsafe extern "system" fn wait_semaphores(
+    device: vk::Device,
+    info: *const vk::SemaphoreWaitInfo<'_>,
+    timeout_ns: u64,
+) -> vk::Result {
+    let (device, info) = (Device::of(device), &*info);
+    let points: Vec<_> = (array(info.p_semaphores, info.semaphore_count).iter())
+        .zip(array(info.p_values, info.semaphore_count))
+        .map(|(&semaphore, &value)| Point(device.timeline(semaphore), value))
+        .collect();
+    wait(
+        &device,
+        &points,
+        !info.flags.contains(vk::SemaphoreWaitFlags::ANY),
+        timeout_ns,
+    )
+}
+
+unsafe extern "system" fn counter_value(
+    device: vk::Device,
+    semaphore: vk::Semaphore,
+    out: *mut u64,
+) -> vk::Result {
+    let device = Device::of(device);
+    *out = *device.timeline(semaphore).value.lock();
+    status(|| device.alive())
+}
+
+unsafe extern "system" fn get_fd(
+    device: vk::Device,
+    info: *const vk::SemaphoreGetFdInfoKHR<'_>,
+    out: *mut i32,
+) -> vk::Result {
+    let device = Device::of(device);
+    status(|| {
+        *out = export::export(&device.card, device.timeline((*info).semaphore))?;
+        device.card.add("exported timelines", 1);
+        Ok(())
+    })
+}
+
+unsafe extern "system" fn import_fd(
+    device: vk::Device,
+    info: *const vk::ImportSemaphoreFdInfoKHR<'_>,
+) -> vk::Result {
+    let (device, info) = (Device::of(device), &*info);
+    status(|| {
+        let timeline = export::lookup(&device.card, info.fd)?;
+        device
+            .objects
+            .lock()
+            .timelines
+            .insert(info.semaphore.as_raw(), timeline);
+        export::consume(info.fd);
+        device.card.add("imported timelines", 1);
+        Ok(())
+    })
+}
+
+unsafe extern "system" fn create_fence(
+    device: vk::Device,
+    info: *const vk::FenceCreateInfo<'_>,
+    _: *const AllocationCallbacks<'_>,
+    out: *mut vk::Fence,
+) -> vk::Result {
+    let is_signalled = (*info).flags.contains(vk::FenceCreateFlags::SIGNALED);
+    Device::of(device).create_timeline(is_signalled.into(), false, out)
+}
+
+unsafe extern "system" fn reset_fences(
+    device: vk::Device,
+    count: u32,
+    fences: *const vk::Fence,
+) -> vk::Result {
+    for &fence in array(fences, count) {
+        *Device::of(device).timeline(fence).value.lock() = 0;
+    }
+    vk::Result::SUCCESS
+}
+
+unsafe extern "system" fn fence_status(device: vk::Device, fence: vk::Fence) -> vk::Result {
+    match wait_for_fences(device, 1, &fence, vk::TRUE, 0) {
+        vk::Result::TIMEOUT => vk::Result::NOT_READY,
+        other => other,
+    }
+}
+
+unsafe extern "system" fn wait_for_fences(
+    device: vk::Device,
+    count: u32,
+    fences: *const vk::Fence,
+    all: vk::Bool32,
+    timeout_ns: u64,
+) -> vk::Result {
+    let device = Device::of(device);
+    let points: Vec<_> = (array(fences, count).iter())
+        .map(|&fence| Point(device.timeline(fence), 1))
+        .collect();
+    wait(&device, &points, all == vk::TRUE, timeout_ns)
+}
