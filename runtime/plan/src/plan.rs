@@ -268,6 +268,8 @@ pub struct Plan {
     pub chunks: Vec<Chunk>,
     /// The links that its data crosses.
     pub links: Links,
+    /// How many chunks follow each other through its pipeline.
+    pub rounds: u64,
     /// The round at which the next pass starts, if the request needs one.
     pub next_round: Option<u64>,
 }

@@ -184,9 +184,26 @@ pub(crate) trait Device: Any + Send + Sync {
     fn map(&self, block: &Block, bytes: u64, timeout: Duration) -> Result<Box<dyn Mapping>>;
 }
 
+/// About as long as a small collective's submits take, with room for a slow one.
+const SPIN_TIME: Duration = Duration::from_micros(300);
+
 impl dyn Device {
+    /// Polls for a moment, and says whether `ticket` was reached. Going to sleep and being woken
+    /// would cost as much again as a small submit does.
+    pub(crate) fn spin(&self, ticket: Ticket) -> Result<bool> {
+        let start = Instant::now();
+        while !self.reached(ticket)? {
+            if start.elapsed() > SPIN_TIME {
+                return Ok(false);
+            }
+            // A software driver needs this very core.
+            std::thread::yield_now();
+        }
+        Ok(true)
+    }
+
     pub(crate) fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<()> {
-        match self.wait_until(ticket, Instant::now() + timeout)? {
+        match self.spin(ticket)? || self.wait_until(ticket, Instant::now() + timeout)? {
             true => Ok(()),
             false => Err(queue_timeout(timeout)),
         }

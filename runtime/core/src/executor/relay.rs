@@ -83,7 +83,9 @@ fn check(aborted: &AtomicBool) -> Result<()> {
 
 impl<'a> Relay<'a> {
     fn issue_all(&mut self, aborted: &AtomicBool) -> Result<()> {
-        let members = self.bound.members;
+        let Bound { members, plan, .. } = *self.bound;
+        // A pipeline hides the cost of sleeping, and has better uses for the core.
+        let is_latency_bound = plan.rounds == 1;
         loop {
             check(aborted)?;
             for member in members {
@@ -98,7 +100,13 @@ impl<'a> Relay<'a> {
             };
             if let Some(Obstacle::Queue(rank, ticket)) = self.obstacle(earliest)? {
                 let start_ns = self.now_ns();
-                wait(&members[rank as usize], ticket, aborted)?;
+                let member = &members[rank as usize];
+                let spun = is_latency_bound
+                    .then(|| member.gpu().spin(ticket))
+                    .transpose();
+                if spun.map_err(|error| member.blame(error))? != Some(true) {
+                    wait(member, ticket, aborted)?;
+                }
                 if let Some((recorder, log)) = &mut self.log {
                     let end_ns = recorder.now_ns();
                     log.reached(rank, ticket, || end_ns);

@@ -47,6 +47,7 @@ pub fn plan(machine: &Machine, request: &Request, choice: Choice, first_round: u
         slots,
         chunks,
         links,
+        rounds: round - first_round,
         next_round,
     }
 }
