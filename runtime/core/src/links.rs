@@ -33,7 +33,7 @@ impl LinkInfo {
 /// The proven links of a group.
 pub(crate) struct Topology {
     pub(crate) machine: Machine,
-    forced: Link,
+    pub(crate) forced: Link,
     /// For each rank, why it reaches no host pages, and why it is in no clique.
     no_pages: Vec<Option<String>>,
     no_clique: Vec<Option<String>>,
@@ -161,7 +161,7 @@ fn pattern(seed: usize) -> Vec<u8> {
 
 fn write(device: &dyn Device, block: &Block, seed: usize, timeout: Duration) -> Result<()> {
     transfer::write(device, Span::start(block), &pattern(seed), timeout)?;
-    device.wait(device.last_ticket(), timeout)
+    device.wait(device.last_ticket()?, timeout)
 }
 
 fn expect(device: &dyn Device, block: &Block, seed: usize, timeout: Duration) -> Result<()> {

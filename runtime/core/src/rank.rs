@@ -68,7 +68,8 @@ impl Rank {
         let Some(device) = &member.device else {
             return Ok(());
         };
-        (device.wait(device.last_ticket(), member.timeout)).map_err(|error| member.blame(error))
+        let waited = (device.last_ticket()).and_then(|ticket| device.wait(ticket, member.timeout));
+        waited.map_err(|error| member.blame(error))
     }
 
     /// Ends the whole group at once: every pending and later call fails, on every rank.

@@ -163,8 +163,12 @@ pub(crate) trait Device: Any + Send + Sync {
     /// Queues `commands` behind everything submitted so far. Never waits for the device.
     fn submit(&self, commands: &[Command<'_>]) -> Result<Ticket>;
 
-    /// The ticket of the last submit, or 0.
-    fn last_ticket(&self) -> Ticket;
+    /// Has `data` written before whatever is submitted next, by anyone, without a submit of its
+    /// own. `false` means that the device can't do that for this range, and did nothing.
+    fn write_with_next(&self, to: Span<'_>, data: &[u8]) -> Result<bool>;
+
+    /// A ticket that follows all our work so far, those writes included. It may be 0.
+    fn last_ticket(&self) -> Result<Ticket>;
 
     /// Whether the work of `ticket` is complete and what it wrote for others is visible to them.
     fn reached(&self, ticket: Ticket) -> Result<bool>;

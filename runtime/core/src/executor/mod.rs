@@ -9,25 +9,34 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use allfold_plan::{self as plan, Collective, Lane, Machine, Plan, Preferences, Request, Turn};
+use allfold_plan::{
+    self as plan, Action, Collective, Lane, Machine, Place, Plan, Preferences, Request, SlotKind,
+    Turn,
+};
 use allfold_trace::write::{Batch, Event};
 
 use self::arena::Arena;
 use self::job::Job;
 pub(crate) use self::relay::wait as wait_for_queue;
 use self::steps::Bound;
+use crate::links::Topology;
 use crate::member::Member;
 use crate::record::{PassLog, Recorder};
 use crate::runtime::Work;
-use crate::{Algorithm, Error, ErrorKind, Report, Result};
+use crate::{Algorithm, Error, ErrorKind, Link, Report, Result};
 
 /// The cache is emptied when it holds more steps than this, a few MiB of them.
 const CACHED_STEPS: usize = 16 << 10;
+
+/// Up to this size, wgpu's `write_buffer` beats a submit of our own.
+const RIDER_BYTES: u64 = 64 << 10;
 
 pub(crate) struct Executor {
     members: Vec<Arc<Member>>,
     machine: Machine,
     preferences: Preferences,
+    /// Whether every byte must cross the link that the user named.
+    link_is_forced: bool,
     arena: Arena,
     /// The first pass of each recent request.
     plans: HashMap<Request, Arc<Pass>>,
@@ -44,6 +53,8 @@ pub(crate) struct Pass {
     pub(crate) request: Request,
     /// The steps of each lane.
     pub(crate) lanes: Vec<Vec<u32>>,
+    /// The steps that may ride on their queue's next submit.
+    riders: Vec<u32>,
     report: Report,
 }
 
@@ -75,12 +86,13 @@ impl Failure {
 impl Executor {
     pub(crate) fn new(
         members: Vec<Arc<Member>>,
-        machine: Machine,
+        topology: &Topology,
         preferences: Preferences,
     ) -> Self {
         Self {
             members,
-            machine,
+            machine: topology.machine.clone(),
+            link_is_forced: topology.forced != Link::Auto,
             preferences,
             arena: Arena::default(),
             plans: HashMap::new(),
@@ -145,7 +157,7 @@ impl Executor {
                 )
             });
             self.steps_run += pass.plan.steps.len() as u64;
-            relay::run(&bound, &pass.lanes, log, aborted)?;
+            relay::run(&bound, &pass, log, aborted)?;
             let Some(round) = pass.plan.next_round else {
                 return Ok(report);
             };
@@ -230,9 +242,47 @@ impl Executor {
         }
         Pass {
             report: Report::of(&plan),
+            riders: if self.link_is_forced {
+                Vec::new()
+            } else {
+                riders(&plan, &lanes)
+            },
             request,
             lanes,
             plan,
         }
     }
+}
+
+/// The small uploads of host results that end their lanes, and that no step waits for.
+///
+/// Such a copy costs less than the submit that would carry it, and the user's next kernel needs a
+/// submit anyway.
+fn riders(plan: &Plan, lanes: &[Vec<u32>]) -> Vec<u32> {
+    let rides = |&id: &u32| {
+        let Action::Copy {
+            from: from @ Place::Slot(slot),
+            to: Place::User(_),
+            bytes,
+        } = plan.steps[id as usize].action
+        else {
+            return false;
+        };
+        let folds_it = |(lane, fold): (Lane, &plan::Reduce)| {
+            lane == Lane::Host && fold.outputs.contains(&from)
+        };
+        bytes <= RIDER_BYTES
+            && plan.slots[slot as usize].pool.kind == SlotKind::Pages
+            && plan.folds().any(folds_it)
+            && plan.steps.iter().all(|step| !step.after.contains(&id))
+    };
+    // In a hub plan of one chunk, each slot has one tenant.
+    let device_lanes = lanes
+        .iter()
+        .skip(1)
+        .filter(|_| plan.chunks.len() == 1 && plan.choice.algorithm == plan::Algorithm::Hub);
+    device_lanes
+        .filter_map(|lane| lane.last().copied())
+        .filter(rides)
+        .collect()
 }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use allfold_plan::{Action, Lane, Place};
 use smallvec::SmallVec;
 
+use super::Pass;
 use super::steps::{Bound, Commands};
 use crate::backend::{Command, Ticket, queue_timeout};
 use crate::member::Member;
@@ -28,7 +29,7 @@ enum Obstacle {
 
 struct Relay<'a> {
     bound: &'a Bound<'a>,
-    lanes: &'a [Vec<u32>],
+    pass: &'a Pass,
     /// How many steps each lane has been given.
     issued: SmallVec<[usize; 9]>,
     /// The ticket of each issued step. The host's are complete once issued.
@@ -39,14 +40,14 @@ struct Relay<'a> {
 /// Returns when every step is issued. The last ones may still be running.
 pub(super) fn run<'a>(
     bound: &'a Bound<'a>,
-    lanes: &'a [Vec<u32>],
+    pass: &'a Pass,
     log: Option<(&'a Recorder, PassLog)>,
     aborted: &AtomicBool,
 ) -> Result<()> {
     let mut relay = Relay {
         bound,
-        lanes,
-        issued: smallvec::smallvec![0; lanes.len()],
+        pass,
+        issued: smallvec::smallvec![0; pass.lanes.len()],
         tickets: smallvec::smallvec![None; bound.plan.steps.len()],
         log,
     };
@@ -94,7 +95,7 @@ impl<'a> Relay<'a> {
             if self.run_host_step()? {
                 continue;
             }
-            let heads = (0..self.lanes.len()).filter_map(|lane| self.left(lane).first());
+            let heads = (0..self.pass.lanes.len()).filter_map(|lane| self.left(lane).first());
             let Some(&earliest) = heads.min() else {
                 return Ok(());
             };
@@ -118,7 +119,7 @@ impl<'a> Relay<'a> {
 
     /// The steps that `lane` has not been given yet.
     fn left(&self, lane: usize) -> &'a [u32] {
-        &self.lanes[lane][self.issued[lane]..]
+        &self.pass.lanes[lane][self.issued[lane]..]
     }
 
     fn now_ns(&self) -> u64 {
@@ -143,6 +144,17 @@ impl<'a> Relay<'a> {
                 .iter()
                 .map(|&id| &bound.plan.steps[id as usize])
         };
+        if let [last] = *left
+            && self.pass.riders.contains(&last)
+            && bound.write_with_next(member, &bound.plan.steps[last as usize])?
+        {
+            let (position, now_ns) = (self.issued[lane], self.now_ns());
+            if let Some((_, log)) = &mut self.log {
+                log.submitted(rank, position..position + 1, Ticket::MAX, now_ns, None);
+            }
+            self.issued[lane] += 1;
+            return Ok(());
+        }
         // A marker takes no time of its own, so the host's view of it is enough.
         let works = steps().any(|step| !matches!(step.action, Action::Marker { .. }));
         let stamps = (self.log.as_ref().filter(|_| works))

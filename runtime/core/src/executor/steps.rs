@@ -69,6 +69,24 @@ impl<'a> Bound<'a> {
         }
     }
 
+    /// Leaves a copy out of host pages to the next submit on `member`'s queue, if that can be done.
+    /// The host itself must have written them.
+    #[expect(unsafe_code, reason = "reads a slot")]
+    pub(super) fn write_with_next(&self, member: &Member, step: &Step) -> Result<bool> {
+        let mut commands = Commands::new();
+        self.encode(member.rank, step, &mut commands);
+        let [Command::Copy { from, to, bytes }] = commands[..] else {
+            return Ok(false);
+        };
+        let slot = self.slot_data(&self.accesses(step)[0], &mut SmallVec::new())?;
+        // SAFETY: the range is within the slot's pages. This thread wrote them, and only it could
+        // start another write.
+        let data = unsafe {
+            std::slice::from_raw_parts(slot.add(from.offset_bytes as usize), bytes as usize)
+        };
+        (member.gpu().write_with_next(to, data)).map_err(|error| member.blame(error))
+    }
+
     /// Runs a step of the host lane, whose dependencies are complete.
     #[expect(unsafe_code, reason = "the host engine takes pointers")]
     pub(super) fn run_on_host(&self, step: &Step) -> Result<()> {

@@ -98,7 +98,7 @@ impl Handle {
     ) -> Result<Self> {
         // The ring's order depends on where an element lies, which fusion would change.
         let fuses = preferences.algorithm != Some(Algorithm::Ring);
-        let executor = Executor::new(members.clone(), topology.machine.clone(), preferences);
+        let executor = Executor::new(members.clone(), &topology, preferences);
         let runtime = Arc::new(Runtime {
             members,
             topology,

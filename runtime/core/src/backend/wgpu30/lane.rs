@@ -28,11 +28,18 @@ pub(crate) struct Lane {
     timeline: Option<Timeline>,
     pub(crate) queue: wgpu::Queue,
     pub(crate) device: wgpu::Device,
-    /// The last ticket given out. Held across a submit, so that signals go out in order.
-    issued: Mutex<Ticket>,
+    /// Held across a submit, so that signals go out in order.
+    issued: Mutex<Issued>,
     /// The last ticket known to be complete.
     done: Arc<AtomicU64>,
     drain_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Issued {
+    last: Ticket,
+    /// Whether there are writes of ours that no ticket covers yet.
+    writes_follow: bool,
 }
 
 impl Lane {
@@ -46,7 +53,7 @@ impl Lane {
             timeline,
             queue,
             device,
-            issued: Mutex::new(0),
+            issued: Mutex::default(),
             done: Arc::default(),
             drain_timeout,
         }
@@ -57,7 +64,7 @@ impl Lane {
         buffers: impl IntoIterator<Item = wgpu::CommandBuffer>,
     ) -> Result<Ticket> {
         let mut issued = self.issued.lock();
-        let ticket = *issued + 1;
+        let ticket = issued.last + 1;
         if let Some(timeline) = &self.timeline {
             timeline.stage_signal(&self.queue, ticket);
         }
@@ -69,7 +76,10 @@ impl Lane {
                 .err()
                 .unwrap_or_else(|| Error::device("the device was lost")));
         }
-        *issued = ticket;
+        *issued = Issued {
+            last: ticket,
+            writes_follow: false,
+        };
         let done = self.done.clone();
         self.queue.on_submitted_work_done(move || {
             done.fetch_max(ticket, Ordering::Release);
@@ -77,8 +87,29 @@ impl Lane {
         submitted.map(|_| ticket)
     }
 
-    pub(super) fn last_ticket(&self) -> Ticket {
-        *self.issued.lock()
+    pub(super) fn write_with_next(
+        &self,
+        to: &wgpu::Buffer,
+        offset_bytes: u64,
+        data: &[u8],
+    ) -> Result<()> {
+        guarded(&self.device, || {
+            self.queue.write_buffer(to, offset_bytes, data)
+        })?;
+        self.issued.lock().writes_follow = true;
+        Ok(())
+    }
+
+    pub(super) fn last_ticket(&self) -> Result<Ticket> {
+        let Issued {
+            last,
+            writes_follow,
+        } = *self.issued.lock();
+        if writes_follow {
+            self.submit([])
+        } else {
+            Ok(last)
+        }
     }
 
     pub(super) fn reached(&self, ticket: Ticket) -> Result<bool> {
@@ -158,7 +189,10 @@ impl Lane {
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        let (last, until) = (*self.issued.get_mut(), Instant::now() + self.drain_timeout);
+        let (last, until) = (
+            self.issued.get_mut().last,
+            Instant::now() + self.drain_timeout,
+        );
         let drained = match &self.timeline {
             Some(timeline) => timeline.wait_until(last, until),
             None => self.wait_until(last, until),

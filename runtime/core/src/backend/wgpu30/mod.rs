@@ -37,7 +37,9 @@ use self::lane::Lane;
 use self::memory::Buffers;
 use self::vulkan::Vulkan;
 use super::program::{Program, Script, TreeUse};
-use super::{Block, Command, Device, Export, Mapping, Pages, Role, Stopwatch, Ticket, Traits};
+use super::{
+    Block, Command, Device, Export, Mapping, Pages, Role, Span, Stopwatch, Ticket, Traits,
+};
 use crate::{Error, Result};
 
 /// Makes a framework submit the work that it has recorded.
@@ -309,7 +311,18 @@ impl Device for Gpu {
         submitted.map_err(|error| self.lane.cause(error))
     }
 
-    fn last_ticket(&self) -> Ticket {
+    fn write_with_next(&self, to: Span<'_>, data: &[u8]) -> Result<bool> {
+        let (part, offset_bytes) = Buffers::of(to.block).locate(to.offset_bytes);
+        let bytes = data.len() as u64;
+        let fits = (offset_bytes | bytes).is_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT)
+            && offset_bytes + bytes <= part.size();
+        if fits {
+            self.lane.write_with_next(part, offset_bytes, data)?;
+        }
+        Ok(fits)
+    }
+
+    fn last_ticket(&self) -> Result<Ticket> {
         self.lane.last_ticket()
     }
 
