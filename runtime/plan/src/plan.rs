@@ -243,6 +243,9 @@ pub struct Step {
     pub after: SmallVec<[u32; 4]>,
     /// The index of its chunk in [`Plan::chunks`].
     pub chunk: u32,
+    /// Its time in the pipeline. A lane's steps of one beat are submitted together, and those of
+    /// two never: they would signal only once, and the pipeline would move in bursts.
+    pub beat: u32,
 }
 
 /// A piece of a flow.

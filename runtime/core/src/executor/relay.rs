@@ -90,7 +90,7 @@ impl<'a> Relay<'a> {
         loop {
             check(aborted)?;
             for member in members {
-                self.submit_ready(member)?;
+                while self.submit_ready(member)? {}
             }
             if self.run_host_step()? {
                 continue;
@@ -128,16 +128,18 @@ impl<'a> Relay<'a> {
             .map_or(0, |(recorder, _)| recorder.now_ns())
     }
 
-    /// Submits, as one batch, the steps at the head of a device's lane that are ready.
-    fn submit_ready(&mut self, member: &Member) -> Result<()> {
+    /// Submits the ready steps of a device lane's next beat, and says whether there were any.
+    fn submit_ready(&mut self, member: &Member) -> Result<bool> {
         let (bound, rank) = (self.bound, member.rank);
         let lane = Lane::Device(rank).index();
         let (left, mut count) = (self.left(lane), 0);
-        while count < left.len() && self.obstacle(left[count])?.is_none() {
+        let beat = |position: usize| bound.plan.steps[left[position] as usize].beat;
+        while count < left.len() && beat(count) == beat(0) && self.obstacle(left[count])?.is_none()
+        {
             count += 1;
         }
         if count == 0 {
-            return Ok(());
+            return Ok(false);
         }
         let steps = || {
             left[..count]
@@ -153,7 +155,7 @@ impl<'a> Relay<'a> {
                 log.submitted(rank, position..position + 1, Ticket::MAX, now_ns, None);
             }
             self.issued[lane] += 1;
-            return Ok(());
+            return Ok(true);
         }
         // A marker takes no time of its own, so the host's view of it is enough.
         let works = steps().any(|step| !matches!(step.action, Action::Marker { .. }));
@@ -183,7 +185,7 @@ impl<'a> Relay<'a> {
         if let Some((_, log)) = &mut self.log {
             log.submitted(rank, first..first + count, ticket, submit_ns, stamps);
         }
-        Ok(())
+        Ok(true)
     }
 
     fn run_host_step(&mut self) -> Result<bool> {

@@ -379,6 +379,7 @@ impl<'a> Router<'a> {
             action,
             after: SmallVec::new(),
             chunk: self.chunk,
+            beat: 0,
         });
     }
 

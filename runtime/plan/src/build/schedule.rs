@@ -60,6 +60,8 @@ pub(super) fn pipeline(
     let mut steps = Vec::with_capacity(order.len());
     for &id in &order {
         let mut step = router.steps[id as usize].clone();
+        // Markers sort first, but go out with the first beat.
+        step.beat = times[id as usize].max(1);
         allocator.assign(&mut step);
         for earlier in &mut step.after {
             *earlier = position[*earlier as usize];
@@ -133,6 +135,7 @@ fn add_markers(router: &mut Router<'_>) {
                     },
                     after: Steps::new(),
                     chunk: 0,
+                    beat: 0,
                 });
                 router.steps.len() - 1
             });
