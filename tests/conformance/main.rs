@@ -7,6 +7,7 @@
 mod harness;
 
 mod collectives;
+mod corners;
 mod matrix;
 mod recording;
 mod sharded;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use allfold_plan::Channel;
 
+use crate::backend::Extents;
 use crate::member::Member;
 use crate::storage::View;
 use crate::{Error, Result};
@@ -55,7 +56,7 @@ pub(crate) struct Claim {
 }
 
 enum Claimed {
-    Bytes { key: Key, writes: bool },
+    Bytes { extents: Extents, writes: bool },
     Name(Name),
 }
 
@@ -66,17 +67,22 @@ impl Claim {
             return Ok(None);
         }
         let (member, bytes) = (view.storage.member.clone(), view.range());
-        let key = (view.storage.identity(), bytes.start, bytes.end);
+        let extents = match &view.storage.block {
+            Some(block) => block.extents(bytes.clone()),
+            None => smallvec::smallvec![(view.storage.identity(), bytes.start, bytes.end)],
+        };
         let mut claims = member.claims.lock();
-        if let Some(other) = claims.conflict(key, writes) {
+        if let Some(other) = extents.iter().find_map(|&key| claims.conflict(key, writes)) {
             return Err(Error::invalid(format_args!(
                 "bytes {bytes:?} of the buffer overlap bytes {other:?}, which this call or one \
                  that is still pending also uses"
             )));
         }
-        *claims.table(writes).entry(key).or_default() += 1;
+        for &key in &extents {
+            *claims.table(writes).entry(key).or_default() += 1;
+        }
         drop(claims);
-        let what = Claimed::Bytes { key, writes };
+        let what = Claimed::Bytes { extents, writes };
         Ok(Some(Self { member, what }))
     }
 
@@ -105,10 +111,15 @@ impl Drop for Claim {
         let mut claims = self.member.claims.lock();
         match &self.what {
             Claimed::Name(name) => drop(claims.names.remove(name)),
-            Claimed::Bytes { key, writes } => match claims.table(*writes).get_mut(key) {
-                Some(count @ 2..) => *count -= 1,
-                _ => drop(claims.table(*writes).remove(key)),
-            },
+            Claimed::Bytes { extents, writes } => {
+                let table = claims.table(*writes);
+                for key in extents {
+                    match table.get_mut(key) {
+                        Some(count @ 2..) => *count -= 1,
+                        _ => drop(table.remove(key)),
+                    }
+                }
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, Weak};
 use std::task::{Context, Poll};
 
 use crate::runtime::{Completion, Runtime};
@@ -15,15 +15,16 @@ use crate::{Report, Result};
 /// queue sees the result. Dropping the handle detaches the call, which goes on.
 #[must_use = "the buffers are not ready, and errors go unseen, until the call is waited for"]
 pub struct Pending {
-    runtime: Arc<Runtime>,
+    /// Weak, since the last handle to the devices waits for them. It outlives every call.
+    runtime: Weak<Runtime>,
     pub(crate) completion: Arc<Completion>,
     watched: Once,
 }
 
 impl Pending {
-    pub(crate) fn new(runtime: Arc<Runtime>, completion: Arc<Completion>) -> Self {
+    pub(crate) fn new(runtime: &Arc<Runtime>, completion: Arc<Completion>) -> Self {
         Self {
-            runtime,
+            runtime: Arc::downgrade(runtime),
             completion,
             watched: Once::new(),
         }
@@ -31,14 +32,18 @@ impl Pending {
 
     /// Blocks until the call is done.
     pub fn wait(self) -> Result<Report> {
-        self.runtime.wait(&self.completion)
+        match self.runtime.upgrade() {
+            Some(runtime) => runtime.wait(&self.completion),
+            None => (self.completion.outcome()).expect("a group ends its calls before it goes"),
+        }
     }
 
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
         if !self.completion.is_done() {
+            let watch = |runtime: Arc<Runtime>| runtime.watch(&self.completion);
             self.watched
-                .call_once(|| self.runtime.watch(&self.completion));
+                .call_once(|| self.runtime.upgrade().map_or((), watch));
         }
         self.completion.is_done()
     }

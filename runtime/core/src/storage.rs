@@ -185,11 +185,36 @@ impl View {
         self.transfer(true, |member| match (self.host_data(), self.span()) {
             (None, Some(to)) => transfer::write(member.gpu(), to, data, member.timeout),
             (to, _) => {
+                let to = to.expect("it has no block");
                 // SAFETY: the lengths are equal, we hold the claim, and the queue has caught up.
-                unsafe { host::copy(data.as_ptr(), to.expect("it has no block"), data.len()) };
-                Ok(())
+                unsafe { host::copy(data.as_ptr(), to, data.len()) };
+                self.secure_edges(to, data)
             }
         })
+    }
+
+    /// A device writes a neighbouring range by whole words, and may put back bytes of ours that it
+    /// read before the host wrote `data` at `to`. They are safe once they have outlasted the queue.
+    fn secure_edges(&self, to: *mut u8, data: &[u8]) -> Result<()> {
+        let (member, range) = (&self.storage.member, self.range());
+        let is_ragged = !(range.start | range.end).is_multiple_of(4);
+        let Some(block) = self.storage.block.as_ref().filter(|_| is_ragged) else {
+            return Ok(());
+        };
+        let (device, mut intact) = (member.gpu(), false);
+        while !std::mem::replace(&mut intact, true) {
+            device.wait(device.submit(&[Command::Publish(block)])?, member.timeout)?;
+            for index in (0..data.len().min(3)).flat_map(|n| [n, data.len() - 1 - n]) {
+                // SAFETY: the byte is within the range that the caller has claimed.
+                unsafe {
+                    if to.add(index).read_volatile() != data[index] {
+                        to.add(index).write_volatile(data[index]);
+                        intact = false;
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn read(&self, data: &mut [u8]) -> Result<()> {

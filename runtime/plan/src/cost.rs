@@ -11,6 +11,9 @@ pub const ARENA_BYTES: u64 = 40 << 20;
 /// Work that needs no slot is cut only so that deadlines and aborts are noticed.
 const DIRECT_CHUNK_BYTES: u64 = 256 << 20;
 
+/// The most that one dispatch covers, whatever the kernel.
+const KERNEL_CHUNK_BYTES: u64 = 4 << 20;
+
 /// Bytes that one thread of the host engine reads and writes, and that all of them can.
 const HOST_THREAD_BYTES_PER_NS: f64 = 24.0;
 const HOST_MEMORY_BYTES_PER_NS: f64 = 48.0;
@@ -94,6 +97,10 @@ fn tune(
 /// Plans with `choice`, halving its chunks until the slots fit the arena and every device.
 fn fit_arena(machine: &Machine, request: &Request, mut choice: Choice) -> Plan {
     let max_slot_bytes = machine.devices().map(|device| device.max_slot_bytes).min();
+    if let (Engine::Device, Some(bytes)) = (choice.engine, max_slot_bytes) {
+        // A kernel may bind the user's buffer itself, where no slot limits the chunk.
+        choice.chunk_bytes = choice.chunk_bytes.min(bytes).min(KERNEL_CHUNK_BYTES);
+    }
     loop {
         let plan = plan(machine, request, choice, 0);
         let fits = plan.arena_bytes() <= ARENA_BYTES

@@ -171,8 +171,10 @@ impl<T> Sequencer<T> {
     /// A call on `channel` that waits for a rank for which `is_gone` holds.
     pub fn stranded(&self, channel: &Channel, is_gone: impl Fn(u32) -> bool) -> Option<Unmatched> {
         let queues = self.channels.get(channel)?;
-        let mut calls = queues.unmatched(channel).map(|(call, _)| call);
-        calls.find(|call| call.missing.iter().any(|&rank| is_gone(rank)))
+        // The newest call is missing from every party that any call is missing from.
+        let party = queues.parties.iter().max_by_key(|party| party.len())?;
+        let call = queues.describe(channel, party.len().checked_sub(1)?, party.back()?);
+        (call.missing.iter().any(|&rank| is_gone(rank))).then_some(call)
     }
 
     /// Gives back every call that is not yet matched.
@@ -204,15 +206,16 @@ impl<T> Queues<T> {
             .parties
             .iter()
             .flat_map(|party| party.iter().enumerate());
-        posts.map(move |(depth, post)| {
-            let parties = self.parties.iter().zip(channel.ranks.iter());
-            let missing = parties.filter(|(party, _)| party.len() <= depth);
-            let call = Unmatched {
-                name: self.name(channel, post.call.collective, depth),
-                missing: missing.map(|(_, &rank)| rank).collect(),
-            };
-            (call, &post.token)
-        })
+        posts.map(move |(depth, post)| (self.describe(channel, depth, post), &post.token))
+    }
+
+    fn describe(&self, channel: &Channel, depth: usize, post: &Post<T>) -> Unmatched {
+        let parties = self.parties.iter().zip(channel.ranks.iter());
+        let missing = parties.filter(|(party, _)| party.len() <= depth);
+        Unmatched {
+            name: self.name(channel, post.call.collective, depth),
+            missing: missing.map(|(_, &rank)| rank).collect(),
+        }
     }
 }
 

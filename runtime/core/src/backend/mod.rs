@@ -26,10 +26,16 @@ pub(crate) type Ticket = u64;
 /// Memory as one device sees it. Work that is submitted keeps it alive.
 pub(crate) type Block = Arc<dyn DeviceMemory>;
 
+/// Ranges of allocations: each one's identity, and a start and an end in it.
+pub(crate) type Extents = SmallVec<[(u64, u64, u64); 1]>;
+
 /// Memory of a backend's own.
 pub(crate) trait DeviceMemory: Any + Send + Sync {
     /// Equal for two blocks of a device exactly when they are the same memory.
     fn identity(&self) -> u64;
+
+    /// Where `bytes` lie. The user can also reach each allocation by itself.
+    fn extents(&self, bytes: Range<u64>) -> Extents;
 
     /// Whether a kernel can bind this range, given an aligned start.
     fn can_bind(&self, offset_bytes: u64, bytes: u64) -> bool;
@@ -146,6 +152,9 @@ pub(crate) trait Device: Any + Send + Sync {
     fn export(&self, block: &Block) -> Result<Export>;
 
     fn import(&self, export: Export) -> Result<Block>;
+
+    /// Whether [`prepare`](Self::prepare) already has its answer.
+    fn is_prepared(&self, kernel: Kernel) -> bool;
 
     /// Compiles a kernel and proves it with known answers, once. `false` means that this device
     /// can't compute it exactly.

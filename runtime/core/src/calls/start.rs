@@ -118,7 +118,7 @@ impl<'a, S> Start<'a, S> {
         }
         runtime.post(entries, self.will_wait && refusal.is_none())?;
         match refusal {
-            None => Ok(Pending::new(runtime.clone(), completion)),
+            None => Ok(Pending::new(runtime, completion)),
             Some((collective, error)) => {
                 Err(error.context(format_args!("{collective} is invalid")))
             }

@@ -56,7 +56,7 @@ impl<'a> Job<'a> {
                 ranks: calls.len() as u32,
             });
         job.request.flows = match job.buffers.first() {
-            Some(views) if views.len() > 1 => {
+            Some(views) if views.len() > 1 || batch.len() > 1 => {
                 let mut end: u64 = 0;
                 for view in views {
                     let start = end.next_multiple_of(Kernel::UNIT_BYTES);

@@ -117,7 +117,7 @@ impl Executor {
         if job.request.flows.is_empty() {
             return Ok(Report::default());
         }
-        let pass = (self.first_pass(&job.request)).map_err(Failure::before_data_moved)?;
+        let pass = (self.first_pass(&job.request, aborted)).map_err(Failure::before_data_moved)?;
         self.batches_run += 1;
         *id = Some(self.batches_run);
         let (choice, first_report) = (pass.plan.choice, pass.report);
@@ -161,7 +161,7 @@ impl Executor {
             let Some(round) = pass.plan.next_round else {
                 return Ok(report);
             };
-            pass = Arc::new(self.next_pass(&pass, round)?);
+            pass = Arc::new(self.next_pass(&pass, round, aborted)?);
             report = report.merged(pass.report);
             slots = self.arena.reserve(&self.members, &pass.plan)?;
         }
@@ -185,14 +185,14 @@ impl Executor {
         (tickets.into_iter()).try_for_each(|(member, ticket)| relay::wait(member, ticket, aborted))
     }
 
-    fn first_pass(&mut self, request: &Request) -> Result<Arc<Pass>> {
+    fn first_pass(&mut self, request: &Request, aborted: &AtomicBool) -> Result<Arc<Pass>> {
         if let Some(pass) = self.plans.get(request) {
             return Ok(pass.clone());
         }
         let mut adjusted = request.clone();
         let pass = loop {
             let plan = plan::choose(&self.machine, &adjusted, self.preferences);
-            match self.inexact_rank(&adjusted, &plan)? {
+            match self.inexact_rank(&adjusted, &plan, aborted)? {
                 Some(rank) => adjusted.inexact_ranks.push(rank),
                 None => break Arc::new(self.pass(adjusted, plan)),
             }
@@ -208,10 +208,10 @@ impl Executor {
         Ok(pass)
     }
 
-    fn next_pass(&self, last: &Pass, round: u64) -> Result<Pass> {
+    fn next_pass(&self, last: &Pass, round: u64, aborted: &AtomicBool) -> Result<Pass> {
         let adjusted = last.request.clone();
         let plan = plan::plan(&self.machine, &adjusted, last.plan.choice, round);
-        match self.inexact_rank(&adjusted, &plan)? {
+        match self.inexact_rank(&adjusted, &plan, aborted)? {
             None => Ok(self.pass(adjusted, plan)),
             Some(rank) => Err(self.members[rank as usize].blame(Error::device(
                 "the kernel for a ragged end failed its probe, though the others passed; \
@@ -221,11 +221,21 @@ impl Executor {
     }
 
     /// Prepares the plan's kernels, up to the first that its rank can't compute exactly.
-    fn inexact_rank(&self, request: &Request, plan: &Plan) -> Result<Option<u32>> {
+    fn inexact_rank(
+        &self,
+        request: &Request,
+        plan: &Plan,
+        aborted: &AtomicBool,
+    ) -> Result<Option<u32>> {
         for (lane, fold) in plan.folds() {
             if let (Lane::Device(rank), Some(reduction)) = (lane, request.reduction) {
                 let member = &self.members[rank as usize];
-                let exact = member.gpu().prepare(fold.kernel(reduction), member.timeout);
+                let kernel = fold.kernel(reduction);
+                if !member.gpu().is_prepared(kernel) {
+                    // A probe has a long deadline and no abort, so it must not queue behind the user.
+                    self.drain_queues(&[rank], aborted)?;
+                }
+                let exact = member.gpu().prepare(kernel, member.timeout);
                 if !exact.map_err(|error| member.blame(error))? {
                     return Ok(Some(rank));
                 }

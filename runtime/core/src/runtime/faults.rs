@@ -104,9 +104,6 @@ impl Runtime {
 impl State {
     /// The error for a call on `channel` that waits for a rank that has left.
     pub(super) fn stranded_on(&self, channel: &Channel) -> Option<Error> {
-        if self.gone.is_empty() {
-            return None;
-        }
         let is_gone = |rank| self.gone.iter().any(|(gone, _)| *gone == rank);
         self.lost(&self.sequencer.stranded(channel, is_gone)?)
     }

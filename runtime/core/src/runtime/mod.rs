@@ -169,7 +169,7 @@ impl Runtime {
             drop(state);
             return Err(failure);
         }
-        let (mut endings, mut stranded) = (Endings::new(), None);
+        let (mut endings, mut channels) = (Endings::new(), Vec::new());
         for Entry {
             channel,
             party,
@@ -184,9 +184,12 @@ impl Runtime {
                 let error = Error::new(kind, format_args!("{} {verdict}: {why}", turn.name));
                 self.end(turn, None, &Err(error), &mut endings);
             }
-            stranded = stranded.or_else(|| state.stranded_on(&channel));
+            channels.extend((!state.gone.is_empty()).then_some(channel));
         }
-        if let Some(error) = stranded {
+        if let Some(error) = channels
+            .iter()
+            .find_map(|channel| state.stranded_on(channel))
+        {
             self.fail(&mut state, error);
         }
         if !will_wait {
@@ -220,8 +223,12 @@ impl Runtime {
     /// Starts the deadline of a call that no thread blocks on.
     pub(crate) fn watch(&self, completion: &Arc<Completion>) {
         let mut state = self.state.lock();
-        let is_over = |(_, call): &mut (_, Weak<Completion>)| call.strong_count() == 0;
-        while state.watched.pop_front_if(is_over).is_some() {}
+        if state.watched.len() == state.watched.capacity() {
+            // Only a count is read, since the last handle to a call must not go under this lock.
+            state.watched.retain(|(_, call)| call.strong_count() > 0);
+            let room = state.watched.len() + 16;
+            state.watched.reserve(room);
+        }
         if state.watched.is_empty() {
             self.chores.notify_one();
         }

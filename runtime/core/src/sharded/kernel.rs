@@ -12,6 +12,7 @@ use super::pieces::{self, Operand};
 use crate::backend::program::{Launch, Linked, Script, Shape};
 use crate::backend::{Command, Device};
 use crate::claims::Claim;
+use crate::member::Member;
 use crate::storage::View;
 use crate::{Error, Group, Rank, Result};
 
@@ -96,7 +97,7 @@ impl Kernel {
             let run = run.map_err(|error| rank.member().blame(error))?;
             runs.extend(run.map(|run| (rank.member(), run)));
         }
-        (runs.iter()).try_for_each(|(member, run)| run.submit().map_err(|e| member.blame(e)))
+        (runs.iter()).try_for_each(|(member, run)| run.submit(member).map_err(|e| member.blame(e)))
     }
 
     /// The layout of the arrays, once it is known that all memory is on the right ranks.
@@ -175,7 +176,7 @@ impl<'a> Run<'a> {
         })
     }
 
-    fn submit(&self) -> Result<()> {
+    fn submit(&self, member: &Member) -> Result<()> {
         let parameters = self.arguments.len() - self.linked.tables;
         let in_memory = (self.operands.iter().enumerate())
             .filter_map(|(number, operand)| Some((number, operand.as_ref()?)));
@@ -222,7 +223,7 @@ impl<'a> Run<'a> {
         for (number, table) in tables.filter(writes) {
             table.write_back(&whole(number), &mut commands);
         }
-        self.device.submit(&commands).map(drop)
+        member.submit_compute("kernel", commands).map(drop)
     }
 }
 

@@ -15,6 +15,7 @@ use crate::Result;
 use crate::backend::program::{Binding, Tiles};
 use crate::backend::{Block, Command, Device, Role, Span, Ticket};
 use crate::host::Subtrees;
+use crate::member::Member;
 
 /// So many partial results cost the host less than another launch would.
 const FEW: u64 = 128;
@@ -93,6 +94,7 @@ impl<'a> Folder<'a> {
     /// compute it exactly.
     pub(super) fn submit(
         &self,
+        member: &Member,
         operands: &[Operand<'_>],
         piece: &Range<u64>,
         first: u64,
@@ -154,7 +156,7 @@ impl<'a> Folder<'a> {
             let to = to.advanced(range.start);
             commands.insert(after, Command::Copy { from, to, bytes });
         }
-        let ticket = self.device.submit(&commands)?;
+        let ticket = member.submit_compute("fold", commands)?;
         leftovers.sort_unstable_by_key(|leftover| leftover.first);
         Ok(Some(Folding {
             ticket,

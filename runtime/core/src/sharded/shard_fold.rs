@@ -83,7 +83,14 @@ impl<'a> ShardFold<'a> {
         let timeout = self.rank.member().timeout;
         let folder = Folder::new(device, self.aggregate, longest.unwrap_or(0), timeout)?;
         (pieces.iter())
-            .map(|piece| folder.submit(&operands, piece, self.first + piece.start))
+            .map(|piece| {
+                folder.submit(
+                    self.rank.member(),
+                    &operands,
+                    piece,
+                    self.first + piece.start,
+                )
+            })
             .collect()
     }
 

@@ -19,6 +19,10 @@ use crate::{Error, ErrorKind, Result, host};
 pub(super) struct Kernels(Mutex<HashMap<Kernel, Option<wgpu::ComputePipeline>>>);
 
 impl Kernels {
+    pub(super) fn is_prepared(&self, kernel: Kernel) -> bool {
+        self.0.lock().contains_key(&kernel)
+    }
+
     pub(super) fn prepare(&self, gpu: &Gpu, kernel: Kernel, timeout: Duration) -> Result<bool> {
         if let Some(known) = self.0.lock().get(&kernel) {
             return Ok(known.is_some());

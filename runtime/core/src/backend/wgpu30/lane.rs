@@ -16,8 +16,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::errors::{guarded, unwinding};
+use super::memory;
 use super::vulkan::Timeline;
-use crate::backend::Ticket;
+use crate::backend::{Role, Ticket};
 use crate::{Error, Result};
 
 /// How long to poll before sleeping. A sleep is never shorter than the timer's slack, about this.
@@ -28,18 +29,26 @@ pub(crate) struct Lane {
     timeline: Option<Timeline>,
     pub(crate) queue: wgpu::Queue,
     pub(crate) device: wgpu::Device,
-    /// Held across a submit, so that signals go out in order.
-    issued: Mutex<Issued>,
+    /// Never held across a submit, which runs the user's callbacks.
+    counts: Mutex<Counts>,
+    /// wgpu destroys it when the device is lost, and tells only the device's owner otherwise.
+    sentinel: wgpu::Buffer,
     /// The last ticket known to be complete.
     done: Arc<AtomicU64>,
     drain_timeout: Duration,
 }
 
+/// A submit stages a signal before it and takes a ticket after it, so the timeline reaches every
+/// ticket, and a complete ticket implies all earlier ones even when threads overtake each other.
 #[derive(Clone, Copy, Default)]
-struct Issued {
-    last: Ticket,
-    /// Whether there are writes of ours that no ticket covers yet.
-    writes_follow: bool,
+struct Counts {
+    signals: u64,
+    tickets: Ticket,
+    /// Writes that were left to the next submit, and how many of them a ticket covers.
+    writes: u64,
+    covered_writes: u64,
+    /// Whether a signal went nowhere.
+    is_lost: bool,
 }
 
 impl Lane {
@@ -48,43 +57,64 @@ impl Lane {
         queue: wgpu::Queue,
         timeline: Option<Timeline>,
         drain_timeout: Duration,
-    ) -> Self {
-        Self {
+    ) -> Result<Self> {
+        Ok(Self {
             timeline,
             queue,
+            sentinel: guarded(&device, || {
+                device.create_buffer(&memory::descriptor(4, Role::User))
+            })?,
             device,
-            issued: Mutex::default(),
+            counts: Mutex::default(),
             done: Arc::default(),
             drain_timeout,
-        }
+        })
     }
 
     pub(crate) fn submit(
         &self,
         buffers: impl IntoIterator<Item = wgpu::CommandBuffer>,
     ) -> Result<Ticket> {
-        let mut issued = self.issued.lock();
-        let ticket = issued.last + 1;
+        self.submit_and_signal(buffers).map(|(ticket, _)| ticket)
+    }
+
+    /// Returns the ticket, and a value that the timeline reaches only after all earlier submits.
+    fn submit_and_signal(
+        &self,
+        buffers: impl IntoIterator<Item = wgpu::CommandBuffer>,
+    ) -> Result<(Ticket, u64)> {
+        let mut counts = self.counts.lock();
+        counts.signals += 1;
+        let Counts {
+            signals: signal,
+            writes,
+            ..
+        } = *counts;
         if let Some(timeline) = &self.timeline {
-            timeline.stage_signal(&self.queue, ticket);
+            // One batch must not signal twice, and the higher value stands for both.
+            timeline.unstage_signal(&self.queue);
+            timeline.stage_signal(&self.queue, signal);
         }
+        drop(counts);
         let submitted = guarded(&self.device, || self.queue.submit(buffers));
-        // wgpu tells only the device's owner of a loss. We see it as a submit that went nowhere.
-        let unsent = (self.timeline.as_ref()).is_some_and(|t| t.unstage_signal(&self.queue));
-        if unsent {
-            return Err(submitted
-                .err()
-                .unwrap_or_else(|| Error::device("the device was lost")));
+        if submitted.is_err() {
+            // Others may depend on the signal.
+            let _ = guarded(&self.device, || self.queue.submit([]));
         }
-        *issued = Issued {
-            last: ticket,
-            writes_follow: false,
-        };
-        let done = self.done.clone();
+        let mut counts = self.counts.lock();
+        if let Some(timeline) = self.timeline.as_ref().filter(|_| counts.signals == signal) {
+            counts.is_lost |= timeline.unstage_signal(&self.queue);
+        }
+        if counts.is_lost || memory::is_destroyed(&self.sentinel) {
+            return Err(lost());
+        }
+        counts.tickets += 1;
+        counts.covered_writes = counts.covered_writes.max(writes);
+        let (ticket, done) = (counts.tickets, self.done.clone());
         self.queue.on_submitted_work_done(move || {
             done.fetch_max(ticket, Ordering::Release);
         });
-        submitted.map(|_| ticket)
+        submitted.map(|_| (ticket, signal))
     }
 
     pub(super) fn write_with_next(
@@ -96,19 +126,15 @@ impl Lane {
         guarded(&self.device, || {
             self.queue.write_buffer(to, offset_bytes, data)
         })?;
-        self.issued.lock().writes_follow = true;
+        self.counts.lock().writes += 1;
         Ok(())
     }
 
     pub(super) fn last_ticket(&self) -> Result<Ticket> {
-        let Issued {
-            last,
-            writes_follow,
-        } = *self.issued.lock();
-        if writes_follow {
-            self.submit([])
-        } else {
-            Ok(last)
+        let counts = *self.counts.lock();
+        match counts.writes > counts.covered_writes {
+            true => self.submit([]),
+            false => Ok(counts.tickets),
         }
     }
 
@@ -138,7 +164,7 @@ impl Lane {
             return Ok(true);
         }
         // Another thread took the signal. Whoever takes this one submits after our work.
-        let reached = timeline.wait_until(self.submit([])?, until)?;
+        let reached = timeline.wait_until(self.submit_and_signal([])?.1, until)?;
         if reached {
             self.done.fetch_max(ticket, Ordering::Release);
         }
@@ -179,6 +205,10 @@ impl Lane {
         self.check()?;
         let status = unwinding(|| self.device.poll(wgpu::PollType::Poll));
         let status = status.map_err(|error| self.cause(error))?;
+        // On a lost device callbacks fire too, for work that never ran.
+        if memory::is_destroyed(&self.sentinel) {
+            return Err(lost());
+        }
         status.map(drop).map_err(Error::device)
     }
 
@@ -187,15 +217,16 @@ impl Lane {
     }
 }
 
+fn lost() -> Error {
+    Error::device("the device was lost")
+}
+
 impl Drop for Lane {
     fn drop(&mut self) {
-        let (last, until) = (
-            self.issued.get_mut().last,
-            Instant::now() + self.drain_timeout,
-        );
+        let (counts, until) = (*self.counts.get_mut(), Instant::now() + self.drain_timeout);
         let drained = match &self.timeline {
-            Some(timeline) => timeline.wait_until(last, until),
-            None => self.wait_until(last, until),
+            Some(timeline) if !counts.is_lost => timeline.wait_until(counts.signals, until),
+            _ => self.poll_until(until, || self.is_done(counts.tickets)),
         };
         if let Ok(false) = drained {
             // A semaphore with a pending signal must not be destroyed, and dropping the last

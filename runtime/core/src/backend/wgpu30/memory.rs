@@ -13,7 +13,7 @@ use wgpu::BufferUsages;
 use super::errors::guarded;
 use super::lane::Lane;
 use super::vulkan;
-use crate::backend::{Block, DeviceMemory, Mapping, Role, queue_timeout};
+use crate::backend::{Block, DeviceMemory, Extents, Mapping, Role, queue_timeout};
 use crate::{Error, Result};
 
 pub(crate) struct Buffers {
@@ -49,10 +49,14 @@ pub(super) fn descriptor(bytes: u64, role: Role) -> wgpu::BufferDescriptor<'stat
     }
 }
 
+fn identity(buffer: &wgpu::Buffer) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(buffer)
+}
+
 impl Buffers {
     pub(super) fn new(parts: SmallVec<[wgpu::Buffer; 1]>, role: Role) -> Self {
         Self {
-            identity: BuildHasherDefault::<DefaultHasher>::new().hash_one(&parts[0]),
+            identity: identity(&parts[0]),
             parts,
             role,
             exportable: None,
@@ -175,6 +179,19 @@ impl DeviceMemory for Buffers {
         self.identity
     }
 
+    fn extents(&self, bytes: Range<u64>) -> Extents {
+        let identify = |part| {
+            if self.parts.len() == 1 {
+                self.identity
+            } else {
+                identity(part)
+            }
+        };
+        self.ranges(bytes)
+            .map(|(part, range)| (identify(part), range.start, range.end))
+            .collect()
+    }
+
     fn can_bind(&self, offset_bytes: u64, bytes: u64) -> bool {
         self.parts[0].usage().contains(BufferUsages::STORAGE)
             && self.ranges(offset_bytes..offset_bytes + bytes).count() == 1
@@ -184,7 +201,9 @@ impl DeviceMemory for Buffers {
         let mappable = BufferUsages::MAP_READ | BufferUsages::MAP_WRITE;
         let is_mapped = |part: &wgpu::Buffer| part.usage().intersects(mappable) && is_mapped(part);
         if self.parts.iter().any(is_destroyed) {
-            Err(Error::invalid("the buffer has been destroyed"))
+            Err(Error::invalid(
+                "the buffer has been destroyed, or its device was lost",
+            ))
         } else if self.parts.iter().any(is_mapped) {
             Err(mapped_error())
         } else {
@@ -204,7 +223,7 @@ fn mapped_error() -> Error {
 
 /// A live buffer has a native handle in one of the backends.
 #[expect(unsafe_code, reason = "wgpu has no safe way to ask")]
-fn is_destroyed(buffer: &wgpu::Buffer) -> bool {
+pub(super) fn is_destroyed(buffer: &wgpu::Buffer) -> bool {
     fn has_handle<A: wgpu::hal::Api>(buffer: &wgpu::Buffer) -> bool {
         // SAFETY: the handle is dropped unused.
         unsafe { buffer.as_hal::<A>() }.is_some()

@@ -111,7 +111,7 @@ impl Gpu {
             trees: programs::Trees::default(),
             part_bytes: 1 << limits.max_buffer_size.ilog2(),
             max_buffer_bytes: limits.max_buffer_size,
-            lane: Lane::new(device, queue, timeline, timeout),
+            lane: Lane::new(device, queue, timeline, timeout)?,
             traits,
             vulkan,
             flush,
@@ -270,7 +270,7 @@ impl Device for Gpu {
     fn import_pages(&self, pages: &Arc<Pages>, bytes: u64, role: Role) -> Result<Block> {
         let vulkan = self.vulkan()?;
         self.block(bytes, role, |offset, bytes| {
-            vulkan.import_pages(pages, offset, &memory::descriptor(bytes, role))
+            vulkan.import_pages(pages, offset, bytes, role)
         })
     }
 
@@ -280,6 +280,10 @@ impl Device for Gpu {
 
     fn import(&self, export: Export) -> Result<Block> {
         self.vulkan()?.import(export)
+    }
+
+    fn is_prepared(&self, kernel: Kernel) -> bool {
+        self.kernels.is_prepared(kernel)
     }
 
     fn prepare(&self, kernel: Kernel, timeout: Duration) -> Result<bool> {

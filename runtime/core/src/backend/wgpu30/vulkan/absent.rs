@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::memory::Buffers;
 use crate::Result;
-use crate::backend::{Block, Export, Pages};
+use crate::backend::{Block, Export, Pages, Role};
 
 pub(crate) const EXTENSIONS: &[&CStr] = &[];
 
@@ -29,7 +29,7 @@ unreachable_methods!(Vulkan {
     fn export_domain() -> Result<[[u8; 16]; 2], String>;
     fn timeline() -> Result<Option<Timeline>>;
     fn ownership_transfers(&[&Buffers]) -> Result<[wgpu::CommandBuffer; 2]>;
-    fn import_pages(&Arc<Pages>, u64, &wgpu::BufferDescriptor<'_>) -> Result<wgpu::Buffer>;
+    fn import_pages(&Arc<Pages>, u64, u64, Role) -> Result<wgpu::Buffer>;
     fn allocate_exportable(u64) -> Result<Block>;
     fn timestamp_bits(f32) -> u32;
     fn device_time(f32) -> Option<Result<u64>>;

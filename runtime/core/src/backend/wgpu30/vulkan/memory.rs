@@ -75,10 +75,12 @@ impl Vulkan {
         &self,
         pages: &Arc<Pages>,
         offset_bytes: u64,
-        descriptor: &wgpu::BufferDescriptor<'_>,
+        bytes: u64,
+        role: Role,
     ) -> Result<wgpu::Buffer> {
+        let descriptor = &descriptor(bytes, role);
         let handle = Handle::HOST_ALLOCATION_EXT;
-        let (mut native, needs) = self.create_buffer(descriptor.size, handle)?;
+        let (mut native, needs) = self.create_buffer(bytes, handle, role)?;
         let bytes = needs.size.next_multiple_of(Pages::ALIGNMENT);
         if !offset_bytes.is_multiple_of(Pages::ALIGNMENT) || offset_bytes + bytes > pages.bytes() {
             return Err(Error::device(
@@ -109,7 +111,7 @@ impl Vulkan {
     }
 
     pub(crate) fn allocate_exportable(&self, bytes: u64) -> Result<Block> {
-        let (mut native, needs) = self.create_buffer(bytes, Handle::OPAQUE_FD)?;
+        let (mut native, needs) = self.create_buffer(bytes, Handle::OPAQUE_FD, EXPORTED)?;
         let memory_type = self.memory_type(needs.memory_type_bits, Property::DEVICE_LOCAL)?;
         let mut export = vk::ExportMemoryAllocateInfo::default().handle_types(Handle::OPAQUE_FD);
         // Some drivers export only dedicated allocations, and all may.
@@ -162,7 +164,7 @@ impl Vulkan {
     #[cfg(unix)]
     pub(crate) fn import(&self, export: Export) -> Result<Block> {
         use std::os::fd::{AsRawFd, IntoRawFd};
-        let (mut native, _) = self.create_buffer(export.bytes, Handle::OPAQUE_FD)?;
+        let (mut native, _) = self.create_buffer(export.bytes, Handle::OPAQUE_FD, EXPORTED)?;
         let mut import = vk::ImportMemoryFdInfoKHR::default()
             .handle_type(Handle::OPAQUE_FD)
             .fd(export.fd.as_raw_fd());
@@ -195,6 +197,7 @@ impl Vulkan {
         &self,
         bytes: u64,
         handle: Handle,
+        role: Role,
     ) -> Result<(Native, vk::MemoryRequirements)> {
         let Allocations { live, limit } = &self.allocations;
         let count = live.fetch_add(1, Ordering::Relaxed);
@@ -205,8 +208,8 @@ impl Vulkan {
             live: live.clone(),
             _pages: None,
         };
-        // The last quarter is left to wgpu.
-        if count >= limit / 4 * 3 {
+        // The user's buffers can do without, so a quarter is left to the arena and one to wgpu.
+        if count >= limit / 4 * if role == Role::User { 2 } else { 3 } {
             let message = format_args!("the device already has {count} allocations of allfold's");
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
