@@ -17,7 +17,8 @@ mod reference;
 use std::fmt::Debug;
 
 use allfold::wgpu30::{BuilderExt, wgpu};
-use allfold::{Builder, ErrorKind, Group, Result, Sharded};
+use allfold::{Builder, ErrorKind, Group, Memory, Result, Sharded};
+use serde_json::Value;
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{Kind, Placed};
@@ -129,6 +130,30 @@ fn bad_weights_and_foreign_buffers_are_refused() {
         assert_invalid(group.join(&swapped[..1]), "there are 1 buffers");
         assert_invalid(group.join(&swapped), "for rank 0 belongs to rank 1");
         assert_invalid(other.join(x.shards()), "of another group");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_trace_has_a_span_for_each_kernel_on_each_rank() {
+    on(&[Lavapipe, Lavapipe], |builder| {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("trace.json");
+        {
+            let group = builder.memory(Memory::Discrete).trace(&path).build()?;
+            let x = group.shard(&[1u32; 5000])?;
+            (group.kernel("fn each(x: u32) -> u32 { return 3 * x; }")?).run(&x)?;
+            assert_eq!(x.sum()?, 15_000);
+        }
+        let events: Vec<Value> = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        for name in ["kernel", "sum"] {
+            let spans = events.iter().filter(|event| event["name"] == name);
+            let durations: Vec<_> = spans.filter_map(|span| span["dur"].as_f64()).collect();
+            assert!(
+                durations.len() == 2 && !durations.contains(&0.0),
+                "{events:#?}"
+            );
+        }
         Ok(())
     });
 }

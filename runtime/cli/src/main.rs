@@ -7,6 +7,7 @@ mod devices;
 mod element;
 mod error;
 mod files;
+mod fold;
 mod group;
 mod ran;
 mod run;

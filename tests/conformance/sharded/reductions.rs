@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use allfold::wgpu30::{BuilderExt, wgpu};
 use allfold::{Engine, ErrorKind, Group, Memory, Op, Result, Sharded, bf16, f16};
 
 use super::reference::Measure::{self, *};
@@ -335,5 +336,22 @@ fn a_pending_call_or_an_ended_group_fails_a_reduction() {
         group.abort();
         assert_eq!(x.sum().unwrap_err().kind(), ErrorKind::Aborted);
         Ok(())
+    });
+}
+
+#[test]
+fn the_host_takes_the_place_of_a_kernel_that_a_device_cannot_run() {
+    on(&[Cpu, Lavapipe, Cpu], |builder| {
+        // A dot has two inputs and an output.
+        let builder = builder.descriptor(|adapter| wgpu::DeviceDescriptor {
+            required_limits: wgpu::Limits {
+                max_storage_buffers_per_shader_stage: 2,
+                ..adapter.limits()
+            },
+            ..Default::default()
+        });
+        let group = builder.engine(Engine::Device).build()?;
+        check_type::<f32>(&group, &[Dot], &[Engine::Host])?;
+        check_type::<f32>(&group, &[Sum], &[Engine::Device])
     });
 }

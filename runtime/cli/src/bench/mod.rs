@@ -7,10 +7,12 @@ mod case;
 mod contender;
 mod copies;
 mod decode;
+mod fold;
 mod gpu;
 mod operands;
 mod options;
 mod pattern;
+mod read_only;
 mod sample;
 mod table;
 mod timing;
@@ -35,6 +37,7 @@ collective_or! {
     Workload {
         Keyed = "keyed": "Many small keyed all-reduces in flight together",
         Decode = "decode": "Dependent rounds of a small kernel and an all-reduce",
+        Fold = "fold": "The reduction of a sharded array to one value",
     }
 }
 
@@ -48,6 +51,9 @@ struct Bench<'a> {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
+    if options.workload == Workload::Fold {
+        return fold::run(options);
+    }
     let bench = Bench::new(options)?;
     let sizes = options.sizes()?;
     let arithmetic = options.arithmetic(bench.collective.reduces())?;
@@ -81,6 +87,14 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         rows.extend(pair.into_iter().flatten());
     }
     table::foot(&rows)?;
+    write_json(options, &group, &rows)?;
+    match rows.iter().filter_map(|row| row.wrong).sum::<u64>() {
+        0 => Ok(()),
+        wrong => Err(failed!("{wrong} elements were wrong")),
+    }
+}
+
+fn write_json(options: &Options, group: &Group, rows: &[impl serde::Serialize]) -> Result<()> {
     if let Some(path) = &options.output_file {
         let devices: Vec<_> = group
             .ranks()
@@ -92,10 +106,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         std::fs::write(path, format!("{json:#}\n"))
             .map_err(|error| failed!("{}: writing failed: {error}", path.display()))?;
     }
-    match rows.iter().filter_map(|row| row.wrong).sum::<u64>() {
-        0 => Ok(()),
-        wrong => Err(failed!("{wrong} elements were wrong")),
-    }
+    Ok(())
 }
 
 /// Finds the likely mistakes before the measurements, which would otherwise be lost.
@@ -120,6 +131,7 @@ impl<'a> Bench<'a> {
             Workload::Collective(each) => (each, None, Baseline::Copies),
             Workload::Keyed => (Collective::AllReduce, Some(200), Baseline::Blocking),
             Workload::Decode => (Collective::AllReduce, Some(64), Baseline::ByHand),
+            Workload::Fold => unreachable!("it is no collective"),
         };
         if let Some(asked) = options.against.filter(|&asked| asked != fitting) {
             return Err(usage!(
@@ -226,6 +238,7 @@ impl<'a> Bench<'a> {
 
     fn contenders(&self, group: &Group, case: Case) -> Result<Contenders> {
         match self.options.workload {
+            Workload::Fold => unreachable!("it is no collective"),
             Workload::Decode => decode::contenders(group, case, self.calls, self.options),
             Workload::Collective(_) | Workload::Keyed => with_element!(case.element_type, T => {
                 contender::collectives::<T>(group, case, self.calls, self.baseline, self.options)

@@ -37,10 +37,10 @@ pub(crate) struct Options {
     /// What to time
     #[arg(value_name = "COLLECTIVE", default_value = "all-reduce")]
     pub(super) workload: Workload,
-    /// The first size [default: 4K; 8K for decode]
+    /// The first size [default: 4K; 8K for decode; 256M for fold]
     #[arg(short = 'b', long, value_name = "SIZE", value_parser = size::parse)]
     minbytes: Option<u64>,
-    /// The last size [default: 64M; the first size for keyed and decode]
+    /// The last size [default: 64M; the first size for keyed, decode and fold]
     #[arg(short = 'e', long, value_name = "SIZE", value_parser = size::parse)]
     maxbytes: Option<u64>,
     /// The factor between sizes [default: 2]
@@ -49,9 +49,10 @@ pub(crate) struct Options {
     /// The step between sizes, where there is no factor above 1
     #[arg(short = 'i', long, value_name = "SIZE", value_parser = size::parse)]
     stepbytes: Option<u64>,
-    /// sum, prod, min, max, avg, and, or, xor, or all
-    #[arg(short = 'o', long, default_value = "sum", value_parser = operations)]
-    op: Choices<Op>,
+    /// sum, prod, min, max, avg, and, or, xor, or all; for fold also mean, argmin, argmax, dot and
+    /// norm, and no bitwise one
+    #[arg(short = 'o', long, default_value = "sum")]
+    pub(super) op: String,
     /// A type such as float, half, bfloat16, int32, f32 or u8, or all
     #[arg(short = 'd', long, value_name = "TYPE", default_value = "float", value_parser = types)]
     datatype: Choices<ElementType>,
@@ -149,6 +150,7 @@ impl Options {
             Workload::Collective(_) => (4 << 10, 64 << 20),
             Workload::Keyed => (4 << 10, 0),
             Workload::Decode => (8 << 10, 0),
+            Workload::Fold => (256 << 20, 0),
         };
         let first = (self.minbytes).unwrap_or(usual_first.min(self.maxbytes.unwrap_or(u64::MAX)));
         let last = self.maxbytes.unwrap_or(first.max(usual_last));
@@ -169,12 +171,14 @@ impl Options {
         }
     }
 
+    pub(super) fn types(&self) -> &[ElementType] {
+        &self.datatype.0
+    }
+
     /// Each type with each operation that it accepts. Without arithmetic the operation is unused.
     pub(super) fn arithmetic(&self, reduces: bool) -> Result<Vec<(ElementType, Op)>> {
-        let (types, ops) = (
-            &self.datatype.0,
-            if reduces { &self.op.0[..] } else { &[Op::Sum] },
-        );
+        let (types, Choices(asked)) = (self.types(), operations(&self.op)?);
+        let ops = if reduces { &asked[..] } else { &[Op::Sum] };
         let pairs = types
             .iter()
             .flat_map(|&t| ops.iter().map(move |&op| (t, op)));

@@ -1,5 +1,6 @@
 //! `allfold run`: a collective on files, one for each rank.
 
+mod fold;
 mod interrupt;
 mod routes;
 mod splits;
@@ -25,7 +26,9 @@ use crate::size;
 use crate::terminal::{progress, say};
 
 collective_or! {
-    Task {}
+    Task {
+        Fold = "fold": "The one value of an array whose shards are the files",
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -39,7 +42,8 @@ pub(crate) struct Options {
     /// The folder that gets rank0.npy and so on, for each rank that has a result
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// sum, prod, min, max, avg, and, or, xor [default: sum]
+    /// sum, prod, min, max, avg, and, or, xor; for fold: sum, prod, min, max, mean, argmin, argmax,
+    /// dot, norm [default: sum]
     #[arg(long)]
     op: Option<String>,
     /// The root rank of reduce, broadcast, gather and scatter [default: 0]
@@ -51,6 +55,8 @@ pub(crate) struct Options {
     /// Print what ran as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    fold: fold::FoldOptions,
     #[command(flatten)]
     group: GroupOptions,
 }
@@ -65,6 +71,7 @@ struct Summary {
 pub(crate) fn run(options: &Options) -> Result<()> {
     match options.task {
         Task::Collective(collective) => run_collective(collective, options),
+        Task::Fold => fold::run(options),
     }
 }
 
@@ -76,6 +83,7 @@ fn run_collective(collective: Collective, options: &Options) -> Result<()> {
         ));
     };
     let (op, root) = options.op_and_root(collective)?;
+    options.fold.check_unused()?;
     options.check_rank_count()?;
     let splits = Splits::read(options.splits.as_deref(), collective, options.files.len())?;
     let readers = options.files.iter().map(|path| Reader::open(path));

@@ -3,6 +3,7 @@
 mod bad_input;
 mod bench;
 mod first_use;
+mod fold;
 mod program;
 mod run;
 mod trace;

@@ -4,6 +4,7 @@
 //! times a second, reads the devices' timestamps, and writes the file.
 
 mod calls;
+mod kernel;
 mod path;
 mod scope;
 mod stamps;
@@ -21,6 +22,7 @@ use allfold_trace::write::{Compute, Event, Header, Rank, Writer};
 use parking_lot::{Condvar, Mutex};
 
 pub(crate) use self::calls::CallLog;
+pub(crate) use self::kernel::submit_kernel;
 pub(crate) use self::path::from_environment;
 pub use self::scope::Scope;
 use self::stamps::StampPool;

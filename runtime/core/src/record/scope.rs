@@ -45,12 +45,14 @@ impl Scope {
         }))
     }
 
+    #[cfg(feature = "wgpu-30")]
     pub(crate) fn stamps(&self) -> Option<[u32; 2]> {
         self.0.as_ref()?.stamps.as_ref()?.slots[..].try_into().ok()
     }
 
     /// A function that ends the scope, for when its work is complete. If that is dropped without a
     /// call, the work never ran and nothing is recorded.
+    #[cfg(feature = "wgpu-30")]
     pub(crate) fn deferred(mut self) -> Option<impl FnOnce() + Send + 'static> {
         self.0.take().map(|open| move || open.close())
     }
@@ -63,11 +65,7 @@ impl Open {
             site: self.site,
             submit_ns: self.start_ns,
             time_ns: self.start_ns..self.recorder.now_ns(),
-            // A kernel's scope ends with its submit, which says nothing of when it ran.
-            timing: match self.site {
-                Site::Kernel(_) => Timing::Unmeasured,
-                _ => Timing::Host,
-            },
+            timing: Timing::Host,
         };
         self.recorder.compute(compute, self.stamps);
     }

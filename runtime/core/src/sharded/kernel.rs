@@ -13,6 +13,7 @@ use crate::backend::program::{Launch, Linked, Script, Shape};
 use crate::backend::{Command, Device};
 use crate::claims::Claim;
 use crate::member::Member;
+use crate::record::submit_kernel;
 use crate::storage::View;
 use crate::{Error, Group, Rank, Result};
 
@@ -88,16 +89,15 @@ impl Kernel {
         let shapes: Vec<_> = arguments.iter().map(|argument| argument.shape).collect();
         let mut runs = Vec::new();
         for (local, (rank, indices)) in layout.ranks().enumerate() {
+            let member = rank.member();
             let run = self.scripts[local].link(&shapes).and_then(|linked| {
-                let gpu = rank.member().gpu();
                 (!indices.is_empty())
-                    .then(|| Run::new(gpu, linked, arguments, local, indices))
+                    .then(|| Run::new(member, linked, arguments, local, indices))
                     .transpose()
             });
-            let run = run.map_err(|error| rank.member().blame(error))?;
-            runs.extend(run.map(|run| (rank.member(), run)));
+            runs.extend(run.map_err(|error| member.blame(error))?);
         }
-        (runs.iter()).try_for_each(|(member, run)| run.submit(member).map_err(|e| member.blame(e)))
+        (runs.iter()).try_for_each(|run| run.submit().map_err(|error| run.member.blame(error)))
     }
 
     /// The layout of the arrays, once it is known that all memory is on the right ranks.
@@ -129,7 +129,7 @@ impl fmt::Debug for Kernel {
 
 /// One rank's part of a run, with all that it needs.
 struct Run<'a> {
-    device: &'a dyn Device,
+    member: &'a Member,
     linked: Linked,
     arguments: &'a [Argument<'a>],
     /// For each argument that is in memory.
@@ -142,12 +142,13 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn new(
-        device: &'a dyn Device,
+        member: &'a Member,
         linked: Linked,
         arguments: &'a [Argument<'a>],
         local: usize,
         indices: Range<u64>,
     ) -> Result<Self> {
+        let device = member.gpu();
         let views = || arguments.iter().map(|a| a.views.get(local).copied());
         let (mut operands, mut claims) = (Vec::new(), Vec::new());
         for (number, view) in views().enumerate() {
@@ -166,7 +167,7 @@ impl<'a> Run<'a> {
             operands.push(operand.map_err(|e| e.context(format_args!("argument {number}")))?);
         }
         Ok(Self {
-            device,
+            member,
             linked,
             arguments,
             operands,
@@ -176,7 +177,7 @@ impl<'a> Run<'a> {
         })
     }
 
-    fn submit(&self, member: &Member) -> Result<()> {
+    fn submit(&self) -> Result<()> {
         let parameters = self.arguments.len() - self.linked.tables;
         let in_memory = (self.operands.iter().enumerate())
             .filter_map(|(number, operand)| Some((number, operand.as_ref()?)));
@@ -191,7 +192,7 @@ impl<'a> Run<'a> {
             .map(|(number, table)| table.bind(&whole(number), &mut commands).0)
             .collect();
         let len = self.indices.end - self.indices.start;
-        let longest = self.device.traits().max_invocations;
+        let longest = self.member.gpu().traits().max_invocations;
         for piece in pieces::cut(arrays.clone().map(|(_, array)| array), len, longest) {
             let (first, count) = (self.indices.start + piece.start, piece.end - piece.start);
             let mut launch = Launch {
@@ -223,7 +224,7 @@ impl<'a> Run<'a> {
         for (number, table) in tables.filter(writes) {
             table.write_back(&whole(number), &mut commands);
         }
-        member.submit_compute("kernel", commands).map(drop)
+        submit_kernel(self.member, "kernel", commands).map(drop)
     }
 }
 

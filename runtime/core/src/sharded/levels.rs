@@ -5,7 +5,6 @@
 //! results. That is all that the host gets: a few hundred values, whatever the length.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use allfold_plan::{Aggregate, SlotKind, TreeKernel};
 use smallvec::SmallVec;
@@ -13,9 +12,10 @@ use smallvec::SmallVec;
 use super::pieces::{Operand, WORD, scratch};
 use crate::Result;
 use crate::backend::program::{Binding, Tiles};
-use crate::backend::{Block, Command, Device, Role, Span, Ticket};
+use crate::backend::{Block, Command, Role, Span, Ticket};
 use crate::host::Subtrees;
 use crate::member::Member;
+use crate::record::submit_kernel;
 
 /// So many partial results cost the host less than another launch would.
 const FEW: u64 = 128;
@@ -25,9 +25,8 @@ const VECTOR_PARTIALS: u64 = 4;
 
 /// What the pieces of one shard share.
 pub(super) struct Folder<'a> {
-    device: &'a dyn Device,
+    member: &'a Member,
     aggregate: Aggregate,
-    timeout: Duration,
     /// Levels write to these in turn.
     scratch: [Block; 2],
 }
@@ -73,19 +72,14 @@ pub(super) struct Folding {
 
 impl<'a> Folder<'a> {
     /// For pieces of at most `longest` elements.
-    pub(super) fn new(
-        device: &'a dyn Device,
-        aggregate: Aggregate,
-        longest: u64,
-        timeout: Duration,
-    ) -> Result<Self> {
+    pub(super) fn new(member: &'a Member, aggregate: Aggregate, longest: u64) -> Result<Self> {
+        let device = member.gpu();
         let kernel = aggregate.kernel(false);
         let tiles = longest / kernel.tile();
         let room = |tiles| scratch(device, (tiles + VECTOR_PARTIALS) * kernel.accumulator.bytes);
         Ok(Self {
-            device,
+            member,
             aggregate,
-            timeout,
             scratch: [room(tiles)?, room(tiles / kernel.next().tile())?],
         })
     }
@@ -94,11 +88,11 @@ impl<'a> Folder<'a> {
     /// compute it exactly.
     pub(super) fn submit(
         &self,
-        member: &Member,
         operands: &[Operand<'_>],
         piece: &Range<u64>,
         first: u64,
     ) -> Result<Option<Folding>> {
+        let (device, timeout) = (self.member.gpu(), self.member.timeout);
         // It outlives the commands that name it.
         let download: Block;
         let (mut commands, mut gathering) = (Vec::new(), Gathering::default());
@@ -115,7 +109,7 @@ impl<'a> Folder<'a> {
                 break;
             };
             let wanted = (kernel, self.aggregate);
-            let Some(program) = self.device.prepare_tree(wanted, self.timeout)? else {
+            let Some(program) = device.prepare_tree(wanted, timeout)? else {
                 return Ok(None);
             };
             let (tile, count) = (kernel.tile(), tiles.end - tiles.start);
@@ -149,14 +143,14 @@ impl<'a> Folder<'a> {
             copies,
             bytes,
         } = gathering;
-        download = (self.device).allocate(bytes, Role::Slot(SlotKind::Download))?;
+        download = device.allocate(bytes, Role::Slot(SlotKind::Download))?;
         // A level's copies must come before the launch that reuses its scratch.
         for (after, from, range) in copies.into_iter().rev() {
             let (to, bytes) = (Span::start(&download), range.end - range.start);
             let to = to.advanced(range.start);
             commands.insert(after, Command::Copy { from, to, bytes });
         }
-        let ticket = member.submit_compute("fold", commands)?;
+        let ticket = submit_kernel(self.member, self.aggregate.measure, commands)?;
         leftovers.sort_unstable_by_key(|leftover| leftover.first);
         Ok(Some(Folding {
             ticket,
@@ -221,13 +215,8 @@ impl<'a> Gathering<'a> {
 impl Folding {
     /// Takes the piece into `subtrees`, once its ticket is reached.
     #[expect(unsafe_code, reason = "reads mapped memory")]
-    pub(super) fn collect(
-        &self,
-        device: &dyn Device,
-        subtrees: &mut Subtrees,
-        timeout: Duration,
-    ) -> Result<()> {
-        let mut mapping = device.map(&self.download, self.bytes, timeout)?;
+    pub(super) fn collect(&self, member: &Member, subtrees: &mut Subtrees) -> Result<()> {
+        let mut mapping = (member.gpu()).map(&self.download, self.bytes, member.timeout)?;
         // SAFETY: the mapping is that long, outlives the slice, and no one else has this block.
         let mapped = unsafe { std::slice::from_raw_parts(mapping.data(), self.bytes as usize) };
         let aligned = bytemuck::pod_collect_to_vec::<u8, u64>(mapped);

@@ -80,17 +80,9 @@ impl<'a> ShardFold<'a> {
         let len = self.views[0].bytes / element_bytes;
         let pieces = pieces::cut(operands.iter(), len, launchable);
         let longest = pieces.iter().map(|piece| piece.end - piece.start).max();
-        let timeout = self.rank.member().timeout;
-        let folder = Folder::new(device, self.aggregate, longest.unwrap_or(0), timeout)?;
+        let folder = Folder::new(self.rank.member(), self.aggregate, longest.unwrap_or(0))?;
         (pieces.iter())
-            .map(|piece| {
-                folder.submit(
-                    self.rank.member(),
-                    &operands,
-                    piece,
-                    self.first + piece.start,
-                )
-            })
+            .map(|piece| folder.submit(&operands, piece, self.first + piece.start))
             .collect()
     }
 
@@ -102,8 +94,7 @@ impl<'a> ShardFold<'a> {
         };
         for folding in foldings {
             self.wait(folding.ticket)?;
-            (folding.collect(member.gpu(), &mut subtrees, member.timeout))
-                .map_err(|error| member.blame(error))?;
+            (folding.collect(member, &mut subtrees)).map_err(|error| member.blame(error))?;
         }
         Ok(subtrees)
     }
@@ -120,6 +111,7 @@ impl<'a> ShardFold<'a> {
             let ticket = device.submit(&blocks.map(Command::Publish).collect::<Vec<_>>());
             self.wait(ticket.map_err(|error| member.blame(error))?)?;
         }
+        let _span = self.rank.scope(&self.aggregate.measure.to_string());
         let bytes = self.views[0].bytes;
         let step = match self.host_reaches_all() {
             true => bytes,

@@ -97,3 +97,52 @@ pub(super) fn record(
     let workgroups = launch.invocations.div_ceil(LAUNCH_WORKGROUP_SIZE);
     kernels::run(device, encoder, pipeline, bindings, workgroups);
 }
+
+#[cfg(test)]
+mod tests {
+    use allfold_plan::{Aggregate, DType, Measure};
+
+    use super::*;
+
+    #[test]
+    fn the_probe_catches_what_drivers_do_to_sums() {
+        let group = crate::Group::builder().ranks(1).build().unwrap();
+        let Ok(gpu) = crate::wgpu30::gpu(group.ranks()[0].member()) else {
+            assert!(std::env::var("CI").as_deref() != Ok("true"), "no adapter");
+            return;
+        };
+        let passes = |measure, edits: &[(&str, &str)]| {
+            let dtype = DType::F32;
+            let aggregate = Aggregate { dtype, measure };
+            let kernel = aggregate.kernel(false);
+            let mut source = allfold_shaders::tree_source(&kernel);
+            for (right, wrong) in edits {
+                assert!(source.contains(right), "{right}");
+                source = source.replace(right, wrong);
+            }
+            let program: Program = Arc::new(kernels::compile(&gpu.lane.device, "bent", &source));
+            let (inputs, timeout) = (
+                allfold_shaders::tree_probe(&kernel),
+                Duration::from_secs(300),
+            );
+            tree_probe::gives_known_answers(gpu, &program, (kernel, aggregate), &inputs, timeout)
+                .unwrap()
+        };
+        let reorders = [
+            ("vec4(a.xz, b.xz)", "vec4(a.xy, b.xy)"),
+            ("vec4(a.yw, b.yw)", "vec4(a.zw, b.zw)"),
+        ];
+        let flushes = [(
+            "select(sum, f32_lower(sum), small)",
+            "select(sum, sum & F32_SIGN, small)",
+        )];
+        let loses_zeros_sign = [(
+            "vec4u>(x) ^ vec4(opaque_zero)",
+            "vec4u>(select(x, vec4f(), bitcast<vec4u>(x) == F32_SIGN))",
+        )];
+        assert!(passes(Measure::Sum, &[]));
+        assert!(!passes(Measure::Sum, &reorders));
+        assert!(!passes(Measure::Sum, &loses_zeros_sign));
+        assert!(!passes(Measure::Norm, &flushes));
+    }
+}
