@@ -6,12 +6,25 @@
 
 mod harness;
 
+mod buffers;
+mod building;
 mod collectives;
 mod corners;
+mod faults;
+mod keyed;
+mod limits;
 mod matrix;
+mod mismatches;
+mod mpi;
+mod ordering;
+mod properties;
 mod recording;
-mod sharded;
+mod resources;
 #[cfg(target_os = "linux")]
 mod rig;
+mod shapes;
+mod sharded;
+mod started;
 mod types;
 mod validation;
+mod values;

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use allfold_trace::write::{Lane, Site};
 use parking_lot::Mutex;
 
-use crate::backend::{Command, Device, Ticket};
+use crate::backend::Device;
 use crate::claims::Claims;
 use crate::delays::Delays;
 use crate::record::Recorder;
-use crate::{DeviceInfo, Error, Result, Scope};
+use crate::{DeviceInfo, Error};
 
 pub(crate) struct Member {
     /// The rank in the whole group, which is what messages name, also in a sub-group.
@@ -33,23 +32,6 @@ impl Member {
         self.device
             .as_deref()
             .expect("a CPU rank has no device work")
-    }
-
-    /// Submits work that is the user's compute, not part of a collective, and records it as such.
-    pub(crate) fn submit_compute(
-        &self,
-        name: &str,
-        mut commands: Vec<Command<'_>>,
-    ) -> Result<Ticket> {
-        let scope = Scope::open(self, name, Site::Kernel(Lane::Queue(self.rank)));
-        if let Some([before, after]) = scope.stamps() {
-            commands.insert(0, Command::Stamp(before));
-            commands.push(Command::Stamp(after));
-        }
-        let end = scope.deferred();
-        let ticket = self.gpu().submit(&commands)?;
-        end.into_iter().for_each(|end| end());
-        Ok(ticket)
     }
 
     /// Names this rank as the place of an error.

@@ -170,7 +170,7 @@ impl Case {
     }
 
     /// The elements that go from one rank to another in an all-to-all.
-    pub(crate) fn carried(&self, from: usize, to: usize) -> usize {
+    fn carried(&self, from: usize, to: usize) -> usize {
         let (size, total) = (self.size(), self.total());
         match self.collective {
             AllToAll => total / size + usize::from(to < total % size),
@@ -178,16 +178,16 @@ impl Case {
         }
     }
 
-    fn sends(&self, from: usize) -> Vec<usize> {
+    pub(crate) fn sends(&self, from: usize) -> Vec<usize> {
         (0..self.size()).map(|to| self.carried(from, to)).collect()
     }
 
-    fn receives(&self, to: usize) -> Vec<usize> {
+    pub(crate) fn receives(&self, to: usize) -> Vec<usize> {
         let from = 0..self.size();
         from.map(|from| self.carried(from, to)).collect()
     }
 
-    fn next(&self, rank: usize) -> usize {
+    pub(crate) fn next(&self, rank: usize) -> usize {
         let hops = if self.collective == Send {
             1
         } else {
@@ -196,7 +196,7 @@ impl Case {
         (rank + hops) % self.size()
     }
 
-    fn previous(&self, rank: usize) -> usize {
+    pub(crate) fn previous(&self, rank: usize) -> usize {
         (0..self.size()).find(|&r| self.next(r) == rank).unwrap()
     }
 
@@ -208,7 +208,7 @@ impl Case {
         }
     }
 
-    fn output_len(&self, rank: usize) -> usize {
+    pub(crate) fn output_len(&self, rank: usize) -> usize {
         match self.collective {
             ReduceScatter | Scatter => self.counts[rank],
             SendReceive => self.counts[self.previous(rank)],

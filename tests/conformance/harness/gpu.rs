@@ -1,7 +1,7 @@
 //! What a user does with wgpu itself, beside allfold.
 
-use allfold::wgpu30::{RankExt, wgpu};
-use allfold::{Rank, Result};
+use allfold::wgpu30::{GroupExt, RankExt, wgpu};
+use allfold::{Builder, Rank, Result};
 use wgpu::BufferUsages as Usage;
 
 pub(crate) const COPYABLE: Usage = Usage::COPY_SRC.union(Usage::COPY_DST);
@@ -75,3 +75,28 @@ pub(crate) fn dispatch(
     drop(pass);
     encoder.finish()
 }
+
+/// The adapter of the first rank that `builder` would open.
+pub(crate) fn adapter(builder: &Builder) -> Result<wgpu::Adapter> {
+    let group = builder.clone().ranks(1).build()?;
+    let wanted = group.ranks()[0].device()?.adapter_info();
+    let all = pollster::block_on(group.instance().enumerate_adapters(wgpu::Backends::all()));
+    Ok((all.into_iter().find(|a| a.get_info() == wanted)).unwrap())
+}
+
+/// Takes tens of milliseconds to fill the first `SLOW_WORDS` words of its buffer with `value`.
+pub(crate) fn slow_fill(device: &wgpu::Device, value: u32) -> wgpu::ComputePipeline {
+    let wgsl = format!(
+        "@group(0) @binding(0) var<storage, read_write> data: array<u32>;
+        @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {{
+            // Xorshift never reaches 0, which no compiler knows.
+            var x = id.x + 1u;
+            for (var i = 0u; i < 10000u; i++) {{ x ^= x << 13u; x ^= x >> 17u; x ^= x << 5u; }}
+            data[id.x] = select({value}u, 0u, x == 0u);
+        }}"
+    );
+    compile(device, &wgsl)
+}
+
+pub(crate) const SLOW_WORDS: usize = 4096;
+pub(crate) const SLOW_WORKGROUPS: u32 = SLOW_WORDS as u32 / 64;

@@ -3,9 +3,11 @@
 
 pub(crate) mod buffers;
 pub(crate) mod case;
+pub(crate) mod child;
 mod drivers;
 pub(crate) mod gpu;
 pub(crate) mod layer;
+mod paths;
 pub(crate) mod reference;
 #[cfg(target_os = "linux")]
 pub(crate) mod rig;
@@ -13,7 +15,10 @@ pub(crate) mod values;
 
 use std::io::Write;
 
+use allfold::{Error, ErrorKind, Result};
+
 pub(crate) use self::drivers::{Driver, on};
+pub(crate) use self::paths::{PATHS, on_cpus_and_gpus, on_every_driver, on_every_path};
 
 /// Says that a test can't run here. With `CI=true` that fails it.
 pub(crate) fn skip(lacking: &str) {
@@ -24,4 +29,18 @@ pub(crate) fn skip(lacking: &str) {
     // The test runner would hide `eprintln!`.
     let line = format!("SKIPPED {test}: it needs {lacking}; see tests/run\n");
     std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// Checks that `result` is an error of `kind` whose message has all of `words`.
+#[track_caller]
+pub(crate) fn expect_error<T>(result: Result<T>, kind: ErrorKind, words: &[&str]) -> Error {
+    let Err(error) = result else {
+        panic!("it succeeded, where {kind:?} with {words:?} was due");
+    };
+    let text = error.to_string();
+    assert!(
+        error.kind() == kind && words.iter().all(|word| text.contains(word)),
+        "{kind:?} with {words:?} was due, not {error:?}"
+    );
+    error
 }

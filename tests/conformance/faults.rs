@@ -1,0 +1,227 @@
+//! Ranks that never come, leave or break: an error that names them, and never a hang.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use allfold::ErrorKind::{self, *};
+use allfold::wgpu30::RankExt;
+use allfold::{Builder, Error, Group, Op, Rank, Result};
+
+use crate::harness::Driver::*;
+use crate::harness::buffers::{Kind, Placed, expect_all, upload};
+use crate::harness::{expect_error, on, on_cpus_and_gpus, on_every_path};
+
+fn sum(rank: &Rank) -> Result<()> {
+    rank.all_reduce(&rank.zeros::<f32>(8)?, Op::Sum).map(drop)
+}
+
+/// Checks that later calls give the cause of the group's end.
+fn stays_ended(group: &Group, kind: ErrorKind, words: &[&str]) {
+    for rank in group.ranks() {
+        expect_error(rank.barrier(), kind, words);
+    }
+}
+
+#[test]
+fn f2_a_rank_that_never_calls_is_named_at_the_deadline() {
+    on_cpus_and_gpus(3, |builder| {
+        let timeout = Duration::from_millis(300);
+        let group = builder.timeout(timeout).build()?;
+        let other = group.ranks()[2].zeros::<f32>(8)?;
+        let other = group.ranks()[2].start().all_reduce(&other, Op::Sum)?;
+        let (start, words) = (Instant::now(), ["all_reduce #1", "rank 1 never", "300ms"]);
+        expect_error(sum(&group.ranks()[0]), Timeout, &words);
+        assert!(start.elapsed() >= timeout);
+        expect_error(other.wait(), Timeout, &words);
+        stays_ended(&group, Timeout, &words);
+        Ok(())
+    });
+}
+
+/// Has rank 1 do `instead` of a sum, both before and after its peers have begun to wait for it.
+/// An error at the deadline would be of another kind, so these must come at once.
+fn rank_1_leaves(
+    words: &[&str],
+    instead: impl Fn() -> Result<()> + Sync,
+    check_run: impl Fn(std::thread::Result<Result<Vec<()>>>),
+) {
+    on_cpus_and_gpus(3, |builder| {
+        for leaves_late in [false, true] {
+            let (group, results) = (builder.build()?, Mutex::new(Vec::new()));
+            let work = |rank: &Rank| {
+                if (rank.index() == 1) == leaves_late {
+                    std::thread::sleep(Duration::from_millis(50));
+                }
+                if rank.index() == 1 {
+                    return instead();
+                }
+                let result = sum(rank);
+                results.lock().unwrap().push(result.clone());
+                result
+            };
+            check_run(catch_unwind(AssertUnwindSafe(|| group.run(work))));
+            let [first, second] = results.into_inner().unwrap().try_into().unwrap();
+            expect_error(first, RankLost, words);
+            expect_error(second, RankLost, words);
+            stays_ended(&group, RankLost, words);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn f2_a_rank_that_panics_fails_its_peers_and_the_panic_goes_on() {
+    let words = ["rank 1", "panicked", "out of cheese"];
+    let check = |run: std::thread::Result<_>| {
+        assert_eq!(run.unwrap_err().downcast_ref(), Some(&"out of cheese"));
+    };
+    rank_1_leaves(&words, || panic!("out of cheese"), check);
+}
+
+#[test]
+fn f2_a_rank_that_returns_early_fails_its_peers() {
+    let words = ["rank 1", "returned"];
+    let check = |run: std::thread::Result<_>| drop(expect_error(run.unwrap(), RankLost, &words));
+    rank_1_leaves(&words, || Ok(()), check);
+}
+
+#[test]
+fn f2_a_ranks_own_error_is_the_one_that_run_returns() {
+    let fail = || Err(Error::other(std::io::Error::other("no such file")));
+    rank_1_leaves(&["rank 1", "no such file"], fail, |run| {
+        let error = expect_error(run.unwrap(), Other, &["no such file"]);
+        assert!(error.downcast_ref::<std::io::Error>().is_some());
+    });
+}
+
+#[test]
+fn f2_a_panic_on_the_users_own_thread_fails_the_peers() {
+    on_cpus_and_gpus(3, |builder| {
+        let group = builder.build()?;
+        let pending = group.ranks()[0].start().barrier()?;
+        let rank = group.ranks()[2].clone();
+        let thread = std::thread::spawn(move || panic!("{rank:?} is out of cheese"));
+        assert!(thread.join().is_err());
+        expect_error(pending.wait(), RankLost, &["rank 2", "panicked"]);
+        Ok(())
+    });
+}
+
+#[track_caller]
+fn blames_rank_1<T: std::fmt::Debug>(result: Result<T>) {
+    // A lost device takes its buffers with it, and either can be noticed first.
+    let error = result.unwrap_err();
+    assert!(matches!(error.kind(), Device | Invalid), "{error:?}");
+    let text = error.to_string();
+    assert!(
+        text.contains("rank 1") && !text.contains("bug"),
+        "{error:?}"
+    );
+}
+
+fn destroyed_while_pending(builder: Builder) -> Result<()> {
+    for kind in [Kind::Own, Kind::Plain] {
+        let group = builder.build()?;
+        let place = |rank| Placed::new(rank, kind, 0, &[1.0f32; 4096]).map(|x| x.buffer);
+        let buffers = group.ranks().iter().map(place);
+        let buffers = buffers.collect::<Result<Vec<_>>>()?;
+        let start = |r: usize| group.ranks()[r].start().all_reduce(&buffers[r], Op::Sum);
+        let doomed = start(1)?;
+        group.ranks()[1].device()?.destroy();
+        blames_rank_1(start(0)?.wait());
+        blames_rank_1(doomed.wait());
+        blames_rank_1(group.barrier());
+        blames_rank_1(buffers[1].to_vec());
+    }
+    Ok(())
+}
+
+#[test]
+fn f2_a_device_that_is_destroyed_while_its_call_is_pending_is_named() {
+    on_every_path(2, destroyed_while_pending);
+    on(&[Lavapipe, Gl], destroyed_while_pending);
+}
+
+#[test]
+fn f2_a_device_that_is_destroyed_in_mid_collective_is_named() {
+    on_every_path(2, |builder| {
+        for delay_micros in [0, 1500, 11_000] {
+            let group = builder.clone().chunk_bytes(4096).build()?;
+            let buffers = upload(&group, |_| vec![0.0f32; 1 << 16])?;
+            group.all_reduce(&buffers, Op::Sum)?;
+            let (device, destroyed) = (group.ranks()[1].device()?, AtomicBool::new(false));
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    std::thread::sleep(Duration::from_micros(delay_micros));
+                    device.destroy();
+                    destroyed.store(true, Ordering::SeqCst);
+                });
+                blames_rank_1(loop {
+                    let must_fail = destroyed.load(Ordering::SeqCst);
+                    let result = group.all_reduce(&buffers, Op::Sum);
+                    if must_fail || result.is_err() {
+                        break result;
+                    }
+                });
+            });
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn f3_work_in_flight_completes_when_the_group_is_dropped() {
+    on_every_path(2, |builder| {
+        let group = builder.chunk_bytes(4096).build()?;
+        let (mut all, mut calls) = (Vec::new(), Vec::new());
+        for _ in 0..3 {
+            let buffers = upload(&group, |rank| vec![rank as f32 + 1.0; 70_000])?;
+            calls.push(group.start().all_reduce(&buffers, Op::Sum)?);
+            all.extend(buffers);
+        }
+        let unmatched = group.ranks()[0].start().barrier()?;
+        calls.pop();
+        drop(group);
+        expect_error(unmatched.wait(), Aborted, &["dropped"]);
+        calls.into_iter().try_for_each(|c| c.wait().map(drop))?;
+        expect_all(&all, &[3.0; 70_000])
+    });
+}
+
+#[test]
+fn f3_abort_frees_those_who_wait_for_an_absent_peer() {
+    on_cpus_and_gpus(3, |builder| {
+        let group = builder.build()?;
+        let x = group.ranks()[0].upload(&[5.0f32; 8])?;
+        let pending = group.ranks()[0].start().all_reduce(&x, Op::Sum)?;
+        std::thread::scope(|scope| {
+            let blocked = scope.spawn(|| sum(&group.ranks()[2]));
+            std::thread::sleep(Duration::from_millis(50));
+            group.abort();
+            assert!(pending.is_done());
+            expect_error(blocked.join().unwrap(), Aborted, &["aborted"]);
+        });
+        expect_error(pending.wait(), Aborted, &["aborted"]);
+        stays_ended(&group, Aborted, &["aborted"]);
+        expect_all(&[x], &[5.0; 8])
+    });
+}
+
+#[test]
+fn f3_abort_stops_calls_that_are_running() {
+    on(&[Lavapipe; 2], |builder| {
+        let builder = builder.memory(allfold::Memory::Discrete);
+        let group = builder.chunk_bytes(256).build()?;
+        // A hundred thousand chunks, so that it can't end before the abort.
+        let buffers = upload(&group, |_| vec![1u8; 25 << 20])?;
+        let running = group.start().all_reduce(&buffers, Op::Sum)?;
+        let queued = group.start().barrier()?;
+        std::thread::sleep(Duration::from_millis(200));
+        group.abort();
+        expect_error(running.wait(), Aborted, &["aborted"]);
+        expect_error(queued.wait(), Aborted, &["aborted"]);
+        Ok(())
+    });
+}

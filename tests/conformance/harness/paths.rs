@@ -1,0 +1,43 @@
+//! The distinct ways in which data can travel, for tests that must hold on all of them.
+
+use allfold::{Builder, Engine, Link, Memory, Result};
+
+use super::Driver::*;
+use super::on;
+
+pub(crate) const PATHS: [(Link, Engine, Memory); 6] = [
+    (Link::HostImport, Engine::Host, Memory::Auto),
+    (Link::HostImport, Engine::Host, Memory::Discrete),
+    (Link::HostImport, Engine::Device, Memory::Auto),
+    (Link::OpaqueFd, Engine::Device, Memory::Discrete),
+    (Link::Staged, Engine::Host, Memory::Discrete),
+    (Link::Staged, Engine::Device, Memory::Discrete),
+];
+
+/// Runs `test` with a builder of `size` lavapipe ranks for each of [`PATHS`].
+pub(crate) fn on_every_path(size: usize, test: impl Fn(Builder) -> Result<()>) {
+    on(&[Lavapipe], |builder| {
+        PATHS.into_iter().try_for_each(|(link, engine, memory)| {
+            println!("over {link}, with the {engine} engine and {memory} memory");
+            let builder = builder.clone().link(link).engine(engine);
+            test(builder.memory(memory).ranks(size))
+        })
+    });
+}
+
+/// Runs `test` with a builder of `size` ranks for each driver's kernels, and for the host engine.
+pub(crate) fn on_every_driver(size: usize, test: impl Fn(Builder, Engine) -> Result<()>) {
+    let kernels = [Lavapipe, OlderLavapipe, SwiftShader, Gl].map(|driver| (driver, Engine::Device));
+    let host = [Lavapipe, Cpu].map(|driver| (driver, Engine::Host));
+    for (driver, engine) in host.into_iter().chain(kernels) {
+        println!("on {driver:?}, with the {engine} engine");
+        on(&[driver], |b| test(b.engine(engine).ranks(size), engine));
+    }
+}
+
+/// Runs `test` with a builder of `size` CPU ranks, and with one of as many lavapipe ranks.
+pub(crate) fn on_cpus_and_gpus(size: usize, test: impl Fn(Builder) -> Result<()>) {
+    for driver in [Cpu, Lavapipe] {
+        on(&[driver], |builder| test(builder.ranks(size)));
+    }
+}
