@@ -62,6 +62,7 @@ impl Topology {
             (Link::OpaqueFd, _) | (Link::Auto, Memory::Auto) => prove_cliques(devices, timeout),
             _ => vec![Err("memory is treated as discrete".to_owned()); devices.len()],
         };
+        share_timelines(devices, &cliques, timeout);
         let mut nodes = Vec::new();
         for (rank, device) in devices.iter().enumerate() {
             if let Some(device) = device {
@@ -237,6 +238,30 @@ fn prove_cliques(devices: &Devices<'_>, timeout: Duration) -> Vec<Result<u32, St
             .map_err(|error| failure(rank, Link::OpaqueFd, &error))
     };
     (0..devices.len()).map(clique).collect()
+}
+
+/// Lets the copy queues of each clique wait for each other on the device. Where that fails, the
+/// host relays.
+fn share_timelines(devices: &Devices<'_>, cliques: &[Result<u32, String>], timeout: Duration) {
+    let members = || {
+        (0..)
+            .zip(devices.iter().zip(cliques))
+            .filter_map(|(rank, (device, clique))| {
+                Some((rank, (*device)?.copy_queues()?, clique.as_ref().ok()?))
+            })
+    };
+    for (rank, from, clique) in members() {
+        let mut peers = members().filter(|&(other, _, its)| other != rank && its == clique);
+        let shared = peers.try_for_each(|(_, to, _)| match from.export_timelines(timeout)? {
+            Some(export) => to.import_timelines(rank, export),
+            None => Ok(()),
+        });
+        if let Err(error) = shared {
+            tracing::warn!(
+                "rank {rank} offers exported timelines, but their probe failed: {error}"
+            );
+        }
+    }
 }
 
 fn failure(rank: usize, link: Link, error: &Error) -> String {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::backend::Device;
+use crate::backend::{CopyQueues, Device};
 use crate::claims::Claims;
 use crate::delays::Delays;
 use crate::record::Recorder;
@@ -32,6 +32,11 @@ impl Member {
         self.device
             .as_deref()
             .expect("a CPU rank has no device work")
+    }
+
+    /// The copy queues of a rank that has steps on them.
+    pub(crate) fn copy_queues(&self) -> &dyn CopyQueues {
+        (self.gpu().copy_queues()).expect("only a device with copy queues has concurrent buffers")
     }
 
     /// Names this rank as the place of an error.

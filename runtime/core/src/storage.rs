@@ -8,7 +8,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use allfold_plan::BIND_ALIGNMENT;
+use allfold_plan::{BIND_ALIGNMENT, WORD_BYTES};
 
 use crate::backend::{Block, Command, Pages, Role, Span, transfer};
 use crate::claims::Claim;
@@ -161,6 +161,17 @@ impl View {
             && (self.span()).is_some_and(|span| span.block.can_bind(span.offset_bytes, self.bytes))
     }
 
+    /// Whether copy queues can reach the view, and it starts on a word.
+    pub(crate) fn is_concurrent(&self) -> bool {
+        self.offset_bytes.is_multiple_of(WORD_BYTES)
+            && (self.storage.block.as_ref()).is_some_and(|block| block.is_concurrent())
+    }
+
+    /// Whether it shares a word with a neighbour.
+    pub(crate) fn is_ragged(&self) -> bool {
+        !(self.offset_bytes | self.bytes).is_multiple_of(WORD_BYTES)
+    }
+
     /// Claims the view for a call or a transfer.
     pub(crate) fn claim(&self, writes: bool) -> Result<Option<Claim>> {
         if let Some(block) = &self.storage.block {
@@ -196,9 +207,8 @@ impl View {
     /// A device writes a neighbouring range by whole words, and may put back bytes of ours that it
     /// read before the host wrote `data` at `to`. They are safe once they have outlasted the queue.
     fn secure_edges(&self, to: *mut u8, data: &[u8]) -> Result<()> {
-        let (member, range) = (&self.storage.member, self.range());
-        let is_ragged = !(range.start | range.end).is_multiple_of(4);
-        let Some(block) = self.storage.block.as_ref().filter(|_| is_ragged) else {
+        let member = &self.storage.member;
+        let Some(block) = self.storage.block.as_ref().filter(|_| self.is_ragged()) else {
             return Ok(());
         };
         let (device, mut intact) = (member.gpu(), false);

@@ -56,7 +56,7 @@ pub fn open(
     adapter: &wgpu::Adapter,
     descriptor: &wgpu::DeviceDescriptor<'_>,
 ) -> Result<(wgpu::Device, wgpu::Queue)> {
-    adapters::open(adapter, descriptor)
+    adapters::open(adapter, descriptor, false).map(|(device, queue, _)| (device, queue))
 }
 
 /// wgpu's options on a [`Builder`].

@@ -8,6 +8,10 @@ use crate::{
 /// The most arena that a plan may take from one rank.
 pub const ARENA_BYTES: u64 = 40 << 20;
 
+/// From this size a transfer takes longer than the extra submits that let it overlap with the
+/// user's kernels: 20 µs on PCIe 4.0.
+pub const OVERLAP_BYTES: u64 = 256 << 10;
+
 /// Work that needs no slot is cut only so that deadlines and aborts are noticed.
 const DIRECT_CHUNK_BYTES: u64 = 256 << 20;
 
@@ -86,10 +90,13 @@ fn tune(
     };
     // A real queue idles during the relay unless it already holds the next chunk.
     let real = machine.devices().any(|device| !device.speeds.on_host_cores);
+    let chunk_bytes = 1 << chunk_bytes.max(BIND_ALIGNMENT).ilog2();
+    let all_bytes: u64 = request.flows.iter().map(|flow| flow.bytes).sum();
     Choice {
         algorithm,
         engine,
-        chunk_bytes: 1 << chunk_bytes.max(BIND_ALIGNMENT).ilog2(),
+        chunk_bytes,
+        copy_queues: all_bytes >= OVERLAP_BYTES || longest > Some(chunk_bytes),
         lead: if real { 2 } else { 1 },
     }
 }
@@ -127,7 +134,7 @@ pub fn estimate_ns(machine: &Machine, request: &Request, plan: &Plan) -> f64 {
                 executor_ns += duration;
                 duration
             }
-            Lane::Device(rank) => {
+            Lane::Device(rank) | Lane::Copy(rank, _) => {
                 let device = machine.node(rank).device;
                 let speeds = device.expect("a device lane has a device").speeds;
                 if !step.after.is_empty() || *lane_end == 0.0 {

@@ -161,8 +161,8 @@ impl Machine {
         self.nodes.iter().filter_map(|node| node.device.as_ref())
     }
 
-    /// One lane for the host and one for each rank.
+    /// One lane for the host and three for each rank.
     pub fn lanes(&self) -> usize {
-        self.nodes.len() + 1
+        3 * self.nodes.len() + 1
     }
 }

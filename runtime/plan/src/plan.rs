@@ -44,6 +44,22 @@ pub struct Choice {
     pub chunk_bytes: u64,
     /// How many chunks each stage of the pipeline runs ahead of the next; at least 1.
     pub lead: u32,
+    /// Whether transfers run on copy queues, where devices and buffers allow it.
+    pub copy_queues: bool,
+}
+
+/// Which way a copy queue moves data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    /// Out of the user's buffers.
+    Download,
+    /// Into them.
+    Upload,
+}
+
+impl Direction {
+    /// Both, in the order of their numbers.
+    pub const ALL: [Self; 2] = [Self::Download, Self::Upload];
 }
 
 /// Something that runs its steps in order.
@@ -51,8 +67,10 @@ pub struct Choice {
 pub enum Lane {
     /// The host engine.
     Host,
-    /// A rank's queue.
+    /// The queue that a rank shares with the user's work.
     Device(u32),
+    /// One of a rank's copy queues, which are not ordered with the user's work.
+    Copy(u32, Direction),
 }
 
 impl Lane {
@@ -60,7 +78,16 @@ impl Lane {
     pub fn index(self) -> usize {
         match self {
             Self::Host => 0,
-            Self::Device(rank) => rank as usize + 1,
+            Self::Device(rank) => 3 * rank as usize + 1,
+            Self::Copy(rank, direction) => 3 * rank as usize + 2 + direction as usize,
+        }
+    }
+
+    /// The rank whose device it is on.
+    pub fn rank(self) -> Option<u32> {
+        match self {
+            Self::Host => None,
+            Self::Device(rank) | Self::Copy(rank, _) => Some(rank),
         }
     }
 }
@@ -168,7 +195,8 @@ impl Reduce {
 /// What a step does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Completes once the user's earlier work on these buffers is done and visible to the host.
+    /// Completes once the user's earlier work on these buffers is done, and visible to the host and
+    /// to the copy queues.
     Marker {
         /// Indices into the request's buffers.
         buffers: SmallVec<[u32; 2]>,

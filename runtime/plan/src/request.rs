@@ -7,6 +7,10 @@ use crate::Reduction;
 /// Kernels bind buffers at multiples of this offset, the strictest that wgpu allows a device.
 pub const BIND_ALIGNMENT: u64 = 256;
 
+/// wgpu's queue rewrites a whole word to change a part of it. A copy queue, which runs beside it,
+/// therefore never gets a range that shares a word with a neighbour.
+pub const WORD_BYTES: u64 = 4;
+
 /// A range of the user's memory that takes part in a request. Two never overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct UserBuffer {
@@ -16,6 +20,8 @@ pub struct UserBuffer {
     pub host: bool,
     /// Whether its rank's kernels can bind it, from its start and each [`BIND_ALIGNMENT`] on.
     pub bind: bool,
+    /// Whether its rank has copy queues that can reach it, and it starts on a word.
+    pub concurrent: bool,
 }
 
 /// A position in one of [`Request::buffers`].

@@ -161,6 +161,10 @@ fn sweep(cards: &str) {
                 "{name}"
             );
         }
+        for (card, profile) in cards.split(' ').next().unwrap().split(',').enumerate() {
+            let used = ["transfer bytes", "compute bytes"].map(|name| rig.count(card, name) > 0);
+            assert_eq!(used, [profile == "nvidia", profile == "radv"], "{profile}");
+        }
         Ok(())
     });
 }

@@ -7,5 +7,6 @@ mod raw;
 mod violations;
 
 // allfold on the rig.
+mod copy_queues;
 mod faults;
 mod groups;

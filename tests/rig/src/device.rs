@@ -1,6 +1,6 @@
 //! A logical device on a card, and the objects that it holds.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -42,6 +42,8 @@ pub(crate) struct Objects {
     pub(crate) buffers: HashMap<vk::Buffer, Arc<Buffer>>,
     /// Semaphores and fences, by raw handle.
     pub(crate) timelines: HashMap<u64, Arc<Timeline>>,
+    /// The semaphores that have an imported payload.
+    pub(crate) imported: HashSet<u64>,
     pub(crate) queries: HashMap<vk::QueryPool, Arc<Queries>>,
     pub(crate) recordings: HashMap<vk::CommandBuffer, Recording>,
     pub(crate) kernels: Kernels,

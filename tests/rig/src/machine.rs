@@ -51,7 +51,7 @@ static PROFILES: [Profile; 3] = [
 /// These two are in the order of [`Family`].
 pub(crate) const BATCHES: [&str; 3] = ["general batches", "compute batches", "transfer batches"];
 pub(crate) const BYTES: [&str; 3] = ["general bytes", "compute bytes", "transfer bytes"];
-const OTHER_COUNTS: [&str; 12] = [
+const OTHER_COUNTS: [&str; 14] = [
     "dispatches",
     "bus bytes",
     "imported pages",
@@ -59,6 +59,8 @@ const OTHER_COUNTS: [&str; 12] = [
     "imported memory",
     "exported timelines",
     "imported timelines",
+    "timeline waits",
+    "imported waits",
     "failed allocations",
     "live devices",
     "live memory",

@@ -155,6 +155,7 @@ impl Batch {
         let point = |signals| {
             move |(semaphore, value)| Point::submitted(device.timeline(semaphore), value, signals)
         };
+        let waits = waits.inspect(|&(semaphore, _)| device.count_wait(semaphore));
         Self {
             waits: waits.map(point(false)).collect(),
             commands: commands

@@ -77,6 +77,14 @@ impl Device {
         self.objects.lock().timelines[&handle.as_raw()].clone()
     }
 
+    /// Counts a queue's wait for `semaphore`, unless that is a binary one.
+    pub(crate) fn count_wait(&self, semaphore: vk::Semaphore) {
+        let is_imported = self.objects.lock().imported.contains(&semaphore.as_raw());
+        let is_timeline = self.timeline(semaphore).binary_signals.is_none();
+        self.card.add("timeline waits", is_timeline.into());
+        self.card.add("imported waits", is_imported.into());
+    }
+
     unsafe fn create_timeline<H: Handle>(
         &self,
         value: u64,
@@ -136,7 +144,9 @@ unsafe extern "system" fn destroy<H: Handle>(
     _: *const AllocationCallbacks<'_>,
 ) {
     let device = Device::of(device);
-    device.destroyed(device.objects.lock().timelines.remove(&handle.as_raw()));
+    let handle = handle.as_raw();
+    device.objects.lock().imported.remove(&handle);
+    device.destroyed(device.objects.lock().timelines.remove(&handle));
 }
 
 unsafe extern "system" fn signal_semaphore(
@@ -199,11 +209,9 @@ unsafe extern "system" fn import_fd(
     let (device, info) = (Device::of(device), &*info);
     status(|| {
         let timeline = export::lookup(&device.card, info.fd)?;
-        device
-            .objects
-            .lock()
-            .timelines
-            .insert(info.semaphore.as_raw(), timeline);
+        let mut objects = device.objects.lock();
+        objects.timelines.insert(info.semaphore.as_raw(), timeline);
+        objects.imported.insert(info.semaphore.as_raw());
         export::consume(info.fd);
         device.card.add("imported timelines", 1);
         Ok(())

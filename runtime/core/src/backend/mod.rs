@@ -1,6 +1,7 @@
 //! The boundary between the runtime and GPU APIs. A backend allocates, copies, folds and signals;
 //! it knows no collective. A CPU rank needs none, since the host lane does its work.
 
+mod copy_queues;
 mod pages;
 pub(crate) mod program;
 pub(crate) mod transfer;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 use allfold_plan::{Kernel, SlotKind};
 use smallvec::SmallVec;
 
+pub(crate) use self::copy_queues::{CopyQueues, Gate, TimelineExport};
 pub(crate) use self::pages::Pages;
 use self::program::{Launch, Program, Script, TreeUse};
 use crate::{Error, ErrorKind, Result};
@@ -39,6 +41,9 @@ pub(crate) trait DeviceMemory: Any + Send + Sync {
 
     /// Whether a kernel can bind this range, given an aligned start.
     fn can_bind(&self, offset_bytes: u64, bytes: u64) -> bool;
+
+    /// Whether its device has [`CopyQueues`], and they can reach it.
+    fn is_concurrent(&self) -> bool;
 
     /// Fails if the user has since destroyed or mapped it.
     fn check(&self) -> Result<()>;
@@ -185,6 +190,8 @@ pub(crate) trait Device: Any + Send + Sync {
     /// Sleeps until `ticket` is reached or `until`, and says whether it was reached.
     fn wait_until(&self, ticket: Ticket, until: Instant) -> Result<bool>;
 
+    fn copy_queues(&self) -> Option<&dyn CopyQueues>;
+
     fn stopwatch(&self) -> Option<Stopwatch>;
 
     /// The ticks in `slots`, once all that is on the queue has run.
@@ -200,23 +207,24 @@ pub(crate) trait Device: Any + Send + Sync {
 /// About as long as a small collective's submits take, with room for a slow one.
 const SPIN_TIME: Duration = Duration::from_micros(300);
 
-impl dyn Device {
-    /// Polls for a moment, and says whether `ticket` was reached. Going to sleep and being woken
-    /// would cost as much again as a small submit does.
-    pub(crate) fn spin(&self, ticket: Ticket) -> Result<bool> {
-        let start = Instant::now();
-        while !self.reached(ticket)? {
-            if start.elapsed() > SPIN_TIME {
-                return Ok(false);
-            }
-            // A software driver needs this very core.
-            std::thread::yield_now();
+/// Polls for a moment, and says whether `is_reached` came true. Going to sleep and being woken
+/// would cost as much again as a small submit does.
+pub(crate) fn spin(is_reached: impl Fn() -> Result<bool>) -> Result<bool> {
+    let start = Instant::now();
+    while !is_reached()? {
+        if start.elapsed() > SPIN_TIME {
+            return Ok(false);
         }
-        Ok(true)
+        // A software driver needs this very core.
+        std::thread::yield_now();
     }
+    Ok(true)
+}
 
+impl dyn Device {
     pub(crate) fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<()> {
-        match self.spin(ticket)? || self.wait_until(ticket, Instant::now() + timeout)? {
+        let until = || Instant::now() + timeout;
+        match spin(|| self.reached(ticket))? || self.wait_until(ticket, until())? {
             true => Ok(()),
             false => Err(queue_timeout(timeout)),
         }

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::part::Part;
 use crate::claims::Claim;
 use crate::delays::Delays;
+use crate::executor::submit_early_marker;
 use crate::record::CallLog;
 use crate::runtime::{Completion, Entry, Guard, Work};
 use crate::{Pending, Result};
@@ -87,7 +88,7 @@ impl<'a, S> Start<'a, S> {
                 ));
                 SmallVec::new()
             });
-            let token = Work {
+            let mut token = Work {
                 inputs: part.inputs,
                 outputs: part.outputs,
                 claims,
@@ -98,8 +99,12 @@ impl<'a, S> Start<'a, S> {
                         .as_ref()
                         .map_or(0, |recorder| recorder.now_ns()),
                 },
+                marker: None,
                 completion: completion.clone(),
             };
+            if !self.will_wait && refusal.is_none() {
+                token.marker = submit_early_marker(&token);
+            }
             let post = Post {
                 call: part.call,
                 token,

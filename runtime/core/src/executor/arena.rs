@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use allfold_plan::{self as plan, ARENA_BYTES, Plan, Pool, SlotKind};
+use allfold_plan::{self as plan, ARENA_BYTES, Lane, Plan, Pool, SlotKind};
 use smallvec::SmallVec;
 
 use crate::Result;
@@ -16,9 +16,9 @@ pub(super) struct Slot {
     pub(super) pages: Option<Arc<Pages>>,
     /// The slot as each rank's device sees it.
     blocks: SmallVec<[(u32, Block); 2]>,
-    /// Each rank's last submit that touched it. A call ends while its last copies still run, so
+    /// Each lane's last submit that touched it. A call ends while its last copies still run, so
     /// this is what orders the next call after them.
-    pub(super) last_uses: RefCell<SmallVec<[(u32, Ticket); 2]>>,
+    pub(super) last_uses: RefCell<SmallVec<[(Lane, Ticket); 2]>>,
 }
 
 #[derive(Default)]
@@ -120,10 +120,10 @@ impl Slot {
             .expect("a plan lists the devices of each slot")
     }
 
-    pub(super) fn record_use(&self, rank: u32, ticket: Ticket) {
+    pub(super) fn record_use(&self, lane: Lane, ticket: Ticket) {
         let mut uses = self.last_uses.borrow_mut();
-        uses.retain(|(other, _)| *other != rank);
-        uses.push((rank, ticket));
+        uses.retain(|(other, _)| *other != lane);
+        uses.push((lane, ticket));
     }
 
     fn find(&self, rank: u32) -> Option<&Block> {

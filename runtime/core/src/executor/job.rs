@@ -8,6 +8,7 @@ use std::ops::Range;
 use allfold_plan::{Call, Endpoint, Kernel, Ports, Reduction, Request, Turn, UserBuffer, flows};
 use smallvec::SmallVec;
 
+use crate::backend::Ticket;
 use crate::runtime::Work;
 use crate::storage::View;
 
@@ -20,6 +21,7 @@ pub(super) struct Job<'a> {
     /// Where the segments lie in every logical buffer, if there are several. Each starts on a
     /// kernel's unit, so that a copy's padding never reaches the next.
     segments: Vec<Range<u64>>,
+    batch: &'a [Turn<Work>],
 }
 
 /// The part of a step's range that lies in one segment.
@@ -38,6 +40,7 @@ impl<'a> Job<'a> {
             request: Request::default(),
             buffers: Vec::new(),
             segments: Vec::new(),
+            batch,
         };
         let mut ports = SmallVec::<[Ports; 8]>::new();
         for (party, post) in first.posts.iter().enumerate() {
@@ -104,12 +107,25 @@ impl<'a> Job<'a> {
             rank: views.first()?.storage.member.rank,
             host: views.iter().all(|view| view.host_data().is_some()),
             bind: may_bind && views.len() == 1 && views[0].can_bind(),
+            // The planner sees where steps end, but not where segments do.
+            concurrent: (views.iter())
+                .all(|view| view.is_concurrent() && (views.len() == 1 || !view.is_ragged())),
         });
         self.buffers.push(views);
         Some(Endpoint {
             buffer: self.buffers.len() as u32 - 1,
             offset_bytes: 0,
         })
+    }
+
+    /// The marker that stands for all of `rank`'s calls, if each submitted one when it started.
+    pub(super) fn early_marker(&self, rank: u32) -> Option<Ticket> {
+        let posts = self
+            .batch
+            .iter()
+            .flat_map(|turn| turn.ranks.iter().zip(&turn.posts));
+        (posts.filter(|&(&other, _)| other == rank))
+            .try_fold(0, |last, (_, post)| Some(post.token.marker?.max(last)))
     }
 
     pub(super) fn views(&self, buffer: u32) -> &[&'a View] {

@@ -2,6 +2,8 @@
 
 mod arena;
 mod job;
+mod marker;
+mod progress;
 mod relay;
 mod steps;
 
@@ -17,7 +19,8 @@ use allfold_trace::write::{Batch, Event};
 
 use self::arena::Arena;
 use self::job::Job;
-pub(crate) use self::relay::wait as wait_for_queue;
+pub(crate) use self::marker::submit_early as submit_early_marker;
+pub(crate) use self::progress::wait_for_queue;
 use self::steps::Bound;
 use crate::links::Topology;
 use crate::member::Member;
@@ -53,6 +56,8 @@ pub(crate) struct Pass {
     pub(crate) request: Request,
     /// The steps of each lane.
     pub(crate) lanes: Vec<Vec<u32>>,
+    /// The lanes of devices that have steps, by their numbers.
+    device_lanes: Vec<Lane>,
     /// The steps that may ride on their queue's next submit.
     riders: Vec<u32>,
     report: Report,
@@ -182,7 +187,8 @@ impl Executor {
                 ));
             }
         }
-        (tickets.into_iter()).try_for_each(|(member, ticket)| relay::wait(member, ticket, aborted))
+        (tickets.into_iter())
+            .try_for_each(|(member, ticket)| wait_for_queue(member, ticket, aborted))
     }
 
     fn first_pass(&mut self, request: &Request, aborted: &AtomicBool) -> Result<Arc<Pass>> {
@@ -250,7 +256,9 @@ impl Executor {
         for (id, step) in (0..).zip(&plan.steps) {
             lanes[step.lane.index()].push(id);
         }
+        let firsts = lanes.iter().skip(1).filter_map(|steps| steps.first());
         Pass {
+            device_lanes: firsts.map(|&id| plan.steps[id as usize].lane).collect(),
             report: Report::of(&plan),
             riders: if self.link_is_forced {
                 Vec::new()
@@ -282,6 +290,7 @@ fn riders(plan: &Plan, lanes: &[Vec<u32>]) -> Vec<u32> {
             lane == Lane::Host && fold.outputs.contains(&from)
         };
         bytes <= RIDER_BYTES
+            && matches!(plan.steps[id as usize].lane, Lane::Device(_))
             && plan.slots[slot as usize].pool.kind == SlotKind::Pages
             && plan.folds().any(folds_it)
             && plan.steps.iter().all(|step| !step.after.contains(&id))

@@ -3,41 +3,46 @@
 //! No timeline crosses two GPUs, so the host relays: it submits every step whose dependencies are
 //! complete, does its own steps, and otherwise sleeps on the timeline that holds up the earliest
 //! step. A plan lists its steps in the order in which they should become ready, so that one
-//! timeline is the right one to sleep on. Nothing on a queue ever waits for a peer.
+//! timeline is the right one to sleep on. Only a copy queue is given a step sooner, when it can
+//! wait for the rest on the device.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
 
-use allfold_plan::{Action, Lane, Place};
+use allfold_plan::{Action, Lane, Place, Step};
 use smallvec::SmallVec;
 
 use super::Pass;
+use super::progress::{Point, check};
 use super::steps::{Bound, Commands};
-use crate::backend::{Command, Ticket, queue_timeout};
+use crate::Result;
+use crate::backend::{Command, Gate, Ticket};
 use crate::member::Member;
 use crate::record::{PassLog, Recorder};
-use crate::{Error, ErrorKind, Result};
 
-/// How long an abort may go unnoticed.
-const SLICE: Duration = Duration::from_millis(50);
+/// The most submits that a copy queue holds, which bounds its command buffers and what an abort
+/// leaves running.
+const COPY_QUEUE_DEPTH: Ticket = 8;
 
 /// What keeps a step from starting.
-enum Obstacle {
+enum Obstacle<'a> {
     Unissued,
-    Queue(u32, Ticket),
+    Running(Point<'a>),
 }
+
+type Gates = SmallVec<[Gate; 4]>;
 
 struct Relay<'a> {
     bound: &'a Bound<'a>,
     pass: &'a Pass,
     /// How many steps each lane has been given.
-    issued: SmallVec<[usize; 9]>,
+    issued: SmallVec<[usize; 25]>,
     /// The ticket of each issued step. The host's are complete once issued.
     tickets: SmallVec<[Option<Ticket>; 16]>,
     log: Option<(&'a Recorder, PassLog)>,
 }
 
-/// Returns when every step is issued. The last ones may still be running.
+/// Returns when the user's next work is sure to follow every step. The last ones on the queues
+/// that it shares may still be running.
 pub(super) fn run<'a>(
     bound: &'a Bound<'a>,
     pass: &'a Pass,
@@ -51,75 +56,103 @@ pub(super) fn run<'a>(
         tickets: smallvec::smallvec![None; bound.plan.steps.len()],
         log,
     };
-    let outcome = relay.issue_all(aborted);
+    let outcome = (relay.issue_all(aborted)).and_then(|()| relay.drain_copy_queues(aborted));
+    if outcome.is_err() {
+        let devices = bound.members.iter().flat_map(|member| &member.device);
+        for queues in devices.filter_map(|device| device.copy_queues()) {
+            // This fails on a lost device, where nothing runs any more.
+            let _ = queues.hold_main_queue();
+        }
+    }
     if let Some((recorder, log)) = relay.log {
         recorder.pass(log);
     }
     outcome
 }
 
-/// Waits for `member`'s queue, until its deadline or an abort.
-pub(crate) fn wait(member: &Member, ticket: Ticket, aborted: &AtomicBool) -> Result<()> {
-    let deadline = Instant::now() + member.timeout;
-    loop {
-        let reached = member
-            .gpu()
-            .wait_until(ticket, deadline.min(Instant::now() + SLICE));
-        if reached.map_err(|error| member.blame(error))? {
-            return Ok(());
-        }
-        check(aborted)?;
-        if Instant::now() >= deadline {
-            return Err(member.blame(queue_timeout(member.timeout)));
-        }
-    }
-}
-
-fn check(aborted: &AtomicBool) -> Result<()> {
-    match aborted.load(Ordering::Relaxed) {
-        true => Err(Error::new(ErrorKind::Aborted, "the group was aborted")),
-        false => Ok(()),
-    }
-}
-
 impl<'a> Relay<'a> {
     fn issue_all(&mut self, aborted: &AtomicBool) -> Result<()> {
-        let Bound { members, plan, .. } = *self.bound;
-        // A pipeline hides the cost of sleeping, and has better uses for the core.
-        let is_latency_bound = plan.rounds == 1;
+        let lanes = &self.pass.device_lanes;
         loop {
             check(aborted)?;
-            for member in members {
-                while self.submit_ready(member)? {}
+            let mut has_submitted = false;
+            for &lane in lanes {
+                while self.submit_ready(lane)? {
+                    has_submitted = true;
+                }
             }
             if self.run_host_step()? {
                 continue;
             }
-            let heads = (0..self.pass.lanes.len()).filter_map(|lane| self.left(lane).first());
+            let heads =
+                (lanes.iter().chain([&Lane::Host])).filter_map(|&lane| self.left(lane).first());
             let Some(&earliest) = heads.min() else {
                 return Ok(());
             };
-            if let Some(Obstacle::Queue(rank, ticket)) = self.obstacle(earliest)? {
-                let start_ns = self.now_ns();
-                let member = &members[rank as usize];
-                let spun = is_latency_bound
-                    .then(|| member.gpu().spin(ticket))
-                    .transpose();
-                if spun.map_err(|error| member.blame(error))? != Some(true) {
-                    wait(member, ticket, aborted)?;
-                }
-                if let Some((recorder, log)) = &mut self.log {
-                    let end_ns = recorder.now_ns();
-                    log.reached(rank, ticket, || end_ns);
-                    log.slept(rank, earliest, start_ns..end_ns);
-                }
+            // A submit may have opened the way for a copy queue that came before it.
+            if !has_submitted
+                && let Some(Obstacle::Running(point)) =
+                    self.obstacle(earliest, &mut Gates::new())?
+            {
+                self.wait(point, Some(earliest), aborted)?;
             }
         }
     }
 
+    /// wgpu's queue must never wait on the device, so the host waits for the last copies.
+    fn drain_copy_queues(&mut self, aborted: &AtomicBool) -> Result<()> {
+        for &lane in &self.pass.device_lanes {
+            if let (Lane::Copy(..), Some(ticket)) = (lane, self.last_ticket(lane)) {
+                self.wait(self.point(lane, ticket), None, aborted)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn wait(
+        &mut self,
+        point: Point<'_>,
+        released: Option<u32>,
+        aborted: &AtomicBool,
+    ) -> Result<()> {
+        let start_ns = self.now_ns();
+        // A pipeline hides the cost of sleeping, and has better uses for the core.
+        point.wait(self.bound.plan.rounds == 1, aborted)?;
+        if let Some((recorder, log)) = &mut self.log {
+            let end_ns = recorder.now_ns();
+            log.reached(point.lane, point.ticket, || end_ns);
+            if let Some(released) = released {
+                log.slept(point.lane, released, start_ns..end_ns);
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&self, id: u32) -> &'a Step {
+        &self.bound.plan.steps[id as usize]
+    }
+
+    fn member(&self, lane: Lane) -> &'a Member {
+        &self.bound.members[lane.rank().expect("the host has no tickets") as usize]
+    }
+
+    fn point(&self, lane: Lane, ticket: Ticket) -> Point<'a> {
+        let member = self.member(lane);
+        Point {
+            member,
+            lane,
+            ticket,
+        }
+    }
+
     /// The steps that `lane` has not been given yet.
-    fn left(&self, lane: usize) -> &'a [u32] {
-        &self.pass.lanes[lane][self.issued[lane]..]
+    fn left(&self, lane: Lane) -> &'a [u32] {
+        &self.pass.lanes[lane.index()][self.issued[lane.index()]..]
+    }
+
+    fn last_ticket(&self, lane: Lane) -> Option<Ticket> {
+        let given = &self.pass.lanes[lane.index()][..self.issued[lane.index()]];
+        self.tickets[*given.last()? as usize]
     }
 
     fn now_ns(&self) -> u64 {
@@ -129,75 +162,85 @@ impl<'a> Relay<'a> {
     }
 
     /// Submits the ready steps of a device lane's next beat, and says whether there were any.
-    fn submit_ready(&mut self, member: &Member) -> Result<bool> {
-        let (bound, rank) = (self.bound, member.rank);
-        let lane = Lane::Device(rank).index();
-        let (left, mut count) = (self.left(lane), 0);
-        let beat = |position: usize| bound.plan.steps[left[position] as usize].beat;
-        while count < left.len() && beat(count) == beat(0) && self.obstacle(left[count])?.is_none()
+    fn submit_ready(&mut self, lane: Lane) -> Result<bool> {
+        let (bound, member, left) = (self.bound, self.member(lane), self.left(lane));
+        let (mut count, mut gates) = (0, Gates::new());
+        while count < left.len()
+            && self.step(left[count]).beat == self.step(left[0]).beat
+            && self.obstacle(left[count], &mut gates)?.is_none()
         {
             count += 1;
         }
         if count == 0 {
             return Ok(false);
         }
-        let steps = || {
-            left[..count]
-                .iter()
-                .map(|&id| &bound.plan.steps[id as usize])
-        };
-        if let [last] = *left
-            && self.pass.riders.contains(&last)
-            && bound.write_with_next(member, &bound.plan.steps[last as usize])?
-        {
-            let (position, now_ns) = (self.issued[lane], self.now_ns());
+        if let Some(ticket) = self.ticket_without_submit(lane)? {
+            self.tickets[left[0] as usize] = Some(ticket);
+            let (position, now_ns) = (self.issued[lane.index()], self.now_ns());
             if let Some((_, log)) = &mut self.log {
-                log.submitted(rank, position..position + 1, Ticket::MAX, now_ns, None);
+                log.submitted(lane, position..position + 1, ticket, now_ns, None);
             }
-            self.issued[lane] += 1;
+            self.issued[lane.index()] += 1;
             return Ok(true);
         }
+        let steps = || (left[..count].iter()).map(|&id| &bound.plan.steps[id as usize]);
         // A marker takes no time of its own, so the host's view of it is enough.
         let works = steps().any(|step| !matches!(step.action, Action::Marker { .. }));
         let stamps = (self.log.as_ref().filter(|_| works))
-            .and_then(|(recorder, _)| recorder.stamps(rank, count + 1));
+            .and_then(|(recorder, _)| recorder.stamps(member.rank, count + 1));
         let mut slots = stamps
             .iter()
             .flat_map(|stamps| &stamps.slots)
             .map(|&slot| Command::Stamp(slot));
         let mut commands = Commands::from_iter(slots.next());
         for step in steps() {
-            bound.encode(rank, step, &mut commands);
+            bound.encode(member.rank, step, &mut commands);
             commands.extend(slots.next());
         }
         let submit_ns = self.now_ns();
-        let ticket = (member.gpu().submit(&commands)).map_err(|error| member.blame(error))?;
+        let ticket = match lane {
+            Lane::Copy(_, direction) => member.copy_queues().submit(direction, &gates, &commands),
+            _ => member.gpu().submit(&commands),
+        };
+        let ticket = ticket.map_err(|error| member.blame(error))?;
         for (&id, step) in left.iter().zip(steps()) {
             self.tickets[id as usize] = Some(ticket);
             for access in bound.accesses(step) {
                 if let Place::Slot(slot) = access.place {
-                    bound.slots[slot as usize].record_use(rank, ticket);
+                    bound.slots[slot as usize].record_use(lane, ticket);
                 }
             }
         }
-        let first = self.issued[lane];
-        self.issued[lane] += count;
+        let first = self.issued[lane.index()];
+        self.issued[lane.index()] += count;
         if let Some((_, log)) = &mut self.log {
-            log.submitted(rank, first..first + count, ticket, submit_ns, stamps);
+            log.submitted(lane, first..first + count, ticket, submit_ns, stamps);
         }
         Ok(true)
     }
 
+    /// Issues the lane's next step if that takes no submit: a marker that its call submitted when
+    /// it started, or a rider, which no step waits for.
+    fn ticket_without_submit(&self, lane: Lane) -> Result<Option<Ticket>> {
+        let (member, id) = (self.member(lane), self.left(lane)[0]);
+        if let Action::Marker { .. } = self.step(id).action {
+            return Ok(self.bound.job.early_marker(member.rank));
+        }
+        let rides =
+            self.pass.riders.contains(&id) && self.bound.write_with_next(member, self.step(id))?;
+        Ok(rides.then_some(Ticket::MAX))
+    }
+
     fn run_host_step(&mut self) -> Result<bool> {
         let lane = Lane::Host.index();
-        let Some(&id) = self.left(lane).first() else {
+        let Some(&id) = self.left(Lane::Host).first() else {
             return Ok(false);
         };
-        if self.obstacle(id)?.is_some() {
+        if self.obstacle(id, &mut Gates::new())?.is_some() {
             return Ok(false);
         }
         let start_ns = self.now_ns();
-        (self.bound).run_on_host(&self.bound.plan.steps[id as usize])?;
+        self.bound.run_on_host(self.step(id))?;
         if let Some((recorder, log)) = &mut self.log {
             log.ran_on_host(self.issued[lane], start_ns..recorder.now_ns());
         }
@@ -206,49 +249,57 @@ impl<'a> Relay<'a> {
         Ok(true)
     }
 
-    /// The first thing that keeps step `id` from starting.
-    fn obstacle(&mut self, id: u32) -> Result<Option<Obstacle>> {
-        let Bound {
-            plan,
-            slots,
-            members,
-            ..
-        } = self.bound;
-        let step = &plan.steps[id as usize];
-        let mut waits = SmallVec::<[(u32, Ticket); 8]>::new();
+    /// The first thing that keeps step `id` from being issued. If there is none, `gates` gets what
+    /// its lane must still wait for.
+    fn obstacle(&mut self, id: u32, gates: &mut Gates) -> Result<Option<Obstacle<'a>>> {
+        let step = self.step(id);
+        let mut waits = SmallVec::<[(Lane, Ticket); 8]>::new();
         for &earlier in &step.after {
-            match (
-                self.tickets[earlier as usize],
-                plan.steps[earlier as usize].lane,
-            ) {
-                (None, _) => return Ok(Some(Obstacle::Unissued)),
-                (Some(ticket), Lane::Device(rank)) => waits.push((rank, ticket)),
-                (Some(_), Lane::Host) => {}
+            match (self.step(earlier).lane, self.tickets[earlier as usize]) {
+                (_, None) => return Ok(Some(Obstacle::Unissued)),
+                (Lane::Host, _) => {}
+                (lane, Some(ticket)) => waits.push((lane, ticket)),
             }
         }
         for access in self.bound.accesses(step) {
             if let (Place::Slot(slot), true) = (access.place, access.writes) {
-                let uses = slots[slot as usize].last_uses.borrow();
-                waits.extend(
-                    uses.iter()
-                        .copied()
-                        .filter(|&(r, _)| Lane::Device(r) != step.lane),
-                );
+                let uses = self.bound.slots[slot as usize].last_uses.borrow();
+                waits.extend(uses.iter().copied().filter(|&(lane, _)| lane != step.lane));
             }
         }
-        for (rank, ticket) in waits {
-            let member = &members[rank as usize];
-            if !member
-                .gpu()
-                .reached(ticket)
-                .map_err(|error| member.blame(error))?
-            {
-                return Ok(Some(Obstacle::Queue(rank, ticket)));
-            }
-            if let Some((recorder, log)) = &mut self.log {
-                log.reached(rank, ticket, || recorder.now_ns());
+        if let (Lane::Copy(..), Some(last)) = (step.lane, self.last_ticket(step.lane)) {
+            waits.push((step.lane, (last + 1).saturating_sub(COPY_QUEUE_DEPTH)));
+        }
+        let known = gates.len();
+        for (lane, ticket) in waits {
+            let point = self.point(lane, ticket);
+            if point.is_reached()? {
+                if let Some((recorder, log)) = &mut self.log {
+                    log.reached(lane, ticket, || recorder.now_ns());
+                }
+            } else if let Some(gate) = self.gate(step.lane, point) {
+                gates.push(gate);
+            } else {
+                gates.truncate(known);
+                return Ok(Some(Obstacle::Running(point)));
             }
         }
         Ok(None)
+    }
+
+    /// How `waiter` can wait for `point` on the device, if it can.
+    fn gate(&self, waiter: Lane, point: Point<'_>) -> Option<Gate> {
+        let Lane::Copy(rank, _) = waiter else {
+            return None;
+        };
+        match point.lane {
+            lane if lane == waiter => None,
+            Lane::Device(other) if other == rank => Some(Gate::Main(point.ticket)),
+            Lane::Copy(other, way) if other == rank => Some(Gate::Own(way, point.ticket)),
+            Lane::Copy(other, way) if self.member(waiter).copy_queues().sees(other) => {
+                Some(Gate::Peer(other, way, point.ticket))
+            }
+            _ => None,
+        }
     }
 }

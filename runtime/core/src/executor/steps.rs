@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::arena::Slot;
 use super::job::{Job, Piece};
+use super::marker;
 use crate::backend::{Command, Mapping, Span};
 use crate::member::Member;
 use crate::{Result, host};
@@ -42,8 +43,7 @@ impl<'a> Bound<'a> {
         match &step.action {
             Action::Marker { buffers } => {
                 let views = buffers.iter().flat_map(|&buffer| self.job.views(buffer));
-                let blocks = views.filter_map(|&view| view.storage.block.as_ref());
-                commands.extend(blocks.map(Command::Publish));
+                commands.extend(marker::commands(views.copied()));
             }
             &Action::Copy { from, to, .. } => {
                 commands.extend(pieces().into_iter().map(|piece| Command::Copy {

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use allfold_plan::{self as plan, Action, Lane, SlotKind};
+use allfold_plan::{self as plan, Action, Direction, Lane, SlotKind};
 use allfold_trace::write::{self as trace, Event, Place, Timing};
 use smallvec::SmallVec;
 
@@ -17,8 +17,8 @@ pub(crate) struct PassLog {
     batch: u64,
     first_id: u64,
     issues: Vec<Issue>,
-    /// For each rank, the first of `issues` that may be its own and not known to be complete.
-    unconfirmed: SmallVec<[usize; 8]>,
+    /// For each lane, the first of `issues` that may be its own and not known to be complete.
+    unconfirmed: SmallVec<[usize; 25]>,
     relays: Vec<trace::Relay>,
 }
 
@@ -61,14 +61,14 @@ impl PassLog {
 
     pub(crate) fn submitted(
         &mut self,
-        rank: u32,
+        lane: Lane,
         steps: Range<usize>,
         ticket: Ticket,
         submit_ns: u64,
         stamps: Option<Stamps>,
     ) {
         self.issues.push(Issue {
-            lane: Lane::Device(rank),
+            lane,
             steps,
             ticket,
             submit_ns,
@@ -77,10 +77,10 @@ impl PassLog {
         });
     }
 
-    pub(crate) fn reached(&mut self, rank: u32, ticket: Ticket, now_ns: impl Fn() -> u64) {
-        let next = &mut self.unconfirmed[rank as usize];
+    pub(crate) fn reached(&mut self, lane: Lane, ticket: Ticket, now_ns: impl Fn() -> u64) {
+        let next = &mut self.unconfirmed[lane.index()];
         while let Some(issue) = self.issues.get_mut(*next) {
-            if issue.lane == Lane::Device(rank) {
+            if issue.lane == lane {
                 if issue.ticket > ticket {
                     break;
                 }
@@ -90,14 +90,14 @@ impl PassLog {
         }
     }
 
-    /// Notes a sleep on `rank`'s timeline, for the sake of step `released`.
-    pub(crate) fn slept(&mut self, rank: u32, released: u32, time_ns: Range<u64>) {
+    /// Notes a sleep on the timeline of a device's `lane`, for the sake of step `released`.
+    pub(crate) fn slept(&mut self, lane: Lane, released: u32, time_ns: Range<u64>) {
         let steps = &self.pass.plan.steps;
-        let on_rank = |&&id: &&u32| steps[id as usize].lane == Lane::Device(rank);
-        let awaited = steps[released as usize].after.iter().find(on_rank);
+        let on_lane = |&&id: &&u32| steps[id as usize].lane == lane;
+        let awaited = steps[released as usize].after.iter().find(on_lane);
         self.relays.push(trace::Relay {
             batch: self.batch,
-            rank,
+            rank: lane.rank().unwrap_or_default(),
             awaited: awaited.map(|&id| self.first_id + u64::from(id)),
             released: Some(self.first_id + u64::from(released)),
             time_ns,
@@ -148,6 +148,8 @@ impl PassLog {
             lane: match step.lane {
                 Lane::Host => trace::Lane::Host,
                 Lane::Device(rank) => trace::Lane::Queue(rank),
+                Lane::Copy(rank, Direction::Download) => trace::Lane::Download(rank),
+                Lane::Copy(rank, Direction::Upload) => trace::Lane::Upload(rank),
             },
             action: self.action(&step.action),
             chunk: step.chunk,

@@ -21,6 +21,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::completion::{Completion, Guard};
 pub(crate) use self::team::Team;
+use crate::backend::Ticket;
 use crate::claims::Claim;
 use crate::delays::Delays;
 use crate::error::panic_text;
@@ -36,6 +37,8 @@ pub(crate) struct Work {
     pub(crate) inputs: SmallVec<[View; 1]>,
     pub(crate) outputs: SmallVec<[View; 1]>,
     pub(crate) claims: SmallVec<[Claim; 2]>,
+    /// Its marker, if that was submitted when the call started.
+    pub(crate) marker: Option<Ticket>,
     pub(crate) completion: Arc<Completion>,
     pub(crate) log: CallLog,
 }

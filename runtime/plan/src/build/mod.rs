@@ -13,7 +13,7 @@ const PASS_STEPS: usize = 8192;
 /// Plans the pass of `request` that starts at `first_round`. Round `k` holds the `k`-th chunk of
 /// every share of every flow.
 pub fn plan(machine: &Machine, request: &Request, choice: Choice, first_round: u64) -> Plan {
-    let mut router = Router::new(machine, request, choice.engine);
+    let mut router = Router::new(machine, request, choice);
     let mut shares = algorithms::shares(&router, choice.algorithm);
     let (mut chunks, mut rounds) = (Vec::new(), Vec::new());
     let mut round = first_round;

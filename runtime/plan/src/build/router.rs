@@ -6,8 +6,8 @@
 use smallvec::{SmallVec, smallvec};
 
 use crate::{
-    Action, BIND_ALIGNMENT, Endpoint, Engine, Kernel, Lane, Link, Links, Machine, Operand, Place,
-    Pool, Reduce, Request, SlotKind, Step, Subtree,
+    Action, BIND_ALIGNMENT, Choice, Direction, Endpoint, Engine, Kernel, Lane, Link, Links,
+    Machine, Operand, Place, Pool, Reduce, Request, SlotKind, Step, Subtree, WORD_BYTES,
 };
 
 /// Where a value lives or a fold runs: a rank's device, or the host on the rank's behalf.
@@ -54,20 +54,20 @@ pub(super) struct Router<'a> {
     pub(super) steps: Vec<Step>,
     pub(super) temporaries: Vec<Temporary>,
     pub(super) links: Links,
-    engine: Engine,
+    choice: Choice,
     chunk: u32,
     values: Vec<Data>,
 }
 
 impl<'a> Router<'a> {
-    pub(super) fn new(machine: &'a Machine, request: &'a Request, engine: Engine) -> Self {
+    pub(super) fn new(machine: &'a Machine, request: &'a Request, choice: Choice) -> Self {
         Self {
             machine,
             request,
             steps: Vec::new(),
             temporaries: Vec::new(),
             links: Links::default(),
-            engine,
+            choice,
             chunk: 0,
             values: Vec::new(),
         }
@@ -80,7 +80,7 @@ impl<'a> Router<'a> {
 
     /// Where `rank` does its arithmetic.
     pub(super) fn site(&self, rank: u32) -> Site {
-        let folds = self.engine == Engine::Device
+        let folds = self.choice.engine == Engine::Device
             && self.fan_in(rank) >= 2
             && !self.request.inexact_ranks.contains(&rank);
         Site {
@@ -93,7 +93,7 @@ impl<'a> Router<'a> {
     pub(super) fn is_direct(&self, endpoint: Endpoint) -> bool {
         let buffer = self.request.buffers[endpoint.buffer as usize];
         let is_cpu = self.machine.node(buffer.rank).device.is_none();
-        is_cpu || (buffer.host && self.engine == Engine::Host && !self.machine.exported_only)
+        is_cpu || (buffer.host && self.choice.engine == Engine::Host && !self.machine.exported_only)
     }
 
     /// The data at `endpoint`, which is source number `position` of its flow.
@@ -301,10 +301,26 @@ impl<'a> Router<'a> {
             Some(step) if unplaced && self.can_bind(to, data.bytes) => self.add_output(step, to),
             _ => {
                 let (bytes, from) = (data.bytes, self.on_device(value, rank));
+                let direction = self.direction(from, to, bytes);
+                let lane = direction.map_or(lane, |direction| Lane::Copy(rank, direction));
                 self.emit(lane, Action::Copy { from, to, bytes });
             }
         }
         self.values[value.0].copies.push(to);
+    }
+
+    /// The copy queue for a device's copy, if it is between the user's buffer and a link.
+    fn direction(&self, from: Place, to: Place, bytes: u64) -> Option<Direction> {
+        let (at, pool, direction) = match (from, to) {
+            (Place::User(at), slot) => (at, self.pool(slot)?, Direction::Download),
+            (slot, Place::User(at)) => (at, self.pool(slot)?, Direction::Upload),
+            _ => return None,
+        };
+        let suits = self.choice.copy_queues
+            && self.request.buffers[at.buffer as usize].concurrent
+            && matches!(pool.kind, SlotKind::Pages | SlotKind::Exported)
+            && (at.offset_bytes | bytes).is_multiple_of(WORD_BYTES);
+        suits.then_some(direction)
     }
 
     /// Whether `place` is in memory of `rank`'s own that its queue can read.

@@ -112,11 +112,11 @@ fn link_within_chunks(router: &mut Router<'_>) -> (Vec<u32>, Vec<Uses>) {
     (stages, temporaries)
 }
 
-/// Puts a marker before the host's steps for each GPU rank whose buffers they touch.
+/// Puts a marker before the steps that touch a GPU rank's buffers from outside its queue.
 fn add_markers(router: &mut Router<'_>) {
     let mut markers = vec![None; router.machine.nodes.len()];
     for id in 0..router.steps.len() {
-        if router.steps[id].lane != Lane::Host {
+        if matches!(router.steps[id].lane, Lane::Device(_)) {
             continue;
         }
         for access in router.steps[id].action.accesses(router.request.reduction) {
@@ -184,10 +184,7 @@ impl Allocator<'_> {
     fn take(&mut self, temporary: usize, after: &mut Steps) -> u32 {
         let uses = &self.uses[temporary];
         let time = |step: u32| self.times[step as usize];
-        let device = |step: u32| match self.lanes[step as usize] {
-            Lane::Device(rank) => Some(rank),
-            Lane::Host => None,
-        };
+        let device = |step: u32| self.lanes[step as usize].rank();
         let Temporary { mut pool, bytes } = self.temporaries[temporary];
         if pool.kind == SlotKind::Pages
             && let Some(writer) = uses.writer.and_then(device)

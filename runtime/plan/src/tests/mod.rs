@@ -84,6 +84,7 @@ fn request(machine: &Machine, calls: &[Call]) -> Request {
                 rank,
                 host: node.device.is_none() || (node.reaches_pages && rank % 3 == 1),
                 bind: node.device.is_some() && rank % 4 != 2,
+                concurrent: node.device.is_some() && rank % 5 != 2,
             });
             let buffer = request.buffers.len() as u32 - 1;
             Endpoint {
@@ -129,6 +130,7 @@ fn choices(chunk_bytes: u64) -> impl Iterator<Item = Choice> {
             engine,
             chunk_bytes,
             lead,
+            copy_queues: true,
         })
     })
 }

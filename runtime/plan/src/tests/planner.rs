@@ -177,3 +177,22 @@ fn auto_folds_where_the_data_is() {
         );
     }
 }
+
+#[test]
+fn a_large_message_crosses_the_bus_on_copy_queues_and_a_small_one_does_not() {
+    let machine = machine(2, &[gpu(true, None, 8)]);
+    let lanes = |elements| {
+        let mut request = all_reduce(&machine, elements, true);
+        request.buffers.iter_mut().for_each(|b| b.host = false);
+        let mut steps = choose(&machine, &request, Preferences::default()).steps;
+        steps.retain(|step| matches!(step.action, Action::Copy { .. }));
+        Vec::from_iter(steps.iter().map(|step| step.lane))
+    };
+    let large = lanes(1 << 25);
+    assert!(large.iter().all(|lane| matches!(lane, Lane::Copy(..))));
+    for (rank, direction) in (0..2).flat_map(|rank| Direction::ALL.map(|way| (rank, way))) {
+        assert!(large.contains(&Lane::Copy(rank, direction)));
+    }
+    let small = lanes(1 << 10);
+    assert!(!small.is_empty() && small.iter().all(|lane| matches!(lane, Lane::Device(_))));
+}

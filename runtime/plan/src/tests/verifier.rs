@@ -106,3 +106,13 @@ fn rejects_memory_that_a_lane_cannot_reach() {
         Err(Flaw::Step(..))
     ));
 }
+
+#[test]
+fn rejects_a_plain_buffer_on_a_copy_queue() {
+    let (machine, mut request, plan) = hub();
+    request.buffers[0].concurrent = false;
+    assert!(matches!(
+        verify(&machine, &request, &plan),
+        Err(Flaw::Step(..))
+    ));
+}

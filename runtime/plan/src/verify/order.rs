@@ -56,7 +56,7 @@ pub(super) fn check(machine: &Machine, request: &Request, plan: &Plan) -> Result
             };
             let has_queue = machine.node(request.rank_of(at)).device.is_some();
             let marked = markers[at.buffer as usize].is_some_and(|marker| precedes(marker, id));
-            if step.lane == Lane::Host && has_queue && !marked {
+            if !matches!(step.lane, Lane::Device(_)) && has_queue && !marked {
                 return Err(Flaw::Step(
                     id,
                     "may run before the user's work on its buffer",

@@ -3,6 +3,7 @@
 use super::Flaw;
 use crate::{
     Access, Action, BIND_ALIGNMENT, Kernel, Lane, Machine, Place, Plan, Request, SlotKind, Step,
+    WORD_BYTES,
 };
 
 pub(super) fn check(machine: &Machine, request: &Request, plan: &Plan) -> Result<(), Flaw> {
@@ -19,6 +20,9 @@ pub(super) fn check(machine: &Machine, request: &Request, plan: &Plan) -> Result
             if request.inexact_ranks.contains(&rank) {
                 return flaw("runs a kernel that is known to be inexact");
             }
+        }
+        if matches!(step.lane, Lane::Copy(..)) && !matches!(step.action, Action::Copy { .. }) {
+            return flaw("is no copy, but runs on a copy queue");
         }
         for access in step.action.accesses(request.reduction) {
             if !reaches(machine, request, plan, step, access) {
@@ -40,8 +44,13 @@ fn reaches(machine: &Machine, request: &Request, plan: &Plan, step: &Step, acces
                 && access.bytes.is_multiple_of(Kernel::UNIT_BYTES);
             return request.rank_of(at) == rank && (bindable || !binds);
         }
+        (Place::User(at), Lane::Copy(rank, _)) => {
+            return request.rank_of(at) == rank
+                && request.buffers[at.buffer as usize].concurrent
+                && (at.offset_bytes | access.bytes).is_multiple_of(WORD_BYTES);
+        }
     };
-    let Lane::Device(rank) = step.lane else {
+    let Some(rank) = step.lane.rank() else {
         return access.bytes <= slot.bytes
             && match slot.pool.kind {
                 SlotKind::Pages | SlotKind::SharedPages => true,
@@ -50,16 +59,17 @@ fn reaches(machine: &Machine, request: &Request, plan: &Plan, step: &Step, acces
                 SlotKind::Scratch | SlotKind::Exported => false,
             };
     };
-    let owns = slot.pool.owner == rank;
+    // The kinds that only their owner touches are wgpu's own buffers.
+    let (owns, on_wgpu) = (slot.pool.owner == rank, step.lane == Lane::Device(rank));
     access.bytes <= slot.bytes
         && slot.devices.contains(&rank)
         && match slot.pool.kind {
-            SlotKind::Scratch => owns,
+            SlotKind::Scratch => owns && on_wgpu,
             SlotKind::Exported => machine.same_clique(slot.pool.owner, rank),
             SlotKind::Pages | SlotKind::SharedPages => {
                 machine.node(rank).reaches_pages && (owns || !machine.exported_only)
             }
-            SlotKind::Download => owns && access.writes && !binds,
-            SlotKind::Upload => owns && !access.writes && !binds,
+            SlotKind::Download => owns && on_wgpu && access.writes && !binds,
+            SlotKind::Upload => owns && on_wgpu && !access.writes && !binds,
         }
 }

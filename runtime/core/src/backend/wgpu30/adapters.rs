@@ -24,6 +24,8 @@ pub(crate) struct Source {
     pub(crate) adopted: Vec<(wgpu::Device, wgpu::Queue, Option<FlushHook>)>,
 }
 
+pub(super) type Opened = (wgpu::Device, wgpu::Queue, Option<vulkan::SpareQueues>);
+
 pub(crate) struct Adapter(wgpu::Adapter);
 
 impl Source {
@@ -66,8 +68,8 @@ impl Source {
         if timed && adapter.0.features().contains(super::stamps::FEATURES) {
             descriptor.required_features |= super::stamps::FEATURES;
         }
-        let (device, queue) = open(&adapter.0, &descriptor)?;
-        Ok(Arc::new(Gpu::new(device, queue, None, timeout)?))
+        let (device, queue, spare) = open(&adapter.0, &descriptor, true)?;
+        Ok(Arc::new(Gpu::new(device, queue, spare, None, timeout)?))
     }
 
     pub(crate) fn adopt(&self, timeout: Duration) -> Result<Vec<(DeviceInfo, Arc<dyn Device>)>> {
@@ -90,7 +92,9 @@ impl Source {
                 )));
             }
             let info = describe(device.adapter_info());
-            ranks.push((info, Arc::new(Gpu::new(device, queue, flush, timeout)?)));
+            // Vulkan can't be asked which queues a device was opened with, or who else uses them.
+            let gpu = Gpu::new(device, queue, None, flush, timeout)?;
+            ranks.push((info, Arc::new(gpu)));
         }
         Ok(ranks)
     }
@@ -100,7 +104,8 @@ impl Source {
 pub(crate) fn open(
     adapter: &wgpu::Adapter,
     descriptor: &wgpu::DeviceDescriptor<'_>,
-) -> Result<(wgpu::Device, wgpu::Queue)> {
+    wants_copy_queues: bool,
+) -> Result<Opened> {
     // Only `request_device` validates a descriptor, so it gets every one that it would refuse.
     let features = descriptor.required_features;
     let is_valid = adapter.features().contains(features)
@@ -109,10 +114,11 @@ pub(crate) fn open(
             || !features.intersects(wgpu::Features::all_experimental_mask()));
     let opened = super::errors::unwinding(|| {
         let extended = is_valid
-            .then(|| vulkan::open(adapter, descriptor))
+            .then(|| vulkan::open(adapter, descriptor, wants_copy_queues))
             .flatten();
         extended.unwrap_or_else(|| {
             pollster::block_on(adapter.request_device(descriptor))
+                .map(|(device, queue)| (device, queue, None))
                 .map_err(|error| super::errors::not_opened(error, crate::ErrorKind::Config))
         })
     });

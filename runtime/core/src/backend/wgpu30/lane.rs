@@ -9,6 +9,7 @@
 //! clock, and wgpu's completion callback is the proof. That saves the second, empty submit which
 //! would otherwise have to follow every batch of steps.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -26,7 +27,11 @@ const POLL_TIME: Duration = Duration::from_micros(100);
 const MAX_SLEEP: Duration = Duration::from_millis(2);
 
 pub(crate) struct Lane {
-    timeline: Option<Timeline>,
+    timeline: Option<Arc<Timeline>>,
+    /// The other lanes' timelines that the queue has been made to wait for.
+    awaited: Mutex<Vec<Arc<Timeline>>>,
+    /// The empty submits that may still be running, each with its ticket and its signal.
+    marks: Mutex<VecDeque<(Ticket, u64)>>,
     pub(crate) queue: wgpu::Queue,
     pub(crate) device: wgpu::Device,
     /// Never held across a submit, which runs the user's callbacks.
@@ -55,11 +60,13 @@ impl Lane {
     pub(super) fn new(
         device: wgpu::Device,
         queue: wgpu::Queue,
-        timeline: Option<Timeline>,
+        timeline: Option<Arc<Timeline>>,
         drain_timeout: Duration,
     ) -> Result<Self> {
         Ok(Self {
             timeline,
+            awaited: Mutex::default(),
+            marks: Mutex::default(),
             queue,
             sentinel: guarded(&device, || {
                 device.create_buffer(&memory::descriptor(4, Role::User))
@@ -76,6 +83,41 @@ impl Lane {
         buffers: impl IntoIterator<Item = wgpu::CommandBuffer>,
     ) -> Result<Ticket> {
         self.submit_and_signal(buffers).map(|(ticket, _)| ticket)
+    }
+
+    /// Submits nothing. Whichever thread takes its signal submits after all earlier work and
+    /// writes, so the timeline's value is proof enough for a copy lane.
+    pub(super) fn mark(&self) -> Result<(Ticket, u64)> {
+        let mark = self.submit_and_signal([])?;
+        let mut marks = self.marks.lock();
+        while (marks.pop_front_if(|&mut (ticket, _)| self.is_done(ticket))).is_some() {}
+        marks.push_back(mark);
+        Ok(mark)
+    }
+
+    /// The first value of the timeline that proves `ticket`, or `None` if that is complete.
+    pub(super) fn signal_after(&self, ticket: Ticket) -> Result<Option<u64>> {
+        if self.is_done(ticket) {
+            return Ok(None);
+        }
+        // Another thread's mark may have staged its signal before the work of `ticket` was
+        // submitted, and yet have a later ticket.
+        let own = self
+            .marks
+            .lock()
+            .iter()
+            .copied()
+            .find(|mark| mark.0 == ticket);
+        Ok(Some(own.map_or_else(|| self.mark(), Ok)?.1))
+    }
+
+    /// Makes all later work wait for a signal of another lane, which must have been submitted.
+    pub(super) fn hold_until(&self, timeline: Arc<Timeline>, value: u64) -> Result<()> {
+        self.awaited.lock().push(timeline.clone());
+        timeline.stage_wait(&self.queue, value);
+        let submitted = self.submit([]);
+        timeline.unstage_wait(&self.queue);
+        submitted.map(drop)
     }
 
     /// Returns the ticket, and a value that the timeline reaches only after all earlier submits.
@@ -232,7 +274,8 @@ impl Drop for Lane {
             // A semaphore with a pending signal must not be destroyed, and dropping the last
             // handle of a queue waits for it with no deadline.
             tracing::warn!("leaking a device whose queue is still busy");
-            std::mem::forget((self.timeline.take(), self.queue.clone()));
+            let awaited = std::mem::take(self.awaited.get_mut());
+            std::mem::forget((self.timeline.take(), awaited, self.queue.clone()));
         }
         // Frees what the last submissions held, also on a device that its owner never polls.
         let _ = self.poll();

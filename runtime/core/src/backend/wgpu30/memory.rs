@@ -16,7 +16,13 @@ use super::vulkan;
 use crate::backend::{Block, DeviceMemory, Extents, Mapping, Role, queue_timeout};
 use crate::{Error, Result};
 
+/// A buffer, with its Vulkan objects if allfold made those itself.
+pub(super) type Part = (wgpu::Buffer, Option<Arc<vulkan::Native>>);
+
 pub(crate) struct Buffers {
+    /// One for each part, or none. They outlive a part that the user destroys while a copy lane
+    /// uses it, and are dropped before the parts, which keep their device.
+    pub(super) natives: SmallVec<[Arc<vulkan::Native>; 1]>,
     /// All but the last have the same length.
     pub(crate) parts: SmallVec<[wgpu::Buffer; 1]>,
     pub(super) role: Role,
@@ -57,10 +63,23 @@ impl Buffers {
     pub(super) fn new(parts: SmallVec<[wgpu::Buffer; 1]>, role: Role) -> Self {
         Self {
             identity: identity(&parts[0]),
+            natives: SmallVec::new(),
             parts,
             role,
             exportable: None,
         }
+    }
+
+    pub(super) fn of_parts(parts: impl Iterator<Item = Result<Part>>, role: Role) -> Result<Self> {
+        let (mut buffers, mut natives) = (SmallVec::new(), SmallVec::new());
+        for part in parts {
+            let (buffer, native) = part?;
+            buffers.push(buffer);
+            natives.extend(native);
+        }
+        let mut block = Self::new(buffers, role);
+        block.natives = natives;
+        Ok(block)
     }
 
     /// A buffer of the user's, once it is known that collectives can copy `bytes` of it.
@@ -195,6 +214,10 @@ impl DeviceMemory for Buffers {
     fn can_bind(&self, offset_bytes: u64, bytes: u64) -> bool {
         self.parts[0].usage().contains(BufferUsages::STORAGE)
             && self.ranges(offset_bytes..offset_bytes + bytes).count() == 1
+    }
+
+    fn is_concurrent(&self) -> bool {
+        (self.natives.first()).is_some_and(|native| native.is_concurrent())
     }
 
     fn check(&self) -> Result<()> {

@@ -3,7 +3,9 @@
 
 pub(crate) mod adapters;
 mod copy;
+mod copy_queues;
 mod errors;
+mod hazards;
 mod kernels;
 mod lane;
 pub(crate) mod memory;
@@ -32,13 +34,15 @@ use smallvec::SmallVec;
 
 use self::copy::Copier;
 pub(crate) use self::errors::guarded;
+use self::hazards::Hazards;
 use self::kernels::Kernels;
 use self::lane::Lane;
-use self::memory::Buffers;
-use self::vulkan::Vulkan;
+use self::memory::{Buffers, Part};
+use self::vulkan::{CopyLanes, SpareQueues, Vulkan};
 use super::program::{Program, Script, TreeUse};
 use super::{
-    Block, Command, Device, Export, Mapping, Pages, Role, Span, Stopwatch, Ticket, Traits,
+    Block, Command, CopyQueues, Device, Export, Mapping, Pages, Role, Span, Stopwatch, Ticket,
+    Traits,
 };
 use crate::{Error, Result};
 
@@ -51,6 +55,7 @@ const MIN_SLOT_BYTES: u64 = 64 << 10;
 /// A wgpu device and its queue.
 pub(crate) struct Gpu {
     pub(crate) lane: Lane,
+    copy_lanes: Option<CopyLanes>,
     traits: Traits,
     /// The length of each part of a block that is too large for one buffer.
     part_bytes: u64,
@@ -67,6 +72,7 @@ impl Gpu {
     pub(crate) fn new(
         device: wgpu::Device,
         queue: wgpu::Queue,
+        spare_queues: Option<SpareQueues>,
         flush: Option<FlushHook>,
         timeout: Duration,
     ) -> Result<Self> {
@@ -87,7 +93,7 @@ impl Gpu {
             wgpu::DeviceType::IntegratedGpu => Speeds::INTEGRATED,
             _ => Speeds::DISCRETE,
         };
-        let vulkan = Vulkan::new(&device);
+        let vulkan = Vulkan::new(&device, spare_queues);
         let not_vulkan = || format!("it is a {} device, not a Vulkan 1.1 one", info.backend);
         let traits = Traits {
             limits: allfold_plan::Device {
@@ -104,7 +110,15 @@ impl Gpu {
             export_domain: (vulkan.as_ref().ok_or_else(not_vulkan)).and_then(Vulkan::export_domain),
         };
         let timeline = vulkan.as_ref().map(Vulkan::timeline).transpose()?.flatten();
+        let timeline = timeline.map(Arc::new);
+        let copy_lanes = match (&vulkan, &timeline) {
+            (Some(vulkan), Some(main)) => {
+                vulkan.copy_lanes(main, queue.get_timestamp_period(), timeout)?
+            }
+            _ => None,
+        };
         Ok(Self {
+            copy_lanes,
             copier: Copier::new(traits.limits.max_slot_bytes),
             kernels: Kernels::default(),
             queries: stamps::QuerySets::default(),
@@ -127,7 +141,7 @@ impl Gpu {
         &self,
         bytes: u64,
         role: Role,
-        mut part: impl FnMut(u64, u64) -> Result<wgpu::Buffer>,
+        mut part: impl FnMut(u64, u64) -> Result<Part>,
     ) -> Result<Block> {
         let granule = match role {
             Role::User => wgpu::COPY_BUFFER_ALIGNMENT,
@@ -139,21 +153,30 @@ impl Gpu {
         } else {
             self.part_bytes
         };
-        let parts = (0..bytes.div_ceil(part_bytes))
-            .map(|index| {
-                part(
-                    index * part_bytes,
-                    part_bytes.min(bytes - index * part_bytes),
-                )
-            })
-            .collect::<Result<_>>()?;
-        Ok(Arc::new(Buffers::new(parts, role)))
+        let parts = (0..bytes.div_ceil(part_bytes)).map(|index| {
+            let offset_bytes = index * part_bytes;
+            part(offset_bytes, part_bytes.min(bytes - offset_bytes))
+        });
+        Ok(Arc::new(Buffers::of_parts(parts, role)?))
+    }
+
+    /// Device-local memory that the copy queues can reach. wgpu zeroes only what it allocates.
+    fn allocate_concurrent(&self, bytes: u64) -> Result<Block> {
+        let (vulkan, device) = (self.vulkan()?, &self.lane.device);
+        let block = self.block(bytes, Role::User, |_, bytes| vulkan.allocate_local(bytes))?;
+        let clear = guarded(device, || {
+            let mut encoder = encoder(device, "allfold clear");
+            for part in &Buffers::of(&block).parts {
+                encoder.clear_buffer(part, 0, None);
+            }
+            encoder.finish()
+        })?;
+        self.lane.submit([clear]).map(|_| block)
     }
 
     fn encode(&self, commands: &[Command<'_>]) -> Result<SmallVec<[wgpu::CommandBuffer; 3]>> {
         let device = &self.lane.device;
-        let mut hazards = Hazards::default();
-        commands.iter().for_each(|command| hazards.add(command));
+        let hazards = Hazards::of(commands);
         let mut encoder = encoder(device, "allfold steps");
         transition(
             &mut encoder,
@@ -181,57 +204,11 @@ impl Gpu {
         transition(&mut encoder, &hazards.to_host, wgpu::BufferUses::MAP_READ);
         let mut buffers = smallvec::smallvec![encoder.finish()];
         if !hazards.shared.is_empty() {
-            let [acquire, release] = self.vulkan()?.ownership_transfers(&hazards.shared)?;
+            let [acquire, release] = self.vulkan()?.ownership_transfers(&hazards.shared);
             SmallVec::insert(&mut buffers, 0, acquire);
             buffers.push(release);
         }
         Ok(buffers)
-    }
-}
-
-/// The blocks of a submission that someone other than this device also touches.
-#[derive(Default)]
-struct Hazards<'a> {
-    from_host: SmallVec<[&'a Buffers; 4]>,
-    to_host: SmallVec<[&'a Buffers; 4]>,
-    shared: SmallVec<[&'a Buffers; 4]>,
-}
-
-impl<'a> Hazards<'a> {
-    fn add(&mut self, command: &Command<'a>) {
-        match command {
-            Command::Stamp(_) => {}
-            Command::Publish(block) => Self::insert(&mut self.to_host, Buffers::of(block)),
-            Command::Launch(_) => {}
-            Command::Copy { from, to, .. } => {
-                self.touch(from.block, false);
-                self.touch(to.block, true);
-            }
-            Command::Reduce { inputs, output, .. } => {
-                inputs
-                    .iter()
-                    .for_each(|input| self.touch(input.block, false));
-                self.touch(output.block, true);
-            }
-        }
-    }
-
-    fn touch(&mut self, block: &'a Block, writes: bool) {
-        use SlotKind::{Download, Exported, Pages, SharedPages};
-        let buffers = Buffers::of(block);
-        let list = match buffers.role {
-            Role::Slot(Pages | Download) if writes => &mut self.to_host,
-            Role::Slot(Pages) => &mut self.from_host,
-            Role::Slot(SharedPages | Exported) => &mut self.shared,
-            _ => return,
-        };
-        Self::insert(list, buffers);
-    }
-
-    fn insert(list: &mut SmallVec<[&'a Buffers; 4]>, buffers: &'a Buffers) {
-        if !list.iter().any(|&known| std::ptr::eq(known, buffers)) {
-            list.push(buffers);
-        }
     }
 }
 
@@ -257,10 +234,10 @@ impl Device for Gpu {
         let device = &self.lane.device;
         let block = match role {
             Role::Slot(SlotKind::Exported) => self.vulkan()?.allocate_exportable(bytes),
+            Role::User if self.copy_lanes.is_some() => self.allocate_concurrent(bytes),
             _ => self.block(bytes, role, |_, bytes| {
-                guarded(device, || {
-                    device.create_buffer(&memory::descriptor(bytes, role))
-                })
+                let descriptor = memory::descriptor(bytes, role);
+                guarded(device, || (device.create_buffer(&descriptor), None))
             }),
         };
         let block = block.map_err(|error| self.lane.cause(error));
@@ -307,8 +284,11 @@ impl Device for Gpu {
     }
 
     fn submit(&self, commands: &[Command<'_>]) -> Result<Ticket> {
+        if let Some(lanes) = &self.copy_lanes {
+            lanes.collect()?;
+        }
         if commands.is_empty() {
-            return self.lane.submit([]);
+            return self.lane.mark().map(|(ticket, _)| ticket);
         }
         let buffers = guarded(&self.lane.device, || self.encode(commands)).flatten();
         let submitted = buffers.and_then(|buffers| self.lane.submit(buffers));
@@ -338,12 +318,20 @@ impl Device for Gpu {
         self.lane.wait_until(ticket, until)
     }
 
+    fn copy_queues(&self) -> Option<&dyn CopyQueues> {
+        self.copy_lanes.as_ref().map(|_| self as _)
+    }
+
     fn stopwatch(&self) -> Option<Stopwatch> {
         self.describe_stopwatch()
     }
 
     fn read_stamps(&self, slots: Range<u32>, timeout: Duration) -> Result<Vec<u64>> {
-        self.resolve_stamps(slots, timeout)
+        let mut ticks = self.resolve_stamps(slots.clone(), timeout)?;
+        if let Some(lanes) = &self.copy_lanes {
+            lanes.fill_in_stamps(slots.start, &mut ticks);
+        }
+        Ok(ticks)
     }
 
     fn read_clock(&self, slot: u32, timeout: Duration) -> Result<(u64, Range<Instant>)> {

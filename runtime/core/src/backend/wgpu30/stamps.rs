@@ -23,6 +23,9 @@ pub(super) struct QuerySets([OnceLock<wgpu::QuerySet>; (STAMP_SLOTS / SET_SLOTS)
 impl Gpu {
     /// Records a timestamp into `slot`, for when all earlier work has finished.
     pub(crate) fn stamp(&self, encoder: &mut wgpu::CommandEncoder, slot: u32) {
+        if let Some(lanes) = &self.copy_lanes {
+            lanes.forget_stamp(slot);
+        }
         encoder.write_timestamp(self.query_set(slot), slot % SET_SLOTS);
     }
 

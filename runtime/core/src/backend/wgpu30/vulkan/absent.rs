@@ -2,17 +2,23 @@
 
 use std::ffi::CStr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::memory::Buffers;
+use allfold_plan::Direction;
+
+use super::adapters::Opened;
+use super::memory::{Buffers, Part};
 use crate::Result;
-use crate::backend::{Block, Export, Pages, Role};
+use crate::backend::{Block, Command, Export, Gate, Pages, Role, Ticket, TimelineExport};
 
 pub(crate) const EXTENSIONS: &[&CStr] = &[];
 
 pub(super) enum Vulkan {}
 pub(super) enum Timeline {}
 pub(super) enum Exportable {}
+pub(super) enum Native {}
+pub(super) enum CopyLanes {}
+pub(crate) enum SpareQueues {}
 
 macro_rules! unreachable_methods {
     ($type:ty { $(fn $name:ident($($argument:ty),*) -> $result:ty;)* }) => {
@@ -28,8 +34,10 @@ unreachable_methods!(Vulkan {
     fn host_import() -> Result<(), String>;
     fn export_domain() -> Result<[[u8; 16]; 2], String>;
     fn timeline() -> Result<Option<Timeline>>;
-    fn ownership_transfers(&[&Buffers]) -> Result<[wgpu::CommandBuffer; 2]>;
-    fn import_pages(&Arc<Pages>, u64, u64, Role) -> Result<wgpu::Buffer>;
+    fn ownership_transfers(&[&Buffers]) -> [wgpu::CommandBuffer; 2];
+    fn copy_lanes(&Arc<Timeline>, f32, Duration) -> Result<Option<CopyLanes>>;
+    fn allocate_local(u64) -> Result<Part>;
+    fn import_pages(&Arc<Pages>, u64, u64, Role) -> Result<Part>;
     fn allocate_exportable(u64) -> Result<Block>;
     fn timestamp_bits(f32) -> u32;
     fn device_time(f32) -> Option<Result<u64>>;
@@ -40,12 +48,30 @@ unreachable_methods!(Vulkan {
 unreachable_methods!(Timeline {
     fn stage_signal(&wgpu::Queue, u64) -> ();
     fn unstage_signal(&wgpu::Queue) -> bool;
+    fn stage_wait(&wgpu::Queue, u64) -> ();
+    fn unstage_wait(&wgpu::Queue) -> ();
     fn value() -> Result<u64>;
     fn wait_until(u64, Instant) -> Result<bool>;
 });
 
+unreachable_methods!(Native {
+    fn is_concurrent() -> bool;
+});
+
+unreachable_methods!(CopyLanes {
+    fn submit(Direction, &[Gate], &[Command<'_>]) -> Result<Ticket>;
+    fn wait_until(Direction, Ticket, Instant) -> Result<bool>;
+    fn collect() -> Result<()>;
+    fn unfinished() -> Result<Vec<(Arc<Timeline>, u64)>>;
+    fn fill_in_stamps(u32, &mut [u64]) -> ();
+    fn forget_stamp(u32) -> ();
+    fn export(&Vulkan, Duration) -> Result<Option<TimelineExport>>;
+    fn import(&Vulkan, u32, TimelineExport) -> Result<()>;
+    fn sees(u32) -> bool;
+});
+
 impl Vulkan {
-    pub(super) fn new(_: &wgpu::Device) -> Option<Self> {
+    pub(super) fn new(_: &wgpu::Device, _: Option<SpareQueues>) -> Option<Self> {
         None
     }
 }
@@ -53,7 +79,8 @@ impl Vulkan {
 pub(super) fn open(
     _: &wgpu::Adapter,
     _: &wgpu::DeviceDescriptor<'_>,
-) -> Option<Result<(wgpu::Device, wgpu::Queue)>> {
+    _: bool,
+) -> Option<Result<Opened>> {
     None
 }
 

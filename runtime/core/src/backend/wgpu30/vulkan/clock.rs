@@ -8,15 +8,27 @@ use crate::Result;
 impl Vulkan {
     /// The valid bits of timestamps that wgpu reports with `period_ns`.
     pub(crate) fn timestamp_bits(&self, period_ns: f32) -> u32 {
+        match self.reports_raw_ticks(period_ns) {
+            true => self.valid_bits(self.queue_family),
+            false => 64,
+        }
+    }
+
+    /// Whether the timestamps of `family` can stand among wgpu's. Only calibrated timestamps
+    /// promise one counter for all queues.
+    pub(super) fn shares_clock(&self, family: u32, period_ns: f32) -> bool {
+        self.has_device_time
+            && self.reports_raw_ticks(period_ns)
+            && self.valid_bits(family) >= self.valid_bits(self.queue_family).max(1)
+    }
+
+    fn valid_bits(&self, family: u32) -> u32 {
         // SAFETY: `physical` belongs to `instance`.
         let families = unsafe {
             self.instance
                 .get_physical_device_queue_family_properties(self.physical)
         };
-        match self.reports_raw_ticks(period_ns) {
-            true => families[self.queue_family as usize].timestamp_valid_bits,
-            false => 64,
-        }
+        families[family as usize].timestamp_valid_bits
     }
 
     /// The counter's value now, if the driver can tell it without a submit.

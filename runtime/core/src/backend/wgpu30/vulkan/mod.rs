@@ -1,22 +1,27 @@
-//! What Vulkan offers beyond wgpu: external memory and timeline semaphores.
+//! What Vulkan offers beyond wgpu: external memory, timeline semaphores and more queues.
 #![expect(unsafe_code, reason = "calls the driver")]
 
+mod barriers;
 mod clock;
+mod copy_lanes;
+mod frame;
 mod memory;
+mod native;
+mod open;
 mod timeline;
 
 use std::ffi::CStr;
 
-use allfold_plan::SlotKind;
 use ash::{ext, khr, vk};
-use smallvec::SmallVec;
 use wgpu::hal::api::Vulkan as Api;
 
+pub(super) use self::copy_lanes::CopyLanes;
 pub(super) use self::memory::Exportable;
+pub(super) use self::native::Native;
+pub(crate) use self::open::SpareQueues;
+pub(super) use self::open::open;
 pub(super) use self::timeline::Timeline;
-use super::errors::not_opened;
-use super::memory::Buffers;
-use crate::backend::{Pages, Role};
+use crate::backend::Pages;
 use crate::{Error, ErrorKind, Result};
 
 /// The device extensions that allfold uses and wgpu does not enable by itself.
@@ -28,24 +33,26 @@ pub(crate) const EXTENSIONS: &[&CStr] = &[
 
 /// The native side of a wgpu device.
 pub(super) struct Vulkan {
+    /// It may free memory, so it is dropped before the device.
+    allocations: native::Allocations,
     /// Keeps every raw handle below alive.
     device: wgpu::Device,
     raw: ash::Device,
     instance: ash::Instance,
     physical: vk::PhysicalDevice,
     queue_family: u32,
+    spare_queues: Option<SpareQueues>,
     api_version: u32,
     timestamp_period_ns: f32,
     has_device_time: bool,
     extensions: Vec<&'static CStr>,
     host_memory: ext::external_memory_host::Device,
     memory_types: Vec<vk::MemoryPropertyFlags>,
-    allocations: memory::Allocations,
 }
 
 impl Vulkan {
     /// `None` unless `device` is a Vulkan 1.1 one.
-    pub(super) fn new(device: &wgpu::Device) -> Option<Self> {
+    pub(super) fn new(device: &wgpu::Device, spare_queues: Option<SpareQueues>) -> Option<Self> {
         // SAFETY: we destroy nothing of wgpu's, and keep `device` for as long as its handles.
         let hal = unsafe { device.as_hal::<Api>() }?;
         let (shared, physical) = (hal.shared_instance(), hal.raw_physical_device());
@@ -65,6 +72,7 @@ impl Vulkan {
             instance,
             physical,
             queue_family: hal.queue_family_index(),
+            spare_queues,
             api_version,
             timestamp_period_ns: properties.limits.timestamp_period,
             has_device_time: clock::has_device_time(&hal),
@@ -74,7 +82,7 @@ impl Vulkan {
                 .iter()
                 .map(|t| t.property_flags))
             .collect(),
-            allocations: memory::Allocations::new(properties.limits.max_memory_allocation_count),
+            allocations: native::Allocations::new(properties.limits.max_memory_allocation_count),
         })
     }
 
@@ -111,84 +119,6 @@ impl Vulkan {
         Ok([ids.device_uuid, ids.driver_uuid])
     }
 
-    /// Command buffers that acquire `blocks` from the other devices, and release them again.
-    /// They also carry the barriers to and from the host, which may read the same pages.
-    pub(super) fn ownership_transfers(
-        &self,
-        blocks: &[&Buffers],
-    ) -> Result<[wgpu::CommandBuffer; 2]> {
-        use vk::{AccessFlags as Access, PipelineStageFlags as Stage};
-        let has_foreign = self.extensions.contains(&ext::queue_family_foreign::NAME);
-        let (reads, writes) = (
-            Access::TRANSFER_READ | Access::SHADER_READ,
-            Access::TRANSFER_WRITE | Access::SHADER_WRITE,
-        );
-        let (mut acquires, mut releases) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 8]>::new());
-        for block in blocks {
-            let others = match block.role {
-                Role::Slot(SlotKind::SharedPages) if has_foreign => vk::QUEUE_FAMILY_FOREIGN_EXT,
-                _ => vk::QUEUE_FAMILY_EXTERNAL,
-            };
-            // SAFETY: the steps between the two barriers use this buffer through wgpu, which keeps
-            // it alive until the submission is complete.
-            let raw = unsafe { block.parts[0].as_hal::<Api>().map(|hal| hal.raw_handle()) };
-            let barrier = vk::BufferMemoryBarrier::default()
-                .buffer(raw.ok_or_else(|| Error::device("the device was lost"))?)
-                .size(vk::WHOLE_SIZE);
-            let acquire = barrier
-                .src_queue_family_index(others)
-                .dst_access_mask(reads | writes);
-            acquires.push(acquire.dst_queue_family_index(self.queue_family));
-            let release = barrier
-                .dst_queue_family_index(others)
-                .src_access_mask(writes);
-            releases.push(release.src_queue_family_index(self.queue_family));
-        }
-        let record = |label, [from, to]: [Access; 2], stages: [Stage; 2], owners: &[_]| {
-            let work = Stage::TRANSFER | Stage::COMPUTE_SHADER;
-            let host = [vk::MemoryBarrier::default()
-                .src_access_mask(from)
-                .dst_access_mask(to)];
-            let flags = vk::DependencyFlags::empty();
-            let mut encoder = super::encoder(&self.device, label);
-            // SAFETY: the encoder is open, takes no wgpu command, and is left for wgpu to end.
-            unsafe {
-                encoder.as_hal_mut::<Api, _, _>(|hal| {
-                    if let Some(commands) = hal.map(|hal| hal.raw_handle()) {
-                        let [from, to] = stages;
-                        self.raw
-                            .cmd_pipeline_barrier(commands, from, to, flags, &host, &[], &[]);
-                        self.raw.cmd_pipeline_barrier(
-                            commands,
-                            work,
-                            work,
-                            flags,
-                            &[],
-                            owners,
-                            &[],
-                        );
-                    }
-                });
-            }
-            encoder.finish()
-        };
-        let work = Stage::TRANSFER | Stage::COMPUTE_SHADER;
-        Ok([
-            record(
-                "allfold acquire",
-                [Access::HOST_WRITE, reads | writes],
-                [Stage::HOST, work],
-                &acquires,
-            ),
-            record(
-                "allfold release",
-                [writes, Access::HOST_READ],
-                [work, Stage::HOST],
-                &releases,
-            ),
-        ])
-    }
-
     fn require(&self, extension: &CStr) -> Result<(), String> {
         if self.extensions.contains(&extension) {
             return Ok(());
@@ -212,7 +142,7 @@ impl Vulkan {
         handle: vk::ExternalMemoryHandleTypeFlags,
     ) -> vk::ExternalMemoryFeatureFlags {
         let buffer = vk::PhysicalDeviceExternalBufferInfo::default()
-            .usage(memory::USAGE)
+            .usage(native::USAGE)
             .handle_type(handle);
         let mut answer = vk::ExternalBufferProperties::default();
         // SAFETY: the query is core in Vulkan 1.1, and the caller has checked the handle's extension.
@@ -236,39 +166,6 @@ impl Vulkan {
         };
         answer
     }
-}
-
-/// Opens `adapter` with those of [`EXTENSIONS`] that it has, or `None` if it is not a Vulkan one.
-/// The descriptor must be one that the adapter supports.
-pub(super) fn open(
-    adapter: &wgpu::Adapter,
-    descriptor: &wgpu::DeviceDescriptor<'_>,
-) -> Option<Result<(wgpu::Device, wgpu::Queue)>> {
-    // SAFETY: we destroy nothing of wgpu's.
-    let hal = unsafe { adapter.as_hal::<Api>() }?;
-    let offered = hal.physical_device_capabilities();
-    // The extensions build on others that are core from 1.1.
-    let version =
-        (offered.properties().api_version).min(hal.shared_instance().instance_api_version());
-    let add = Box::new(
-        |arguments: wgpu::hal::vulkan::CreateDeviceCallbackArgs<'_, '_, '_>| {
-            for &name in EXTENSIONS.iter().filter(|_| version >= vk::API_VERSION_1_1) {
-                if offered.supports_extension(name) && !arguments.extensions.contains(&name) {
-                    arguments.extensions.push(name);
-                }
-            }
-        },
-    );
-    let (features, limits) = (descriptor.required_features, &descriptor.required_limits);
-    // SAFETY: the caller has checked the features and limits, and only offered extensions are added.
-    let opened =
-        unsafe { hal.open_with_callback(features, limits, &descriptor.memory_hints, Some(add)) };
-    let opened = opened.map_err(|error| not_opened(error, ErrorKind::Device));
-    Some(opened.and_then(|opened| {
-        // SAFETY: it was opened from this adapter, with this descriptor.
-        unsafe { adapter.create_device_from_hal(opened, descriptor) }
-            .map_err(|error| not_opened(error, ErrorKind::Device))
-    }))
 }
 
 /// `false` if `device` is provably from another instance.
@@ -297,4 +194,20 @@ fn failed(call: &'static str) -> impl Fn(vk::Result) -> Error {
         ),
         _ => Error::device(format_args!("{call} returned {result:?}")),
     }
+}
+
+/// # Safety
+/// `fd` was just exported, and has no other owner.
+#[cfg(unix)]
+unsafe fn own(fd: std::os::fd::RawFd) -> Result<std::os::fd::OwnedFd> {
+    use std::os::fd::FromRawFd;
+    // lavapipe reports success with -1.
+    if fd < 0 {
+        return Err(Error::new(
+            ErrorKind::OutOfMemory,
+            "no file descriptor is left",
+        ));
+    }
+    // SAFETY: as the caller promises.
+    Ok(unsafe { std::os::fd::OwnedFd::from_raw_fd(fd) })
 }

@@ -1,15 +1,19 @@
-//! A timeline semaphore that wgpu's queue signals and the host waits on.
+//! A timeline semaphore, which one lane signals and the host and other lanes wait on.
 
 use std::time::Instant;
 
-use ash::{khr, vk};
+use ash::khr;
+use ash::vk::{
+    self, ExternalSemaphoreFeatureFlags as Feature, ExternalSemaphoreHandleTypeFlags as Handle,
+};
 
 use super::{Api, Vulkan, failed};
 use crate::Result;
+use crate::backend::TimelineExport;
 
-/// Its owner drops it only when no signal is pending.
+/// A lane that signals it or waits for it keeps it until that is done.
 pub(crate) struct Timeline {
-    semaphore: vk::Semaphore,
+    pub(super) semaphore: vk::Semaphore,
     raw: ash::Device,
     /// The functions from before Vulkan 1.2, where the device uses those.
     extension: Option<khr::timeline_semaphore::Device>,
@@ -23,20 +27,105 @@ impl Vulkan {
         if !extended && self.api_version < vk::API_VERSION_1_2 {
             return Ok(None);
         }
-        let mut kind =
-            vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
-        let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
+        self.create_timeline(Handle::empty()).map(Some)
+    }
+
+    /// The handle type by which this device shares timelines, or none.
+    pub(super) fn timeline_handle(&self) -> Handle {
+        if cfg!(not(unix)) || !self.extensions.contains(&khr::external_semaphore_fd::NAME) {
+            return Handle::empty();
+        }
+        let (mut kind, mut answer) = (timeline_type(), vk::ExternalSemaphoreProperties::default());
+        let question = vk::PhysicalDeviceExternalSemaphoreInfo::default()
+            .handle_type(Handle::OPAQUE_FD)
+            .push_next(&mut kind);
+        // SAFETY: the query is core in Vulkan 1.1.
+        unsafe {
+            (self.instance).get_physical_device_external_semaphore_properties(
+                self.physical,
+                &question,
+                &mut answer,
+            );
+        }
+        let both = Feature::EXPORTABLE | Feature::IMPORTABLE;
+        match answer.external_semaphore_features.contains(both) {
+            true => Handle::OPAQUE_FD,
+            false => Handle::empty(),
+        }
+    }
+
+    /// A new timeline at 0, on a device that has timelines, for export as `handle` if that is one.
+    pub(super) fn create_timeline(&self, handle: Handle) -> Result<Timeline> {
+        let mut kind = timeline_type();
+        let mut export = vk::ExportSemaphoreCreateInfo::default().handle_types(handle);
+        let mut info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
+        if !handle.is_empty() {
+            info = info.push_next(&mut export);
+        }
         // SAFETY: both the extension and Vulkan 1.2 require the `timelineSemaphore` feature, and
         // wgpu enables it wherever it is offered.
         let semaphore = unsafe { self.raw.create_semaphore(&info, None) };
-        Ok(Some(Timeline {
+        Ok(Timeline {
             semaphore: semaphore.map_err(failed("vkCreateSemaphore"))?,
             raw: self.raw.clone(),
-            extension: extended
+            extension: (self.extensions.contains(&khr::timeline_semaphore::NAME))
                 .then(|| khr::timeline_semaphore::Device::new(&self.instance, &self.raw)),
             _device: self.device.clone(),
-        }))
+        })
     }
+
+    /// The timelines must have been created for export.
+    #[cfg(unix)]
+    pub(super) fn export_timelines(&self, timelines: [&Timeline; 2]) -> Result<TimelineExport> {
+        let functions = khr::external_semaphore_fd::Device::new(&self.instance, &self.raw);
+        let [first, second] = timelines.map(|timeline| {
+            let info = vk::SemaphoreGetFdInfoKHR::default()
+                .semaphore(timeline.semaphore)
+                .handle_type(Handle::OPAQUE_FD);
+            // SAFETY: it was created for this handle type, and each call returns a new descriptor.
+            unsafe {
+                super::own(
+                    (functions.get_semaphore_fd(&info)).map_err(failed("vkGetSemaphoreFdKHR"))?,
+                )
+            }
+        });
+        Ok(TimelineExport([first?, second?]))
+    }
+
+    /// `export` must come from a device with the same UUIDs.
+    #[cfg(unix)]
+    pub(super) fn import_timelines(&self, export: TimelineExport) -> Result<[Timeline; 2]> {
+        use std::os::fd::{AsRawFd, IntoRawFd};
+        let functions = khr::external_semaphore_fd::Device::new(&self.instance, &self.raw);
+        let [first, second] = export.0.map(|fd| -> Result<Timeline> {
+            let timeline = self.create_timeline(Handle::empty())?;
+            let info = vk::ImportSemaphoreFdInfoKHR::default()
+                .semaphore(timeline.semaphore)
+                .handle_type(Handle::OPAQUE_FD)
+                .fd(fd.as_raw_fd());
+            // SAFETY: the semaphore is unused, and a timeline like the one that was exported.
+            unsafe { functions.import_semaphore_fd(&info) }
+                .map_err(failed("vkImportSemaphoreFdKHR"))?;
+            // A successful import takes the descriptor over.
+            let _ = fd.into_raw_fd();
+            Ok(timeline)
+        });
+        Ok([first?, second?])
+    }
+
+    #[cfg(not(unix))]
+    pub(super) fn export_timelines(&self, _: [&Timeline; 2]) -> Result<TimelineExport> {
+        Err(crate::Error::device("this system has no file descriptors"))
+    }
+
+    #[cfg(not(unix))]
+    pub(super) fn import_timelines(&self, export: TimelineExport) -> Result<[Timeline; 2]> {
+        match export {}
+    }
+}
+
+fn timeline_type() -> vk::SemaphoreTypeCreateInfo<'static> {
+    vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE)
 }
 
 impl Timeline {
@@ -53,6 +142,25 @@ impl Timeline {
         // SAFETY: this removes only our own semaphore.
         let hal = unsafe { queue.as_hal::<Api>() };
         hal.is_none_or(|hal| hal.remove_signal_semaphore(self.semaphore))
+    }
+
+    /// Has the next submit on `queue`, by any thread, wait for `value`.
+    pub(crate) fn stage_wait(&self, queue: &wgpu::Queue, value: u64) {
+        // SAFETY: the queue is this device's, and the lane unstages a wait that was not sent.
+        if let Some(hal) = unsafe { queue.as_hal::<Api>() } {
+            hal.add_wait_semaphore(
+                self.semaphore,
+                Some(value),
+                vk::PipelineStageFlags::ALL_COMMANDS,
+            );
+        }
+    }
+
+    pub(crate) fn unstage_wait(&self, queue: &wgpu::Queue) {
+        // SAFETY: this removes only our own semaphore.
+        if let Some(hal) = unsafe { queue.as_hal::<Api>() } {
+            hal.remove_wait_semaphore(self.semaphore);
+        }
     }
 
     pub(crate) fn value(&self) -> Result<u64> {
@@ -90,7 +198,7 @@ impl Timeline {
 
 impl Drop for Timeline {
     fn drop(&mut self) {
-        // SAFETY: the lane has seen its last signal or the device's loss, and otherwise leaks this.
+        // SAFETY: each lane that used it has drained or seen the device's loss, or else leaks it.
         unsafe { self.raw.destroy_semaphore(self.semaphore, None) };
     }
 }

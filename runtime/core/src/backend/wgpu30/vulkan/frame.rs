@@ -1,0 +1,188 @@
+//! One submission of a copy lane: a command buffer that is recorded again and again, and what must
+//! outlive each run of it.
+
+use std::sync::Arc;
+
+use ash::vk;
+
+use super::barriers::Barriers;
+use super::failed;
+use crate::Result;
+use crate::backend::wgpu30::hazards::Hazards;
+use crate::backend::wgpu30::memory::Buffers;
+use crate::backend::{Block, Command, Span};
+
+/// Its owner uses and drops it only while it is not pending, and drops it before the device.
+pub(super) struct Frame {
+    raw: ash::Device,
+    pool: vk::CommandPool,
+    pub(super) commands: vk::CommandBuffer,
+    blocks: Vec<Block>,
+    queries: vk::QueryPool,
+    query_count: u32,
+    /// The slot that each query stands for.
+    stamps: Vec<u32>,
+}
+
+impl Frame {
+    pub(super) fn new(raw: &ash::Device, family: u32) -> Result<Self> {
+        let info = vk::CommandPoolCreateInfo::default()
+            .queue_family_index(family)
+            .flags(vk::CommandPoolCreateFlags::TRANSIENT);
+        // SAFETY: the device was opened with queues of this family.
+        let pool = unsafe { raw.create_command_pool(&info, None) };
+        let mut frame = Self {
+            raw: raw.clone(),
+            pool: pool.map_err(failed("vkCreateCommandPool"))?,
+            commands: vk::CommandBuffer::null(),
+            blocks: Vec::new(),
+            queries: vk::QueryPool::null(),
+            query_count: 0,
+            stamps: Vec::new(),
+        };
+        let info = vk::CommandBufferAllocateInfo::default()
+            .command_pool(frame.pool)
+            .command_buffer_count(1);
+        // SAFETY: the pool is new.
+        let buffers = unsafe { raw.allocate_command_buffers(&info) };
+        frame.commands = buffers.map_err(failed("vkAllocateCommandBuffers"))?[0];
+        Ok(frame)
+    }
+
+    /// Records copies, and stamps if `is_timed`, between `barriers` of this frame's family.
+    pub(super) fn record(
+        &mut self,
+        barriers: &Barriers,
+        commands: &[Command<'_>],
+        is_timed: bool,
+    ) -> Result<()> {
+        let is_stamp = |command: &&Command<'_>| is_timed && matches!(command, Command::Stamp(_));
+        self.reset_queries(commands.iter().filter(is_stamp).count() as u32)?;
+        let (hazards, to) = (Hazards::of(commands), self.commands);
+        let once = vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT;
+        // SAFETY: the frame is not pending, and it holds every block that it names until it has run.
+        unsafe {
+            (self.raw.reset_command_pool(self.pool, Default::default()))
+                .map_err(failed("vkResetCommandPool"))?;
+            (self
+                .raw
+                .begin_command_buffer(to, &vk::CommandBufferBeginInfo::default().flags(once)))
+            .map_err(failed("vkBeginCommandBuffer"))?;
+            barriers.acquire(to, &hazards.from_host, &hazards.shared);
+            for command in commands {
+                match *command {
+                    Command::Copy { from, to, bytes } => self.copy(from, to, bytes),
+                    Command::Stamp(slot) if is_timed => {
+                        let (stage, query) =
+                            (vk::PipelineStageFlags::BOTTOM_OF_PIPE, self.stamps.len());
+                        self.raw
+                            .cmd_write_timestamp(to, stage, self.queries, query as u32);
+                        self.stamps.push(slot);
+                    }
+                    Command::Stamp(_) => {}
+                    _ => unreachable!("a plan gives a copy queue only copies"),
+                }
+            }
+            barriers.release(to, &hazards.shared);
+            self.raw
+                .end_command_buffer(to)
+                .map_err(failed("vkEndCommandBuffer"))
+        }
+    }
+
+    /// Lets go of the blocks of a frame that has run, and gives `keep` each slot and its ticks.
+    pub(super) fn finish(&mut self, mut keep: impl FnMut(u32, u64)) {
+        self.blocks.clear();
+        if self.stamps.is_empty() {
+            return;
+        }
+        let mut ticks = vec![0u64; self.stamps.len()];
+        let flags = vk::QueryResultFlags::TYPE_64;
+        // SAFETY: the pool has this many queries, each with a result of 64 bits.
+        if unsafe {
+            self.raw
+                .get_query_pool_results(self.queries, 0, &mut ticks, flags)
+        }
+        .is_err()
+        {
+            // That marks their spans as unmeasured.
+            ticks.fill(0);
+        }
+        (self.stamps.drain(..).zip(ticks)).for_each(|(slot, ticks)| keep(slot, ticks));
+    }
+
+    /// # Safety
+    /// The command buffer is recording.
+    unsafe fn copy(&mut self, from: Span<'_>, to: Span<'_>, bytes: u64) {
+        for block in [from.block, to.block] {
+            if !self
+                .blocks
+                .iter()
+                .rev()
+                .take(2)
+                .any(|held| Arc::ptr_eq(held, block))
+            {
+                self.blocks.push(block.clone());
+            }
+        }
+        let mut done = 0;
+        while done < bytes {
+            let [(source, source_at, source_room), (destination, at, room)] =
+                [from, to].map(|span| locate(Buffers::of(span.block), span.offset_bytes + done));
+            let region = vk::BufferCopy {
+                src_offset: source_at,
+                dst_offset: at,
+                size: (bytes - done).min(source_room).min(room),
+            };
+            // SAFETY: both ranges are within their buffers, of which one is the user's and one a slot.
+            unsafe {
+                self.raw
+                    .cmd_copy_buffer(self.commands, source, destination, &[region])
+            };
+            done += region.size;
+        }
+    }
+
+    fn reset_queries(&mut self, count: u32) -> Result<()> {
+        if count > self.query_count {
+            let info = vk::QueryPoolCreateInfo::default()
+                .query_type(vk::QueryType::TIMESTAMP)
+                .query_count(count.next_power_of_two());
+            // SAFETY: the frame is not pending, so nothing uses the old pool, which may be null.
+            unsafe {
+                let larger = self.raw.create_query_pool(&info, None);
+                let larger = larger.map_err(failed("vkCreateQueryPool"))?;
+                self.raw
+                    .destroy_query_pool(std::mem::replace(&mut self.queries, larger), None);
+            }
+            self.query_count = info.query_count;
+        }
+        if count > 0 {
+            // SAFETY: a device with copy lanes has `hostQueryReset`, and the frame is not pending.
+            unsafe { self.raw.reset_query_pool(self.queries, 0, count) };
+        }
+        Ok(())
+    }
+}
+
+/// The buffer that holds a byte of `block`, the byte's offset in it, and the bytes from there on.
+fn locate(block: &Buffers, offset_bytes: u64) -> (vk::Buffer, u64, u64) {
+    let part_bytes = block.parts[0].size();
+    let (index, at) = (
+        (offset_bytes / part_bytes) as usize,
+        offset_bytes % part_bytes,
+    );
+    let room = block.parts[index].size().saturating_sub(at);
+    assert!(room > 0, "a copy leaves its block");
+    (block.natives[index].buffer, at, room)
+}
+
+impl Drop for Frame {
+    fn drop(&mut self) {
+        // SAFETY: it is not pending, and null handles are ignored.
+        unsafe {
+            self.raw.destroy_command_pool(self.pool, None);
+            self.raw.destroy_query_pool(self.queries, None);
+        }
+    }
+}
