@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::{Arc, Barrier, mpsc};
 use std::time::Duration;
 
 use allfold::wgpu30::{BufferExt, RankExt};
@@ -10,7 +11,7 @@ use allfold_trace::{Analysis, FindingKind, Kind, Progress, Span, SpanId, Timing,
 use serde_json::Value;
 
 use crate::harness::Driver::{Cpu, Gl, Lavapipe, OlderLavapipe, SwiftShader};
-use crate::harness::on;
+use crate::harness::{gpu, on};
 
 /// The file that `work` leaves behind, as its spans and as the profiler reads it.
 fn record(
@@ -145,6 +146,9 @@ fn kernels_and_scopes_are_timed_on_the_device() {
         assert_eq!(timings("cleared"), [(Timing::Device, true)]);
         assert_eq!(timings("on the host"), [(Timing::Host, true)]);
         assert_eq!(timings("never run"), []);
+        let kind = |name| Some(spans(&trace).find(|it| trace.name(it.0) == name)?.1.kind);
+        let kinds = ["cleared", "on the host"].map(kind);
+        assert_eq!(kinds, [Some(Kind::Compute), Some(Kind::Host)]);
         Ok(())
     });
 }
@@ -156,18 +160,19 @@ fn a_planted_late_rank_is_diagnosed() {
             let calls = group.run(|rank| {
                 let buffer = rank.zeros::<f32>(1000)?;
                 if rank.index() == 1 {
+                    let _scope = rank.scope("nap");
                     std::thread::sleep(Duration::from_secs(1));
                 }
                 rank.all_reduce(&buffer, Op::Sum)
             });
             calls.map(drop)
         })?;
-        let kinds: Vec<_> = Analysis::new(&trace)
-            .findings
-            .iter()
-            .map(|finding| finding.kind)
-            .collect();
-        assert_eq!(kinds, [FindingKind::LateRank(1)]);
+        let findings = Analysis::new(&trace).findings;
+        let [late] = &findings[..] else {
+            panic!("{findings:?}")
+        };
+        assert_eq!(late.kind, FindingKind::LateRank(1));
+        assert!(late.text.contains("in \"nap\""), "{}", late.text);
         Ok(())
     });
 }
@@ -214,11 +219,86 @@ fn t3_a_trace_opens_while_it_grows_and_when_it_is_empty() {
                 .filter(|span| span.kind == Kind::Call)
                 .count()
         };
-        let appeared = (0..600).any(|_| {
-            std::thread::sleep(Duration::from_millis(50));
-            calls() == 2
+        assert!(comes_true(|| calls() == 2));
+        Ok(())
+    });
+}
+
+fn comes_true(condition: impl Fn() -> bool) -> bool {
+    (0..600).any(|_| {
+        std::thread::sleep(Duration::from_millis(50));
+        condition()
+    })
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_that_takes_nothing_holds_up_no_call_and_what_is_lost_is_counted() {
+    use std::io::Read;
+    use std::os::fd::AsRawFd;
+
+    const SCOPES: usize = 200_000;
+    on(&[Cpu, Cpu], |builder| {
+        let (mut reader, writer) = std::io::pipe().unwrap();
+        let path = format!("/dev/fd/{}", writer.as_raw_fd());
+        let group = builder.trace(path).build()?;
+        drop(writer);
+        for _ in 0..SCOPES {
+            drop(group.ranks()[0].scope("busy"));
+        }
+        sum(&group, 8)?;
+        let reading = std::thread::spawn(move || {
+            let mut bytes = Vec::new();
+            reader.read_to_end(&mut bytes).map(|_| bytes)
         });
+        drop(group);
+        let trace = allfold_trace::load_bytes("pipe", &reading.join().unwrap().unwrap()).unwrap();
+        let of_a_sum = record(builder.clone(), |group| sum(group, 8))?.0.len();
+        assert!(trace.dropped() > 0 && !trace.is_cut_off());
+        let recorded = trace.spans().len() + trace.dropped() as usize;
+        assert_eq!(recorded, SCOPES + of_a_sum);
+        Ok(())
+    });
+}
+
+/// A callback of the user's stands for a hung queue: both stop the thread that reads timestamps.
+#[test]
+fn a_stuck_device_keeps_nothing_else_from_the_file_and_its_callback_may_end_the_group() {
+    on(&[Lavapipe], |builder| {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("stuck.json");
+        let group = builder.trace(&path).build()?;
+        let rank = &group.ranks()[0];
+        let (device, buffer) = (rank.device()?, rank.zeros::<u32>(gpu::SLOW_WORDS)?);
+        let (kernel, gate) = (gpu::slow_fill(device, 1), Arc::new(Barrier::new(2)));
+        let (report, is_stuck) = mpsc::channel();
+        // wgpu runs a callback within the submit if the work is done by then.
+        loop {
+            let slow = gpu::dispatch(device, &kernel, &[buffer.binding()?], gpu::SLOW_WORKGROUPS);
+            let mut encoder = device.create_command_encoder(&Default::default());
+            rank.device_scope("device", &mut encoder, |_| {})?;
+            let (report, gate, handle) = (report.clone(), gate.clone(), group.clone());
+            let submitter = std::thread::current().id();
+            encoder.on_submitted_work_done(move || {
+                let is_elsewhere = std::thread::current().id() != submitter;
+                report.send(is_elsewhere).unwrap();
+                if is_elsewhere {
+                    gate.wait();
+                }
+                drop(handle);
+            });
+            rank.queue()?.submit([slow, encoder.finish()]);
+            if is_stuck.recv_timeout(Duration::from_secs(60)).unwrap() {
+                break;
+            }
+        }
+        drop(rank.scope("host"));
+        let has = |name| !load(&path).search(name).spans.is_empty();
+        let appeared = comes_true(|| has("host"));
+        drop((buffer, kernel, group));
+        gate.wait();
         assert!(appeared);
+        assert!(comes_true(|| !load(&path).is_cut_off()) && has("device"));
         Ok(())
     });
 }

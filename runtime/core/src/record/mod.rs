@@ -1,7 +1,7 @@
 //! Records a group's work for the profiler.
 //!
-//! The threads that work only append to a bounded list. A thread of the recorder's own wakes a few
-//! times a second, reads the devices' timestamps, and writes the file.
+//! The threads that work only append to a bounded list. Threads of the recorder's own wake a few
+//! times a second, read the devices' timestamps, and write the file.
 
 mod calls;
 mod kernel;
@@ -34,6 +34,8 @@ use crate::{DeviceInfo, Error, Result};
 
 /// The most events that wait to be written, some 30 MiB at worst. Beyond it they are dropped.
 const MAX_EVENTS: usize = 128 << 10;
+/// So many are written without waiting for the timer.
+const HURRY_EVENTS: usize = MAX_EVENTS / 4;
 
 pub(crate) struct Recorder {
     origin: Instant,
@@ -48,6 +50,9 @@ pub(crate) struct Recorder {
 #[derive(Default)]
 struct Backlog {
     messages: Vec<Message>,
+    /// The events in `messages`.
+    fresh: usize,
+    /// Those, and the events that are taken but not yet written.
     events: usize,
     dropped: u64,
     closed: bool,
@@ -58,6 +63,23 @@ enum Message {
     Pass(PassLog),
     /// The user's work between two timestamps.
     Stamped(Compute, Stamps),
+}
+
+impl Message {
+    fn events(&self) -> usize {
+        match self {
+            Self::Pass(log) => log.events(),
+            Self::Event(_) | Self::Stamped(..) => 1,
+        }
+    }
+
+    fn has_stamps(&self) -> bool {
+        match self {
+            Self::Event(_) => false,
+            Self::Pass(log) => log.stamps().next().is_some(),
+            Self::Stamped(..) => true,
+        }
+    }
 }
 
 impl Recorder {
@@ -96,8 +118,7 @@ impl Recorder {
             last_turn: AtomicU64::new(0),
         });
         let (shared, path) = (recorder.clone(), path.to_owned());
-        let thread = std::thread::Builder::new().name("allfold trace".to_owned());
-        let thread = thread.spawn(move || writer::serve(&shared, file, &path));
+        let thread = writer::thread().spawn(move || writer::serve(&shared, file, &path));
         *recorder.thread.lock() = Some(thread.map_err(no_thread)?);
         Ok(recorder)
     }
@@ -107,7 +128,8 @@ impl Recorder {
         self.collect_scopes(true);
         self.backlog.lock().closed = true;
         self.filling.notify_one();
-        if let Some(thread) = self.thread.lock().take() {
+        // The recorder's threads run the user's callbacks, which can hold the group's last handle.
+        if let Some(thread) = self.thread.lock().take().filter(|_| !writer::is_current()) {
             let _ = thread.join();
         }
     }
@@ -122,17 +144,17 @@ impl Recorder {
     }
 
     pub(crate) fn event(&self, event: Event) {
-        self.push(1, Message::Event(event));
+        self.push(Message::Event(event));
     }
 
     pub(crate) fn pass(&self, log: PassLog) {
-        self.push(log.events(), Message::Pass(log));
+        self.push(Message::Pass(log));
     }
 
     /// Records work of the user's that has been submitted between its two `stamps`.
     pub(crate) fn compute(&self, compute: Compute, stamps: Option<Stamps>) {
         match stamps {
-            Some(stamps) => self.push(1, Message::Stamped(compute, stamps)),
+            Some(stamps) => self.push(Message::Stamped(compute, stamps)),
             None => self.event(Event::Compute(compute)),
         }
     }
@@ -144,16 +166,18 @@ impl Recorder {
             .for_each(|pool| pool.collect_scopes(all));
     }
 
-    fn push(&self, events: usize, message: Message) {
+    fn push(&self, message: Message) {
+        let events = message.events();
         let mut backlog = self.backlog.lock();
         if backlog.closed || backlog.events + events > MAX_EVENTS {
             backlog.dropped += events as u64;
             return;
         }
         backlog.events += events;
+        backlog.fresh += events;
         backlog.messages.push(message);
         // Waking a thread costs more than recording a call, so it is left to its timer if it can be.
-        if backlog.events > MAX_EVENTS / 4 {
+        if backlog.fresh > HURRY_EVENTS {
             self.filling.notify_one();
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use allfold_trace::write::{Compute, Site, Timing};
+use allfold_trace::write::{Compute, Lane, Site, Timing};
 
 use super::{Recorder, Stamps};
 use crate::Rank;
@@ -23,10 +23,15 @@ struct Open {
 
 impl Rank {
     /// Begins a span for this rank's host code. It does nothing unless the group is
-    /// [traced](crate::Builder::trace).
+    /// [traced](crate::Builder::trace). It counts as compute only on a CPU rank: a GPU is idle
+    /// meanwhile.
     pub fn scope(&self, name: &str) -> Scope {
         let member = self.member();
-        Scope::open(member, name, Site::HostScope(Some(member.rank)))
+        let site = match member.device {
+            Some(_) => Site::HostScope(Some(member.rank)),
+            None => Site::DeviceScope(Lane::Queue(member.rank)),
+        };
+        Scope::open(member, name, site)
     }
 }
 

@@ -1,20 +1,43 @@
-//! The recorder's thread.
+//! The recorder's threads.
+//!
+//! Timestamps can be read only behind all that is on their queue. So one thread deals with the
+//! devices, and another writes what the host timed, which a busy or hung device cannot hold up.
 
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
 use allfold_trace::write::{Event, Timing, Writer};
+use parking_lot::Mutex;
 
 use super::stamps::Readings;
-use super::{Backlog, Message, Recorder};
+use super::{HURRY_EVENTS, Message, Recorder};
 
-/// A killed program loses at most about this much of its trace.
+/// A killed program loses at most about this much of what the host timed.
 const PERIOD: Duration = Duration::from_millis(100);
+const THREAD_NAME: &str = "allfold trace";
+
+pub(super) fn thread() -> std::thread::Builder {
+    std::thread::Builder::new().name(THREAD_NAME.to_owned())
+}
+
+/// Whether this is one of a recorder's threads.
+pub(super) fn is_current() -> bool {
+    std::thread::current().name() == Some(THREAD_NAME)
+}
 
 pub(super) fn serve(recorder: &Recorder, file: Writer, path: &Path) {
-    if let Err(error) = write_all(recorder, file) {
+    let file = Mutex::new(file);
+    let written = std::thread::scope(|scope| {
+        let (stamped, awaited) = channel();
+        let device = thread().spawn_scoped(scope, || write_stamped(recorder, &file, awaited))?;
+        let host = write_unstamped(recorder, &file, stamped);
+        let device = (device.join()).unwrap_or_else(|_| Err(io::Error::other("a thread panicked")));
+        host.and(device)
+    });
+    if let Err(error) = written.and_then(|()| file.into_inner().finish()) {
         tracing::warn!("the trace {} ends early: {error}", path.display());
         let mut backlog = recorder.backlog.lock();
         backlog.closed = true;
@@ -22,35 +45,73 @@ pub(super) fn serve(recorder: &Recorder, file: Writer, path: &Path) {
     }
 }
 
-fn write_all(recorder: &Recorder, mut file: Writer) -> io::Result<()> {
+/// Empties the backlog until it is closed, and passes on what has timestamps.
+fn write_unstamped(
+    recorder: &Recorder,
+    file: &Mutex<Writer>,
+    stamped: Sender<Vec<Message>>,
+) -> io::Result<()> {
     let mut messages = Vec::new();
     loop {
-        recorder.collect_scopes(false);
         let mut backlog = recorder.backlog.lock();
-        if !backlog.closed && backlog.events <= super::MAX_EVENTS / 4 {
+        if !backlog.closed && backlog.fresh <= HURRY_EVENTS {
             recorder.filling.wait_for(&mut backlog, PERIOD);
         }
         std::mem::swap(&mut backlog.messages, &mut messages);
-        let Backlog { events, closed, .. } = *backlog;
-        let dropped = std::mem::take(&mut backlog.dropped);
+        backlog.fresh = 0;
+        let (closed, count) = (backlog.closed, std::mem::take(&mut backlog.dropped));
         drop(backlog);
 
-        let readings = read_stamps(recorder, &messages);
-        for message in messages.drain(..) {
-            write(&mut file, message, &readings)?;
-        }
-        recorder.backlog.lock().events -= events;
-        if dropped > 0 {
-            let (count, at_ns) = (dropped, recorder.now_ns());
+        let later: Vec<_> = messages.extract_if(.., |it| it.has_stamps()).collect();
+        // The other thread stops early only at an error of its own.
+        let has_failed = !later.is_empty() && stamped.send(later).is_err();
+        if count > 0 {
+            let (at_ns, mut file) = (recorder.now_ns(), file.lock());
             file.write(&Event::Dropped { count, at_ns })?;
-        }
-        if closed {
-            return file.finish();
-        }
-        if events > 0 || dropped > 0 {
             file.flush()?;
         }
+        write_all(recorder, file, &mut messages, &[])?;
+        if closed || has_failed {
+            return Ok(());
+        }
     }
+}
+
+fn write_stamped(
+    recorder: &Recorder,
+    file: &Mutex<Writer>,
+    awaited: Receiver<Vec<Message>>,
+) -> io::Result<()> {
+    loop {
+        recorder.collect_scopes(false);
+        let mut messages = match awaited.recv_timeout(PERIOD) {
+            Ok(messages) => messages,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        };
+        messages.extend(awaited.try_iter().flatten());
+        let readings = read_stamps(recorder, &messages);
+        write_all(recorder, file, &mut messages, &readings)?;
+    }
+}
+
+/// Writes and flushes `messages`, and gives their room in the backlog back.
+fn write_all(
+    recorder: &Recorder,
+    file: &Mutex<Writer>,
+    messages: &mut Vec<Message>,
+    readings: &[Option<Readings>],
+) -> io::Result<()> {
+    if messages.is_empty() {
+        return Ok(());
+    }
+    let events: usize = messages.iter().map(Message::events).sum();
+    let mut file = file.lock();
+    for message in messages.drain(..) {
+        write(&mut file, message, readings)?;
+    }
+    recorder.backlog.lock().events -= events;
+    file.flush()
 }
 
 /// Reads each device's timestamps that `messages` refer to, with one submit for each device.

@@ -26,7 +26,7 @@ pub enum Part {
     Arithmetic,
     /// Handing over from one step or kernel to the next.
     Relay,
-    /// Host code, or anything else that was not recorded, before a call or a launch.
+    /// Host code, or anything that was not recorded, before a call or a launch.
     Host,
 }
 
@@ -161,7 +161,8 @@ impl<'a> Walk<'a> {
         let mut device = host.clone();
         for (id, span) in trace.iter() {
             let lists = match (trace.owner(id).recording, span.kind) {
-                (Some(_), Kind::Call | Kind::Compute) | (None, Kind::Launch) => &mut host,
+                (Some(_), Kind::Call | Kind::Compute | Kind::Host) => &mut host,
+                (None, Kind::Launch) => &mut host,
                 (None, kind) if kind.is_work() => &mut device,
                 _ => continue,
             };
@@ -218,8 +219,15 @@ impl<'a> Walk<'a> {
         {
             return (trace.span(work).end_ns, Some((work, Part::Host)));
         }
+        // A scope round a call spent that time waiting for it.
+        if span.kind == Kind::Host
+            && let Some(call) = self.last_call_within(group, span.start_ns..end_ns)
+        {
+            let before = self.cause_of_end(call);
+            return (self.ready_ns(before).max(span.start_ns), Some((before, Part::Host)));
+        }
         let before = match (trace.owner(id).recording, span.kind) {
-            (_, Kind::Call | Kind::Launch) => self.on_host(group, span.start_ns),
+            (_, Kind::Call | Kind::Launch | Kind::Host) => self.on_host(group, span.start_ns),
             (Some(_), Kind::Compute) => self.before_compute(id, group),
             (Some(_), _) => self.before_step(id),
             (None, _) => self.before_kernel(id, group),
@@ -281,10 +289,21 @@ impl<'a> Walk<'a> {
             .map(|&group| &self.host[group]);
         let ended = lists.filter_map(|list| self.last_ended(list, at_ns));
         let id = ended.max_by_key(|&id| self.trace.span(id).end_ns)?;
-        // A call ends because its batch did.
+        Some((self.cause_of_end(id), Part::Host))
+    }
+
+    /// A call ends because its batch did. Anything else stands for itself.
+    fn cause_of_end(&self, id: SpanId) -> SpanId {
         let batch = Order::batch_key(self.trace, id).and_then(|key| self.order.batch(key));
         let step = self.last_ready(batch.map(|batch| batch.last_step).into_iter());
-        Some((step.unwrap_or(id), Part::Host))
+        step.unwrap_or(id)
+    }
+
+    fn last_call_within(&self, group: usize, time_ns: Range<i64>) -> Option<SpanId> {
+        self.recent(&self.host[group], time_ns.end).find(|&id| {
+            let span = self.trace.span(id);
+            span.kind == Kind::Call && span.start_ns >= time_ns.start
+        })
     }
 
     fn last_ready(&self, ids: impl Iterator<Item = SpanId>) -> Option<SpanId> {
@@ -293,10 +312,15 @@ impl<'a> Walk<'a> {
     }
 
     fn last_ended(&self, by_end: &[SpanId], at_ns: i64) -> Option<SpanId> {
+        self.recent(by_end, at_ns).next()
+    }
+
+    /// The spans off the path that ended by `at_ns`, the latest first.
+    fn recent(&self, by_end: &[SpanId], at_ns: i64) -> impl Iterator<Item = SpanId> {
         let ended = &by_end[..by_end.partition_point(|&id| self.trace.span(id).end_ns <= at_ns)];
         // Only spans of no length at this very instant can be on the path already. The bound keeps
         // a file of those from taking quadratic time.
-        let mut recent = ended.iter().rev().take(64).copied();
-        recent.find(|&id| !self.visited.contains(id))
+        let recent = ended.iter().rev().take(64).copied();
+        recent.filter(|&id| !self.visited.contains(id))
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::{Activity, Analysis, Collective, Intervals, Link, Part};
 use crate::model::args::Key;
 use crate::units::{bandwidth, duration};
-use crate::{Kind, Place, SpanId, Trace};
+use crate::{Kind, Place, SpanId, Timing, Trace};
 
 /// What costs less than this share of the run is not worth a sentence.
 const NOTEWORTHY: f64 = 0.1;
@@ -19,6 +19,8 @@ const LARGE_COPY_BYTES: u64 = 64 << 10;
 /// How many times slower than its like a slow link is.
 const SLOW: f64 = 3.0;
 const MAX_SPANS: usize = 16;
+/// Of a name in a sentence. Kernels' run to thousands.
+const MAX_NAME_CHARS: usize = 48;
 
 /// What was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +80,13 @@ pub(super) fn findings(trace: &Trace, analysis: &Analysis) -> Vec<Finding> {
     findings.extend(run.host_bound());
     findings.splice(..0, run.failures());
     findings
+}
+
+fn brief(name: &str) -> String {
+    match name.char_indices().nth(MAX_NAME_CHARS) {
+        Some((end, _)) => format!("{}…", &name[..end]),
+        None => name.to_owned(),
+    }
 }
 
 struct Run<'a> {
@@ -143,6 +152,11 @@ impl Run<'_> {
                 }
                 _ => format!(" arrived {amount} late at {name}"),
             };
+            let excuse = self.excuse(worst);
+            let doing = excuse.map_or_else(String::new, |id| {
+                let length = duration(self.trace.span(id).duration_ns());
+                format!(" after {length} in \"{}\"", brief(self.trace.name(id)))
+            });
             let again = match late.len() - 1 {
                 0 => String::new(),
                 count => format!(", and was late at {count} more"),
@@ -152,10 +166,11 @@ impl Run<'_> {
             Some(Finding {
                 kind: FindingKind::LateRank(rank),
                 text: format!(
-                    "rank {rank}{what}{again}; the other ranks waited {percent:.0}% of the run"
+                    "rank {rank}{what}{doing}{again}; the other ranks waited {percent:.0}% of the run"
                 ),
                 spans: [culprit]
                     .into_iter()
+                    .chain(excuse)
                     .chain(others)
                     .take(MAX_SPANS)
                     .collect(),
@@ -164,6 +179,33 @@ impl Run<'_> {
             })
         };
         by_rank.into_iter().filter_map(finding).collect()
+    }
+
+    /// The innermost of the late rank's kernels or scopes that filled most of the others' wait.
+    fn excuse(&self, collective: &Collective) -> Option<SpanId> {
+        let (trace, wait_ns) = (self.trace, collective.wait_ns(self.trace)?);
+        let late = collective.late?;
+        let tracks = trace.owner(late).tracks.iter();
+        let rows = tracks.flat_map(|&id| &trace.track(id).rows);
+        let middle_ns = wait_ns.start.midpoint(wait_ns.end);
+        let spans = rows.flat_map(|row| trace.spans_in(row, middle_ns..middle_ns));
+        let explains = |&id: &SpanId| {
+            let span = trace.span(id);
+            let shared_ns = span.end_ns.min(wait_ns.end) - span.start_ns.max(wait_ns.start);
+            // A call waits for no kernel, and a queue for no host code. What outlasts the wait
+            // held nothing up.
+            let can_delay = match trace.span(late).kind {
+                Kind::Call => span.kind != Kind::Compute || span.timing == Timing::Host,
+                Kind::Marker => span.kind == Kind::Compute,
+                _ => true,
+            };
+            matches!(span.kind, Kind::Compute | Kind::Host | Kind::Launch)
+                && can_delay
+                && span.end_ns <= wait_ns.end
+                && shared_ns > collective.late_ns / 2
+        };
+        let candidates = spans.copied().filter(explains);
+        candidates.min_by_key(|&id| trace.span(id).duration_ns())
     }
 
     /// From the mean arrival of the other ranks to that of the late one.

@@ -13,7 +13,7 @@ pub struct TrackId(pub u32);
 /// What a span is, and so its colour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
-    /// The user's kernel or scope.
+    /// The user's kernel or device scope.
     Compute,
     /// A collective's kernel: a reduce step, or one of NCCL's.
     Comm,

@@ -86,6 +86,7 @@ impl File {
                 b"batch" => Kind::Batch,
                 b"relay" => Kind::Relay,
                 b"kernel" | b"scope" => Kind::Compute,
+                b"host" => Kind::Host,
                 _ => Kind::Annotation,
             };
             let timing = match event.arg("timing") {

@@ -70,7 +70,7 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Follows files, and the traces that are or will be in folders. Reads nothing yet.
+    /// Follows files and the traces in folders, any of which may be yet to come. Reads nothing yet.
     pub fn new(paths: &[impl AsRef<Path>]) -> Self {
         Self {
             paths: paths.iter().map(|path| path.as_ref().into()).collect(),
@@ -109,7 +109,8 @@ impl Follower {
 
     fn read(&mut self, may_grow: bool, progress: &Progress) -> Result<(), Error> {
         for listed in list(&self.paths)? {
-            if !self.inputs.iter().any(|input| input.path == listed.0) {
+            let is_to_come = may_grow && listed.0.try_exists().is_ok_and(|exists| !exists);
+            if !is_to_come && !self.inputs.iter().any(|input| input.path == listed.0) {
                 self.inputs.push(Input::new(listed, &mut self.collector));
             }
         }

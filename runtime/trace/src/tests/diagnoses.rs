@@ -56,6 +56,34 @@ fn a_late_rank_is_named() {
 }
 
 #[test]
+fn a_late_rank_is_explained_by_the_scope_that_held_it_up() {
+    let mut hub = Hub::at(0, 0);
+    hub.arrivals_ns[2] = 7600 * US;
+    let around = vec![
+        scope(2, "step", 0..12 * MS),
+        scope(2, "load batch", MS..7 * MS),
+        scope(2, "decode", 3 * MS..4 * MS),
+        kernel(2, 2 * MS..7 * MS),
+    ];
+    let trace = record(&[hub.events(), around].concat());
+    let finding = &Analysis::new(&trace).findings[0];
+    let start = "rank 2 arrived 7.60 ms late at all_reduce #0 after 6.00 ms in \"load batch\";";
+    assert!(finding.text.starts_with(start), "{}", finding.text);
+    assert_eq!(finding.spans[1], named(&trace, "load batch")[0]);
+}
+
+#[test]
+fn a_host_scope_round_a_call_hides_neither_its_transfers_nor_its_steps() {
+    let hubs = [Hub::at(0, 0).events(), Hub::at(1, 6 * MS).events()].concat();
+    let scopes = (0..RANKS).map(|rank| scope(rank, "step", 0..5 * MS));
+    let bare = Analysis::new(&record(&hubs));
+    let scoped = Analysis::new(&record(&[hubs, scopes.collect()].concat()));
+    assert_eq!(scoped.activities[0].summary, bare.activities[0].summary);
+    let totals_us = Part::ALL.map(|part| scoped.critical_path.total_ns(part) / 1000);
+    assert_eq!(totals_us, [0, 4000, 4000, 60, 1970]);
+}
+
+#[test]
 fn a_rank_that_is_always_a_little_late_is_named() {
     let turn = |turn| {
         let mut hub = Hub::at(turn, turn * 5 * MS);
@@ -74,7 +102,9 @@ fn a_rank_whose_queue_is_still_busy_is_late_too() {
         &[hub.events(), vec![kernel(1, 0..30 * MS)]].concat(),
     ));
     assert_eq!(kinds(&analysis), [FindingKind::LateRank(1)]);
-    assert!(analysis.findings[0].text.contains("queue was busy 30.0 ms"));
+    let text = &analysis.findings[0].text;
+    assert!(text.contains("queue was busy 30.0 ms"), "{text}");
+    assert!(text.contains("after 30.0 ms in \"backward\""), "{text}");
     assert_eq!(analysis.collectives[0].split.waiting_ns, 29_990_000);
     assert_eq!(analysis.critical_path.total_ns(Part::Compute), 30_000_000);
 }

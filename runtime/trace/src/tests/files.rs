@@ -129,6 +129,26 @@ fn a_growing_file_is_followed_and_a_replaced_one_is_read_again() {
 }
 
 #[test]
+fn a_followed_file_or_folder_can_come_late_and_go() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path().join("runs");
+    let file = folder.join("run.json");
+    for followed in [&file, &folder] {
+        let mut follower = Follower::new(&[followed]);
+        let mut spans = || {
+            let trace = follower.poll(&Progress::default()).unwrap();
+            trace.map(|trace| trace.spans().len())
+        };
+        assert_eq!([spans(), spans()], [Some(0), None]);
+        std::fs::create_dir(&folder).unwrap();
+        save(&file, &header(0..1), &[kernel(0, 0..1)]);
+        assert_eq!(spans(), Some(1));
+        std::fs::remove_dir_all(&folder).unwrap();
+        assert_eq!(spans(), Some(0));
+    }
+}
+
+#[test]
 fn loading_reports_progress_and_can_be_cancelled() {
     let folder = tempfile::tempdir().unwrap();
     let (path, progress) = (folder.path().join("run.json"), Progress::default());

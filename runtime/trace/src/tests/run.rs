@@ -72,6 +72,16 @@ pub(super) fn kernel(rank: u32, time_ns: Range<u64>) -> Event {
     })
 }
 
+pub(super) fn scope(rank: u32, name: &str, time_ns: Range<u64>) -> Event {
+    Event::Compute(Compute {
+        name: name.into(),
+        site: Site::HostScope(Some(rank)),
+        submit_ns: time_ns.start,
+        time_ns,
+        timing: Timing::Host,
+    })
+}
+
 /// An all-reduce by the hub algorithm: each rank's marker and download, one fold, and uploads.
 #[derive(Clone)]
 pub(super) struct Hub {

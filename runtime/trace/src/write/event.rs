@@ -187,9 +187,10 @@ pub struct Compute {
 pub enum Site {
     /// A kernel that allfold ran for the user.
     Kernel(Lane),
-    /// A scope round the user's own passes.
+    /// A scope round the user's own passes, or round a CPU rank's code.
     DeviceScope(Lane),
-    /// A scope round host code, on behalf of a rank or of the whole process.
+    /// A scope round host code, on behalf of a rank or of the whole process. It is no
+    /// device work, so it hides no transfer.
     HostScope(Option<u32>),
 }
 

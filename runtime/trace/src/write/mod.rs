@@ -209,7 +209,7 @@ impl Writer {
         let (category, track) = match compute.site {
             Site::Kernel(lane) => ("kernel", track_of(lane)),
             Site::DeviceScope(lane) => ("scope", track_of(lane)),
-            Site::HostScope(rank) => ("scope", (rank, "scopes")),
+            Site::HostScope(rank) => ("host", (rank, "scopes")),
         };
         let (time_ns, timing) = timed(compute.timing, compute.submit_ns, &compute.time_ns);
         let (line, _) = self.span(category, &compute.name, track, &time_ns);
