@@ -22,8 +22,12 @@ mod recording;
 mod resources;
 #[cfg(target_os = "linux")]
 mod rig;
+#[cfg(target_os = "linux")]
+mod scarcity;
 mod shapes;
 mod sharded;
+#[cfg(target_os = "linux")]
+mod soak;
 mod started;
 mod types;
 mod validation;

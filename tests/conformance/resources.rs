@@ -6,7 +6,7 @@ use allfold::{Algorithm, Buffer, ErrorKind, Memory, Op, Rank, Result};
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{expect_all, upload};
-use crate::harness::child::{can_measure, cpu_time, in_children, peak_growth_bytes};
+use crate::harness::child::{Footprint, can_measure, cpu_time, in_children, peak_growth_bytes};
 use crate::harness::{PATHS, expect_error, on};
 
 const MIB: usize = 1 << 20;
@@ -128,4 +128,27 @@ fn an_impossible_allocation_is_an_error_and_the_group_goes_on() {
             expect_all(&buffers, &[2; 3])
         });
     }
+}
+
+#[test]
+fn f4_two_hundred_groups_leave_nothing_behind() {
+    if !can_measure() {
+        return;
+    }
+    in_children(1, &[], |_| {
+        let cycle = |turn: usize| {
+            let (link, engine, memory) = PATHS[turn % PATHS.len()];
+            on(&[Lavapipe; 2], |builder| {
+                let group = builder.link(link).engine(engine).memory(memory).build()?;
+                // Large enough that one slot left behind by each group would show.
+                let buffers = upload(&group, |rank| vec![rank as u32; MIB / 4])?;
+                group.run(|rank| rank.all_reduce(&buffers[rank.index()], Op::Or))?;
+                expect_all(&buffers, &vec![1; MIB / 4])
+            });
+        };
+        (0..4 * PATHS.len()).for_each(cycle);
+        let warm = Footprint::now();
+        (0..200).for_each(cycle);
+        warm.assert_no_growth(4 * MIB);
+    });
 }

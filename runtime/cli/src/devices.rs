@@ -24,7 +24,7 @@ struct Listing {
 }
 
 #[derive(Debug, Serialize)]
-struct Device {
+pub(crate) struct Device {
     index: usize,
     name: String,
     backend: String,
@@ -36,7 +36,7 @@ struct Device {
 }
 
 #[derive(Debug, Serialize)]
-struct Pair {
+pub(crate) struct Pair {
     /// Set for a group that the options describe.
     ranks: Option<[usize; 2]>,
     devices: [usize; 2],
@@ -66,7 +66,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 }
 
 impl Device {
-    fn new((index, info): (usize, &DeviceInfo)) -> Self {
+    pub(crate) fn new((index, info): (usize, &DeviceInfo)) -> Self {
         Self {
             index,
             name: info.name().to_owned(),
@@ -79,7 +79,7 @@ impl Device {
     }
 }
 
-fn pairs_of(group: &Group) -> Vec<Pair> {
+pub(crate) fn pairs_of(group: &Group) -> Vec<Pair> {
     let device = |rank: usize| group.ranks()[rank].info().index().expect("none is adopted");
     let pair = |(a, b)| {
         let link = group.link(a, b).expect("they are two ranks");
@@ -151,7 +151,7 @@ fn survey(devices: &mut [Device], options: &GroupOptions) -> Vec<Pair> {
     pairs
 }
 
-fn show(Listing { devices, links }: &Listing) -> Result<()> {
+pub(crate) fn show_devices(devices: &[Device]) -> Result<()> {
     let width = devices
         .iter()
         .map(|device| device.name.chars().count())
@@ -174,6 +174,11 @@ fn show(Listing { devices, links }: &Listing) -> Result<()> {
             say!("      {}: {error}", style("unusable").red())?;
         }
     }
+    Ok(())
+}
+
+fn show(Listing { devices, links }: &Listing) -> Result<()> {
+    show_devices(devices)?;
     let Some(first) = links.first() else {
         return Ok(());
     };

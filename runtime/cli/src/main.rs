@@ -1,6 +1,7 @@
 //! The `allfold` command: runs, inspects and times collectives through the library's public API.
 
 mod bench;
+mod check;
 mod collective;
 mod demo;
 mod devices;
@@ -34,6 +35,8 @@ enum Command {
     Demo(demo::Options),
     /// List the adapters, and the link between each pair
     Devices(devices::Options),
+    /// Prove every link, type and operation on this machine; for a bug report
+    Check(check::Options),
     /// Run a collective on .npy or .safetensors files, one for each rank
     Run(run::Options),
     /// Time a collective, with the flags and columns of nccl-tests
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Demo(options) => demo::run(&options),
         Command::Devices(options) => devices::run(&options),
+        Command::Check(options) => check::run(&options),
         Command::Run(options) => run::run(&options),
         Command::Bench(options) => bench::run(&options),
         Command::Trace(command) => trace::run(&command),

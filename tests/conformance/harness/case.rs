@@ -219,7 +219,7 @@ impl Case {
 
     /// Where the input and the output lie, if they are in one buffer. Those that can't overlap
     /// are neighbours.
-    fn shared_ranges(&self, rank: usize) -> Option<[Range<usize>; 2]> {
+    pub(crate) fn shared_ranges(&self, rank: usize) -> Option<[Range<usize>; 2]> {
         let (all, input) = (0..self.total(), self.input_len(rank));
         Some(match self.collective {
             Broadcast => [all.clone(), all],
@@ -232,7 +232,7 @@ impl Case {
     }
 
     /// Each rank's output, or `None` where it must stay as it was.
-    fn expected<T: Scalar>(&self, inputs: &[Vec<T>], is_ring: bool) -> Vec<Option<Vec<T>>> {
+    pub(crate) fn expected<T: Scalar>(&self, inputs: &[Vec<T>], is_ring: bool) -> Vec<Option<Vec<T>>> {
         let (size, root) = (self.size(), self.root);
         let ring_share_bytes = (self.total() * size_of::<T>())
             .div_ceil(size)
@@ -299,7 +299,7 @@ macro_rules! call {
 }
 
 impl Case {
-    fn call_rank<T: Scalar>(&self, rank: &Rank, x: &Buffer<T>, y: &Buffer<T>) -> Result<Report> {
+    pub(crate) fn call_rank<T: Scalar>(&self, rank: &Rank, x: &Buffer<T>, y: &Buffer<T>) -> Result<Report> {
         let (r, op, root) = (rank.index(), self.op, self.root);
         let at_root = |buffer| (r == root).then_some(buffer);
         let (to, from) = (self.next(r), self.previous(r));
@@ -326,7 +326,7 @@ impl Case {
         }
     }
 
-    fn call_group<T: Scalar>(
+    pub(crate) fn call_group<T: Scalar>(
         &self,
         group: &Group,
         x: &[Buffer<T>],

@@ -18,7 +18,7 @@ pub(crate) fn in_children(variants: usize, environment: &[(&str, &str)], test: i
     let (_crate, name) = path.split_once("::").unwrap();
     for variant in 0..variants {
         let output = Command::new(std::env::current_exe().unwrap())
-            .args([name, "--exact", "--show-output", "--test-threads=2"])
+            .args([name, "--exact", "--show-output", "--include-ignored", "--test-threads=2"])
             .env(VARIANT, variant.to_string())
             .env_remove("ALLFOLD_DEVICES")
             .envs(environment.iter().copied())
@@ -40,7 +40,7 @@ pub(crate) fn can_measure() -> bool {
     cfg!(target_os = "linux")
 }
 
-fn status_bytes(field: &str) -> usize {
+pub(crate) fn status_bytes(field: &str) -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(field));
     let kib = line.unwrap().trim().trim_end_matches(" kB");
@@ -62,4 +62,56 @@ pub(crate) fn cpu_time() -> Duration {
     let fields = stat.rsplit_once(')').unwrap().1.split_whitespace();
     let ticks = fields.skip(11).take(2).map(|n| n.parse::<u64>().unwrap());
     Duration::from_millis(10 * ticks.sum::<u64>())
+}
+
+/// Fails if anything panics while `work` runs, even if it is caught: the user would see its message.
+#[cfg(target_os = "linux")]
+pub(crate) fn forbid_panics(work: impl FnOnce()) {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    static PANICS: AtomicUsize = AtomicUsize::new(0);
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        PANICS.fetch_add(1, Ordering::Relaxed);
+        usual(panic);
+    }));
+    work();
+    assert_eq!(PANICS.load(Ordering::Relaxed), 0, "panics were caught");
+}
+
+/// What the process holds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Footprint {
+    descriptors: usize,
+    threads: usize,
+    /// Resident, and not the pages of programs and libraries.
+    bytes: usize,
+}
+
+impl Footprint {
+    pub(crate) fn now() -> Self {
+        // A thread that has been joined may still be listed for a moment.
+        std::thread::sleep(Duration::from_millis(100));
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        #[expect(unsafe_code, reason = "calls the C library")]
+        // SAFETY: it only gives free memory back to the system.
+        unsafe {
+            libc::malloc_trim(0)
+        };
+        let entries = |folder| std::fs::read_dir(folder).unwrap().count();
+        Self {
+            descriptors: entries("/proc/self/fd"),
+            threads: entries("/proc/self/task"),
+            bytes: status_bytes("RssAnon:") + status_bytes("RssShmem:"),
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_no_growth(self, slack_bytes: usize) {
+        let now = Self::now();
+        println!("from {self:?} to {now:?}");
+        let is_flat = now.descriptors <= self.descriptors
+            && now.threads <= self.threads
+            && now.bytes <= self.bytes + slack_bytes;
+        assert!(is_flat, "the process grew from {self:?} to {now:?}");
+    }
 }

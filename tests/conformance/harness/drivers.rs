@@ -7,7 +7,7 @@ use std::time::Duration;
 use allfold::wgpu30::{BuilderExt, wgpu};
 use allfold::{Builder, Group, Result};
 
-use super::{layer, skip};
+use super::{hardware, layer, skip};
 
 /// No test comes near this, even on a loaded machine. Tests of deadlines set their own.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(120);
@@ -30,6 +30,8 @@ pub(crate) enum Driver {
 static VULKAN: LazyLock<wgpu::Instance> = LazyLock::new(|| instance(wgpu::Backends::VULKAN));
 static WITH_GL: LazyLock<Mutex<wgpu::Instance>> =
     LazyLock::new(|| Mutex::new(instance(wgpu::Backends::VULKAN | wgpu::Backends::GL)));
+/// GL's adapters are listed last, so the others have the indices of `allfold devices`.
+static NATIVE: LazyLock<wgpu::Instance> = LazyLock::new(|| instance(wgpu::Backends::PRIMARY));
 
 /// An instance under the validation layer, in a release build too.
 pub(super) fn instance(backends: wgpu::Backends) -> wgpu::Instance {
@@ -74,6 +76,11 @@ impl Driver {
 
 /// Runs `test` with a builder that has one rank on each of `drivers`, or skips it if one is missing.
 pub(crate) fn on(drivers: &[Driver], test: impl FnOnce(Builder) -> Result<()>) {
+    if let Some(list) = hardware::devices() {
+        let builder = Group::builder().instance(NATIVE.clone());
+        let builder = hardware::in_place_of(drivers, &list, builder);
+        return builder.map_or((), |builder| run(drivers, builder, test));
+    }
     #[cfg(target_os = "linux")]
     if let Ok(machine) = std::env::var("ALLFOLD_RIG") {
         return super::rig::in_place_of(drivers, &machine, test);
@@ -87,9 +94,12 @@ pub(crate) fn on(drivers: &[Driver], test: impl FnOnce(Builder) -> Result<()>) {
     }
     let entries: Vec<_> = drivers.iter().map(|driver| driver.entry()).collect();
     let builder = Group::builder().instance(instance.clone());
-    let builder = builder.devices(entries.join(",")).timeout(TIMEOUT);
+    run(drivers, builder.devices(entries.join(",")), test);
+}
+
+fn run(drivers: &[Driver], builder: Builder, test: impl FnOnce(Builder) -> Result<()>) {
     layer::forbid_messages(|| {
-        if let Err(error) = test(builder) {
+        if let Err(error) = hardware::unless_unlinked(test(builder.timeout(TIMEOUT))) {
             panic!("on {drivers:?}: {error:?}");
         }
     });

@@ -6,6 +6,7 @@ pub(crate) mod case;
 pub(crate) mod child;
 mod drivers;
 pub(crate) mod gpu;
+mod hardware;
 pub(crate) mod layer;
 mod paths;
 pub(crate) mod reference;
@@ -18,6 +19,8 @@ use std::io::Write;
 use allfold::{Error, ErrorKind, Result};
 
 pub(crate) use self::drivers::{Driver, on};
+#[cfg(target_os = "linux")]
+pub(crate) use self::hardware::is_one_device;
 pub(crate) use self::paths::{PATHS, on_cpus_and_gpus, on_every_driver, on_every_path};
 
 /// Says that a test can't run here. With `CI=true` that fails it.

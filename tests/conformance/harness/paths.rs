@@ -3,6 +3,7 @@
 use allfold::{Builder, Engine, Link, Memory, Result};
 
 use super::Driver::*;
+use super::hardware::unless_unlinked;
 use super::on;
 
 pub(crate) const PATHS: [(Link, Engine, Memory); 6] = [
@@ -20,7 +21,7 @@ pub(crate) fn on_every_path(size: usize, test: impl Fn(Builder) -> Result<()>) {
         PATHS.into_iter().try_for_each(|(link, engine, memory)| {
             println!("over {link}, with the {engine} engine and {memory} memory");
             let builder = builder.clone().link(link).engine(engine);
-            test(builder.memory(memory).ranks(size))
+            unless_unlinked(test(builder.memory(memory).ranks(size)))
         })
     });
 }

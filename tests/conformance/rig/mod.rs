@@ -10,3 +10,4 @@ mod violations;
 mod copy_queues;
 mod faults;
 mod groups;
+mod soak;

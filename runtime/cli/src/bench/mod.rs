@@ -2,6 +2,7 @@
 //!
 //! A workload turns each [`Case`] into [`Contender`](contender::Contender)s. The rest is shared.
 
+mod bus;
 mod by_hand;
 mod case;
 mod contender;
@@ -9,6 +10,8 @@ mod copies;
 mod decode;
 mod fold;
 mod gpu;
+mod kernels;
+mod once;
 mod operands;
 mod options;
 mod pattern;
@@ -24,6 +27,7 @@ use allfold::{Group, Op};
 
 use self::case::Case;
 use self::contender::Contenders;
+pub(crate) use self::once::check_collective;
 pub(crate) use self::options::Options;
 use self::options::{Baseline, Buffers};
 pub(crate) use self::sample::sample_all_reduce;
@@ -38,6 +42,8 @@ collective_or! {
         Keyed = "keyed": "Many small keyed all-reduces in flight together",
         Decode = "decode": "Dependent rounds of a small kernel and an all-reduce",
         Fold = "fold": "The reduction of a sharded array to one value",
+        Kernels = "kernels": "Each kernel, beside a copy within its device",
+        Bus = "bus": "Each collective, beside copies between the cards and the host",
     }
 }
 
@@ -51,8 +57,11 @@ struct Bench<'a> {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    if options.workload == Workload::Fold {
-        return fold::run(options);
+    match options.workload {
+        Workload::Fold => return fold::run(options),
+        Workload::Kernels => return kernels::run(options),
+        Workload::Bus => return bus::run(options),
+        _ => {}
     }
     let bench = Bench::new(options)?;
     let sizes = options.sizes()?;
@@ -131,7 +140,7 @@ impl<'a> Bench<'a> {
             Workload::Collective(each) => (each, None, Baseline::Copies),
             Workload::Keyed => (Collective::AllReduce, Some(200), Baseline::Blocking),
             Workload::Decode => (Collective::AllReduce, Some(64), Baseline::ByHand),
-            Workload::Fold => unreachable!("it is no collective"),
+            _ => unreachable!("it has a driver of its own"),
         };
         if let Some(asked) = options.against.filter(|&asked| asked != fitting) {
             return Err(usage!(
@@ -238,7 +247,7 @@ impl<'a> Bench<'a> {
 
     fn contenders(&self, group: &Group, case: Case) -> Result<Contenders> {
         match self.options.workload {
-            Workload::Fold => unreachable!("it is no collective"),
+            Workload::Fold | Workload::Kernels | Workload::Bus => unreachable!("it runs by itself"),
             Workload::Decode => decode::contenders(group, case, self.calls, self.options),
             Workload::Collective(_) | Workload::Keyed => with_element!(case.element_type, T => {
                 contender::collectives::<T>(group, case, self.calls, self.baseline, self.options)

@@ -37,10 +37,10 @@ pub(crate) struct Options {
     /// What to time
     #[arg(value_name = "COLLECTIVE", default_value = "all-reduce")]
     pub(super) workload: Workload,
-    /// The first size [default: 4K; 8K for decode; 256M for fold]
+    /// The first size [default: 4K; 8K for decode; 64M for bus; 256M for fold and kernels]
     #[arg(short = 'b', long, value_name = "SIZE", value_parser = size::parse)]
     minbytes: Option<u64>,
-    /// The last size [default: 64M; the first size for keyed, decode and fold]
+    /// The last size [default: 64M for a collective, else the first size]
     #[arg(short = 'e', long, value_name = "SIZE", value_parser = size::parse)]
     maxbytes: Option<u64>,
     /// The factor between sizes [default: 2]
@@ -150,7 +150,8 @@ impl Options {
             Workload::Collective(_) => (4 << 10, 64 << 20),
             Workload::Keyed => (4 << 10, 0),
             Workload::Decode => (8 << 10, 0),
-            Workload::Fold => (256 << 20, 0),
+            Workload::Fold | Workload::Kernels => (256 << 20, 0),
+            Workload::Bus => (64 << 20, 0),
         };
         let first = (self.minbytes).unwrap_or(usual_first.min(self.maxbytes.unwrap_or(u64::MAX)));
         let last = self.maxbytes.unwrap_or(first.max(usual_last));

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod bench;
+mod check;
 mod first_use;
 mod fold;
 mod program;

@@ -1,0 +1,306 @@
+//! `allfold bench kernels`: each kernel's bandwidth on each device, beside a copy within that device.
+//!
+//! A collective hides its kernels among its copies, so the folds are dispatched here in plain wgpu,
+//! from the library's own sources. Both bandwidths count the bytes read and the bytes written.
+
+use allfold::wgpu30::{RankExt, wgpu};
+use allfold::{Buffer, Engine, Group, Op, Rank};
+use allfold_plan::{DType, Kernel, Reduction};
+use clap::ValueEnum;
+use serde::Serialize;
+
+use super::case::Part;
+use super::gpu::{self, Gpu};
+use super::options::Options;
+use super::pattern::{Pattern, Sample, spoil};
+use super::timing::medians_us;
+use super::{check_writable, write_json};
+use crate::element::with_element;
+use crate::error::{Result, failed, usage};
+use crate::files::ElementType;
+use crate::fold::Fold;
+use crate::group::describe;
+use crate::terminal::say;
+
+const USAGE: wgpu::BufferUsages = wgpu::BufferUsages::STORAGE
+    .union(wgpu::BufferUsages::COPY_SRC)
+    .union(wgpu::BufferUsages::COPY_DST);
+
+/// Any device can bind this much, and cover it with one dispatch.
+const PIECE_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, Serialize)]
+struct Row {
+    rank: usize,
+    kernel: &'static str,
+    #[serde(rename = "type")]
+    element_type: &'static str,
+    op: Option<String>,
+    bytes: u64,
+    time_us: f64,
+    bandwidth: f64,
+    copy_bandwidth: f64,
+    /// `None` if nothing was checked.
+    wrong: Option<u64>,
+}
+
+pub(super) fn run(options: &Options) -> Result<()> {
+    if options.against.is_some() || options.calls.is_some() {
+        return Err(usage!(
+            "kernels takes no --against or --calls; its baseline is always a copy"
+        ));
+    }
+    let (sizes, arithmetic) = (options.sizes()?, options.arithmetic(true)?);
+    if sizes[0] < Kernel::UNIT_BYTES {
+        let least = Kernel::UNIT_BYTES;
+        return Err(usage!("kernels needs sizes of at least {least} bytes"));
+    }
+    (options.output_file.as_deref()).map_or(Ok(()), check_writable)?;
+    let mut asked = options.group.clone();
+    asked.engine = Engine::Device;
+    let group = asked.open(asked.ranks)?;
+    if let Some(rank) = group.ranks().iter().position(|rank| rank.device().is_err()) {
+        return Err(usage!("rank {rank} is the CPU, which has no kernels"));
+    }
+    if cfg!(debug_assertions) {
+        log::warn!("this is a debug build, whose times mean little; build with --release");
+    }
+
+    say!("# allfold bench kernels: median times; GB/s of bytes read and written\n#")?;
+    for rank in group.ranks() {
+        say!("#  Rank {:>2}  {}", rank.index(), describe(rank.info()))?;
+    }
+    say!("#\n# rank   kernel  type      op        size   time (us)     GB/s     copy  of copy  #wrong")?;
+    let mut rows = Vec::new();
+    let each_alone = group.split(&Vec::from_iter((0..group.size()).map(Some)))?;
+    for (rank, alone) in each_alone.iter().enumerate() {
+        for &bytes in &sizes {
+            let bytes = bytes - bytes % Kernel::UNIT_BYTES;
+            let bench = Bench::new(options, alone, rank, bytes)?;
+            for &element_type in options.types() {
+                let of_type = arithmetic.iter().filter(|pair| pair.0 == element_type);
+                let ops: Vec<_> = of_type.map(|pair| pair.1).collect();
+                with_element!(element_type, T => bench.of_type::<T>(element_type, &ops, &mut rows))?;
+            }
+            rows.push(bench.realign()?);
+        }
+    }
+    write_json(options, &group, &rows)?;
+    match rows.iter().filter_map(|row| row.wrong).sum::<u64>() {
+        0 => Ok(()),
+        wrong => Err(failed!("{wrong} elements were wrong")),
+    }
+}
+
+/// One device, with two inputs and an output.
+struct Bench<'a> {
+    options: &'a Options,
+    alone: &'a Group,
+    rank: usize,
+    gpu: Gpu,
+    buffers: [wgpu::Buffer; 3],
+    bytes: u64,
+}
+
+impl<'a> Bench<'a> {
+    fn new(options: &'a Options, alone: &'a Group, rank: usize, bytes: u64) -> Result<Self> {
+        let buffer = |label| gpu::buffer(&alone.ranks()[0], label, bytes, USAGE);
+        Ok(Self {
+            gpu: Gpu::of(&alone.ranks()[0])?,
+            buffers: [buffer("output")?, buffer("input 0")?, buffer("input 1")?],
+            options,
+            alone,
+            rank,
+            bytes,
+        })
+    }
+
+    fn typed<T: Sample>(&self) -> Result<[Buffer<T>; 3]> {
+        let rank: &Rank = &self.alone.ranks()[0];
+        let [output, a, b] = self.buffers.each_ref().map(|buffer| rank.wrap(buffer, ..));
+        Ok([output?, a?, b?])
+    }
+
+    fn of_type<T: Sample>(
+        &self,
+        element_type: ElementType,
+        ops: &[Op],
+        rows: &mut Vec<Row>,
+    ) -> Result<()> {
+        for &op in ops {
+            rows.push(self.fold::<T>(element_type, op)?);
+        }
+        let named = self.options.op.parse::<Fold>().ok();
+        for &fold in Fold::value_variants() {
+            if fold.accepts(element_type) && (self.options.op == "all" || named == Some(fold)) {
+                rows.push(self.tree::<T>(element_type, fold)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The kernel of a collective between two ranks.
+    fn fold<T: Sample>(&self, element_type: ElementType, op: Op) -> Result<Row> {
+        let (pattern, [output, a, b]) = (Pattern::<T>::new(2, op), self.typed()?);
+        pattern.fill(&a, 0, 0)?;
+        pattern.fill(&b, 1, 0)?;
+        let kernel = fold_of_two(element_type, op);
+        let (device, label) = (&self.gpu.device, Some("fold"));
+        let source = wgpu::ShaderSource::Wgsl(allfold_shaders::fold_source(&kernel).into());
+        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: None,
+            module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source }),
+            entry_point: None,
+            compilation_options: Default::default(),
+            cache: None,
+        });
+        let piece = |offset: u64| {
+            let bytes = PIECE_BYTES.min(self.bytes - offset);
+            let entry = |(binding, buffer)| wgpu::BindGroupEntry {
+                binding,
+                resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
+                    buffer,
+                    offset,
+                    size: wgpu::BufferSize::new(bytes),
+                }),
+            };
+            let bindings = device.create_bind_group(&wgpu::BindGroupDescriptor {
+                label,
+                layout: &pipeline.get_bind_group_layout(0),
+                entries: &Vec::from_iter((0..).zip(&self.buffers).map(entry)),
+            });
+            let units = (bytes / Kernel::UNIT_BYTES) as u32;
+            (bindings, allfold_shaders::fold_workgroups(&kernel, units))
+        };
+        let pieces = Vec::from_iter((0..self.bytes).step_by(PIECE_BYTES as usize).map(piece));
+        let run = || {
+            self.gpu.submit(|encoder| {
+                let mut pass = encoder.begin_compute_pass(&Default::default());
+                pass.set_pipeline(&pipeline);
+                for (bindings, workgroups) in &pieces {
+                    pass.set_bind_group(0, bindings, &[]);
+                    pass.dispatch_workgroups(*workgroups, 1, 1);
+                }
+            });
+            self.gpu.wait(self.options.group.timeout)
+        };
+        let check = || {
+            spoil(&output)?;
+            run()?;
+            let (rank, first) = (None, 0);
+            pattern.count_wrong(&output, Part { rank, first })
+        };
+        self.measure(("fold", element_type, Some(op.to_string())), 3, run, check)
+    }
+
+    /// The whole reduction of a sharded array, its way back to the host included.
+    fn tree<T: Sample>(&self, element_type: ElementType, fold: Fold) -> Result<Row> {
+        let (pattern, [_, a, b]) = (Pattern::<T>::new(2, Op::Sum), self.typed()?);
+        let arrays = |group: &Group, buffers: [Buffer<T>; 2]| {
+            pattern.fill(&buffers[0], 0, 0)?;
+            pattern.fill(&buffers[1], 1, 0)?;
+            Result::<_>::Ok([group.join(&buffers[..1])?, group.join(&buffers[1..])?])
+        };
+        let (len, [x, y]) = (a.len(), arrays(self.alone, [a, b])?);
+        let check = || {
+            let cpu = Group::builder().devices("cpu").build()?;
+            let zeros = || cpu.ranks()[0].zeros(len);
+            let [same_x, same_y] = arrays(&cpu, [zeros()?, zeros()?])?;
+            let (found, report) = fold.evaluate(&x, &y)?;
+            if !report.engines().contains(&Engine::Device) {
+                log::warn!("the tree's {fold} of {element_type} ran on the host engine");
+            }
+            Ok(u64::from(found != fold.evaluate(&same_x, &same_y)?.0))
+        };
+        let (name, streams) = (Some(fold.to_string()), 1 + u64::from(fold == Fold::Dot));
+        let run = || Ok(fold.call(&x, &y)?);
+        self.measure(("tree", element_type, name), streams, run, check)
+    }
+
+    /// A copy that is one byte out of step, through the bounce buffers that it takes.
+    fn realign(&self) -> Result<Row> {
+        let (pattern, [output, input, _]) = (Pattern::<u8>::new(1, Op::Sum), self.typed()?);
+        pattern.fill(&input, 0, 0)?;
+        let (input, output) = ([input.slice(1..)?], [output.slice(..output.len() - 1)?]);
+        let run = || {
+            self.alone.all_gather(&input, &output)?;
+            Ok(self.alone.synchronize()?)
+        };
+        let check = || {
+            spoil(&output[0])?;
+            run()?;
+            let (rank, first) = (Some(0), 1);
+            pattern.count_wrong(&output[0], Part { rank, first })
+        };
+        self.measure(("realign", ElementType::U8, None), 2, run, check)
+    }
+
+    /// Times `run`, which reads or writes `streams` whole buffers, in turns with the copy.
+    fn measure(
+        &self,
+        (kernel, element_type, op): (&'static str, ElementType, Option<String>),
+        streams: u64,
+        run: impl Fn() -> Result<()>,
+        check: impl Fn() -> Result<u64>,
+    ) -> Result<Row> {
+        let [output, input, _] = &self.buffers;
+        let copy = || {
+            (self.gpu).submit(|encoder| encoder.copy_buffer_to_buffer(input, 0, output, 0, None));
+            self.gpu.wait(self.options.group.timeout)
+        };
+        let iterations = self.options.iterations(self.bytes, 1);
+        let times_us = medians_us(2, iterations, |index| match index {
+            0 => run(),
+            _ => copy(),
+        })?;
+        let checks = (0..self.options.check).map(|_| check());
+        let row = Row {
+            rank: self.rank,
+            kernel,
+            element_type: element_type.name(),
+            op,
+            bytes: self.bytes,
+            time_us: times_us[0],
+            bandwidth: (streams * self.bytes) as f64 / times_us[0] / 1e3,
+            copy_bandwidth: (2 * self.bytes) as f64 / times_us[1] / 1e3,
+            wrong: Some(checks.sum::<Result<_>>()?).filter(|_| self.options.check > 0),
+        };
+        row.show().map(|()| row)
+    }
+}
+
+fn fold_of_two(element_type: ElementType, op: Op) -> Kernel {
+    let dtype = (DType::ALL.into_iter()).find(|dtype| dtype.name() == element_type.name());
+    let op = (allfold_plan::Op::ALL.into_iter()).find(|planned| planned.name() == op.to_string());
+    let (dtype, op) = dtype.zip(op).expect("the crates have the same names");
+    Kernel {
+        reduction: Reduction {
+            dtype,
+            op,
+            ranks: 2,
+        },
+        inputs: 2,
+        partial_inputs: 0,
+        finish: true,
+        in_place: None,
+    }
+}
+
+impl Row {
+    fn show(&self) -> Result<()> {
+        say!(
+            "{:>6} {:>8} {:>5} {:>7} {:>11} {:>11.1} {:>8.2} {:>8.2} {:>7.0}% {:>7}",
+            self.rank,
+            self.kernel,
+            self.element_type,
+            self.op.as_deref().unwrap_or("none"),
+            self.bytes,
+            self.time_us,
+            self.bandwidth,
+            self.copy_bandwidth,
+            100.0 * self.bandwidth / self.copy_bandwidth,
+            self.wrong.map_or("N/A".to_owned(), |n| n.to_string()),
+        )
+    }
+}

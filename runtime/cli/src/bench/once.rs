@@ -1,0 +1,40 @@
+//! One checked call that is not timed, for other commands.
+
+use allfold::{Group, Op, Report};
+
+use super::case::Case;
+use super::operands::Operands;
+use super::options::Buffers;
+use super::pattern::Pattern;
+use crate::collective::Collective;
+use crate::error::Result;
+use crate::files::ElementType;
+
+/// Makes `collective` on about `bytes` of u32, and counts the wrong elements.
+pub(crate) fn check_collective(
+    group: &Group,
+    collective: Collective,
+    is_plain: bool,
+    bytes: u64,
+) -> Result<(Report, u64)> {
+    let mut case = Case {
+        collective,
+        element_type: ElementType::U32,
+        op: Op::Sum,
+        root: group.size() - 1,
+        ranks: group.size(),
+        count: 0,
+        in_place: collective == Collective::Broadcast,
+    };
+    case.count = bytes as usize / size_of::<u32>() / case.parts();
+    let pattern = Pattern::<u32>::new(case.ranks, case.op);
+    let buffers = if is_plain {
+        Buffers::Plain
+    } else {
+        Buffers::Own
+    };
+    let operands = Operands::new(group, case, buffers)?;
+    operands.reset(&pattern, 0)?;
+    let report = operands.call(group)?;
+    Ok((report, operands.count_wrong(&pattern, 0)?))
+}

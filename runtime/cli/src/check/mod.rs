@@ -1,0 +1,153 @@
+//! `allfold check`: proves every link, type and operation on this machine, for a bug report.
+
+mod inputs;
+mod reference;
+mod report;
+mod trial;
+
+use allfold::{Algorithm, Engine, Group, Link};
+
+use self::report::{Machine, Run, Status};
+use crate::error::{Error, Result};
+use crate::group::GroupOptions;
+
+/// With fewer, the order of a fold can't show, and an average only halves.
+const LEAST_RANKS: usize = 3;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    group: GroupOptions,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let asked = &options.group;
+    let devices = match devices_of_ranks(asked) {
+        Err(error @ Error::Usage(_)) => return Err(error),
+        devices => devices,
+    };
+    let (machine, mut runs) = (Machine::this(), Vec::new());
+    if !options.json {
+        machine.show()?;
+    }
+    let mut add = |run: Run| {
+        let shown = if options.json { Ok(()) } else { run.show() };
+        runs.push(run);
+        shown
+    };
+    match devices {
+        Ok(devices) => check_links(asked, &devices, &mut add)?,
+        // A machine on which no group opens needs its report most of all.
+        Err(error) => add(Run::new(asked.link, None, &[]).ended(Status::Failed, &error))?,
+    }
+    report::conclude(&machine, &runs, options.json)
+}
+
+/// The device of each rank in the group that the options ask for.
+fn devices_of_ranks(asked: &GroupOptions) -> Result<Vec<usize>> {
+    let group = asked.open(asked.ranks)?;
+    let is_exact = asked.ranks.is_some() || asked.listed() > Some(1);
+    let count = group.size().max(if is_exact { 0 } else { LEAST_RANKS });
+    let index = |rank: &allfold::Rank| rank.info().index().expect("none is adopted");
+    let devices: Vec<_> = (group.ranks().iter().cycle().take(count).map(index)).collect();
+    if count > group.size() && asked.link != Link::Auto {
+        // One rank has every link.
+        drop(group);
+        open(asked, &devices)?;
+    }
+    Ok(devices)
+}
+
+fn open(options: &GroupOptions, devices: &[usize]) -> Result<Group> {
+    let list: Vec<_> = devices.iter().map(usize::to_string).collect();
+    let options = GroupOptions {
+        devices: Some(list.join(",")),
+        ..options.clone()
+    };
+    options.open(None)
+}
+
+/// Checks the link that was asked for. `auto` stands for itself and then for each of the others.
+fn check_links(
+    asked: &GroupOptions,
+    devices: &[usize],
+    add: &mut impl FnMut(Run) -> Result<()>,
+) -> Result<()> {
+    let mut options = asked.clone();
+    check_engines(&mut options, devices, true, add)?;
+    if asked.link != Link::Auto || devices.len() == 1 {
+        return Ok(());
+    }
+    for link in [Link::OpaqueFd, Link::HostImport, Link::Staged] {
+        options.link = link;
+        let Err(lack @ Error::Usage(_)) = open(&options, devices) else {
+            check_engines(&mut options, devices, false, add)?;
+            continue;
+        };
+        add(Run::new(link, None, devices).ended(Status::Unavailable, &lack))?;
+        for class in classes(&options, devices) {
+            check_engines(&mut options, &class, false, add)?;
+        }
+    }
+    Ok(())
+}
+
+/// The groups that have the link of `options` although `devices` as a whole lack it, such as the
+/// ranks of one card. Links are equivalences, so one member speaks for its class.
+fn classes(options: &GroupOptions, devices: &[usize]) -> Vec<Vec<usize>> {
+    let are_linked = |a, b| !matches!(open(options, &[a, b]), Err(Error::Usage(_)));
+    let mut distinct = devices.to_vec();
+    distinct.sort_unstable();
+    distinct.dedup();
+    let mut classes: Vec<Vec<usize>> = Vec::new();
+    for device in distinct {
+        match (classes.iter_mut()).find(|class| are_linked(class[0], device)) {
+            Some(class) => class.push(device),
+            None if are_linked(device, device) => classes.push(vec![device]),
+            None => {}
+        }
+    }
+    let dealt = |class: &Vec<usize>| {
+        let ranks = class.iter().copied().cycle();
+        ranks.take(class.len().max(LEAST_RANKS)).collect()
+    };
+    classes.iter().map(dealt).collect()
+}
+
+/// Checks the engine that was asked for, or both. The first run takes the trace.
+fn check_engines(
+    options: &mut GroupOptions,
+    devices: &[usize],
+    with_sharded: bool,
+    add: &mut impl FnMut(Run) -> Result<()>,
+) -> Result<()> {
+    let engines = match options.engine {
+        Engine::Auto => vec![Engine::Host, Engine::Device],
+        engine => vec![engine],
+    };
+    for engine in engines {
+        let options = GroupOptions {
+            engine,
+            trace: options.trace.take(),
+            algorithm: match (options.algorithm, engine) {
+                // So every device folds a share, and none is trusted on another's word.
+                (Algorithm::Auto, Engine::Device) => Algorithm::TwoShot,
+                (algorithm, _) => algorithm,
+            },
+            ..options.clone()
+        };
+        let mut run = Run::new(options.link, Some(engine), devices);
+        let outcome = open(&options, devices).and_then(|group| {
+            run.describe_links(&group);
+            trial::everything(&group, with_sharded, &mut run)
+        });
+        add(match outcome {
+            Ok(()) => run,
+            Err(error) => run.ended(Status::Failed, &error),
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! The promised results, in the CPU's scalar arithmetic and with none of the library's code.
+
+use allfold::{Element, Op, bf16, f16};
+
+pub(super) trait Number: Element {
+    /// The stored bits of a float's significand.
+    const FRACTION_BITS: Option<u32>;
+    /// What partial results are held in.
+    type Wide: Copy;
+
+    fn wide(self) -> Self::Wide;
+    fn apply(op: Op, a: Self::Wide, b: Self::Wide) -> Self::Wide;
+    /// The result, from the fold of all values and what it is to be divided by.
+    fn narrow(total: Self::Wide, divisor: usize) -> Self;
+}
+
+macro_rules! float {
+    ($type:ty, $wide:ty, $round:path) => {
+        impl Number for $type {
+            const FRACTION_BITS: Option<u32> = Some(<$type>::MANTISSA_DIGITS - 1);
+            type Wide = $wide;
+
+            fn wide(self) -> $wide {
+                self.into()
+            }
+
+            fn apply(op: Op, a: $wide, b: $wide) -> $wide {
+                match op {
+                    Op::Prod => a * b,
+                    Op::Min | Op::Max if !a.is_nan() && !b.is_nan() => {
+                        let takes_a = a.total_cmp(&b).is_lt() == (op == Op::Min);
+                        if takes_a { a } else { b }
+                    }
+                    // It also carries a NaN through a minimum or a maximum.
+                    _ => a + b,
+                }
+            }
+
+            fn narrow(total: $wide, divisor: usize) -> Self {
+                let quiet_bit = 1 << (<$type>::MANTISSA_DIGITS - 2);
+                match total.is_nan() {
+                    true => Self::from_bits(Self::INFINITY.to_bits() | quiet_bit),
+                    false => $round(total / divisor as $wide),
+                }
+            }
+        }
+    };
+}
+
+float!(f16, f32, f16::from_f32);
+float!(bf16, f32, bf16::from_f32);
+float!(f32, f32, f32::from);
+float!(f64, f64, f64::from);
+
+macro_rules! integers {
+    ($($type:ty),*) => {$(
+        impl Number for $type {
+            const FRACTION_BITS: Option<u32> = None;
+            type Wide = i128;
+
+            fn wide(self) -> i128 {
+                self.into()
+            }
+
+            fn apply(op: Op, a: i128, b: i128) -> i128 {
+                match op {
+                    Op::And => a & b,
+                    Op::Or => a | b,
+                    Op::Xor => a ^ b,
+                    Op::Min => a.min(b),
+                    Op::Max => a.max(b),
+                    Op::Prod => a.wrapping_mul(b),
+                    _ => a + b,
+                }
+            }
+
+            fn narrow(total: i128, divisor: usize) -> Self {
+                (total / divisor as i128) as Self
+            }
+        }
+    )*};
+}
+
+integers!(i8, i16, i32, i64, u8, u16, u32, u64);
+
+fn finish<T: Number>(op: Op, total: T::Wide, count: usize) -> T {
+    T::narrow(total, if op == Op::Avg { count } else { 1 })
+}
+
+/// Neighbours combine in pairs, level by level, and an odd one out moves up as it is.
+pub(super) fn tree<T: Number>(op: Op, values: &[T]) -> T {
+    let mut level: Vec<_> = values.iter().map(|value| value.wide()).collect();
+    while level.len() > 1 {
+        let parent = |pair: &[T::Wide]| match *pair {
+            [a, b] => T::apply(op, a, b),
+            _ => pair[0],
+        };
+        level = level.chunks(2).map(parent).collect();
+    }
+    finish(op, level[0], values.len())
+}
+
+/// What an all-reduce of the ranks' `inputs` leaves in each.
+pub(super) fn all_reduced<T: Number>(op: Op, inputs: &[Vec<T>], is_ring: bool) -> Vec<T> {
+    let (ranks, bytes) = (inputs.len(), size_of_val(&inputs[0][..]));
+    let share_len = bytes.div_ceil(ranks).next_multiple_of(256) / size_of::<T>();
+    let element = |index: usize| {
+        let mut column: Vec<_> = inputs.iter().map(|input| input[index]).collect();
+        if !is_ring {
+            return tree(op, &column);
+        }
+        column.rotate_left(index / share_len + 1);
+        let add = |total, value: &T| T::apply(op, total, value.wide());
+        finish(op, column[1..].iter().fold(column[0].wide(), add), ranks)
+    };
+    (0..inputs[0].len()).map(element).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn known_answers() {
+        assert_eq!(tree(Op::Sum, &[1.0f32, 1e8, -1e8, 1.0]), 0.0);
+        assert_eq!(tree(Op::Sum, &[1.0f32, 1e8, -1e8, 1.0, 5.0]), 5.0);
+        assert_eq!(tree(Op::Avg, &[-1, -2, -4]), -2);
+        assert_eq!(tree(Op::Avg, &[u64::MAX; 3]), u64::MAX);
+        assert_eq!(tree(Op::Sum, &[16384i16; 2]), i16::MIN);
+        assert_eq!(tree(Op::Avg, &[f16::MAX; 4]), f16::MAX);
+        assert_eq!(tree(Op::Min, &[0.0f32, -0.0]).to_bits(), 1 << 31);
+        assert_eq!(tree(Op::Max, &[1.0, -f32::NAN]).to_bits(), 0x7fc0_0000);
+        let inputs = [vec![1.0f32], vec![1e8], vec![-1e8]];
+        assert_eq!(all_reduced(Op::Sum, &inputs, false), [0.0]);
+        assert_eq!(all_reduced(Op::Sum, &inputs, true), [1.0]);
+    }
+}

@@ -1,0 +1,195 @@
+//! What `check` found, as text and as JSON.
+
+use std::collections::BTreeMap;
+
+use allfold::{Engine, Group, Link, Report};
+use console::style;
+use serde::Serialize;
+
+use crate::devices::{Device, Pair, pairs_of, show_devices};
+use crate::error::{Error, Result, failed};
+use crate::ran::Ran;
+use crate::terminal::say;
+
+/// How the variables start that steer allfold, wgpu, the Vulkan loader and the drivers.
+const STEERING: [&str; 6] = ["ALLFOLD_", "WGPU_", "VK_", "MESA_", "RADV_", "DRI_PRIME"];
+
+/// The text names this many of a run's wrong results, and the JSON all.
+const SHOWN: usize = 5;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Machine {
+    version: &'static str,
+    build: &'static str,
+    os: &'static str,
+    arch: &'static str,
+    environment: BTreeMap<String, String>,
+    devices: Vec<Device>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Status {
+    Passed,
+    Wrong,
+    /// A call, or building the group, returned an error.
+    Failed,
+    /// The devices lack the link, which is no fault.
+    Unavailable,
+}
+
+/// One group, with the link and the engine that were asked of it.
+#[derive(Debug, Serialize)]
+pub(super) struct Run {
+    link: String,
+    engine: Option<String>,
+    devices: Vec<usize>,
+    status: Status,
+    reason: Option<String>,
+    pairs: Vec<Pair>,
+    calls: usize,
+    ran: Ran,
+    /// The calls that asked for kernels, and in which the host engine did arithmetic.
+    on_host: Vec<String>,
+    wrong: Vec<String>,
+}
+
+impl Machine {
+    pub(super) fn this() -> Self {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+        let steers = |name: &str| STEERING.iter().any(|start| name.starts_with(start));
+        Self {
+            version: env!("CARGO_PKG_VERSION"),
+            build: ["release", "debug"][usize::from(cfg!(debug_assertions))],
+            os: std::env::consts::OS,
+            arch: std::env::consts::ARCH,
+            environment: variables.filter(|(name, _)| steers(name)).collect(),
+            devices: (allfold::devices().iter().enumerate().map(Device::new)).collect(),
+        }
+    }
+
+    pub(super) fn show(&self) -> Result<()> {
+        let Self {
+            version,
+            build,
+            os,
+            arch,
+            ..
+        } = self;
+        say!("allfold {version}, {build} build, on {os} {arch}")?;
+        for (name, value) in &self.environment {
+            say!("  {name}={value}")?;
+        }
+        say!("")?;
+        show_devices(&self.devices)?;
+        say!("\n{}", style("Checks").cyan().bold())?;
+        say!("  link         engine  devices   result")
+    }
+}
+
+impl Run {
+    pub(super) fn new(link: Link, engine: Option<Engine>, devices: &[usize]) -> Self {
+        Self {
+            link: link.to_string(),
+            engine: engine.map(|engine| engine.to_string()),
+            devices: devices.to_vec(),
+            status: Status::Passed,
+            reason: None,
+            pairs: Vec::new(),
+            calls: 0,
+            ran: Ran::default(),
+            on_host: Vec::new(),
+            wrong: Vec::new(),
+        }
+    }
+
+    pub(super) fn describe_links(&mut self, group: &Group) {
+        self.pairs = pairs_of(group);
+    }
+
+    /// Notes a call, with what was wrong in its result.
+    pub(super) fn add(&mut self, name: String, report: Report, wrong: Option<String>) {
+        self.calls += 1;
+        self.ran.add(report);
+        if let Some(wrong) = wrong {
+            self.status = Status::Wrong;
+            self.wrong.push(format!("{name}: {wrong}"));
+        }
+        if self.engine.as_deref() == Some("device") && report.engines().contains(&Engine::Host) {
+            self.on_host.push(name);
+        }
+    }
+
+    pub(super) fn ended(self, status: Status, reason: &Error) -> Self {
+        Self {
+            status,
+            reason: Some(reason.to_string()),
+            ..self
+        }
+    }
+
+    pub(super) fn show(&self) -> Result<()> {
+        let status = match self.status {
+            Status::Passed => style("passed").green(),
+            Status::Wrong => style("WRONG").red().bold(),
+            Status::Failed => style("FAILED").red().bold(),
+            Status::Unavailable => style("unavailable").dim(),
+        };
+        let devices: Vec<_> = self.devices.iter().map(usize::to_string).collect();
+        let summary = || format!("{} calls; ran {}", self.calls, self.ran);
+        say!(
+            "  {:<11}  {:<6}  {:<8}  {status}: {}",
+            self.link,
+            self.engine.as_deref().unwrap_or("-"),
+            devices.join(","),
+            self.reason.clone().unwrap_or_else(summary),
+        )?;
+        if let Some(first) = self.on_host.first() {
+            let count = self.on_host.len();
+            say!("      the host engine stood in for {count} calls, such as {first}")?;
+        }
+        for wrong in self.wrong.iter().take(SHOWN) {
+            say!("      {wrong}")?;
+        }
+        match self.wrong.len().saturating_sub(SHOWN) {
+            0 => Ok(()),
+            more => say!("      and {more} more, which --json lists"),
+        }
+    }
+}
+
+pub(super) fn verdict(runs: &[Run]) -> Result<()> {
+    let wrong: usize = runs.iter().map(|run| run.wrong.len()).sum();
+    let failures = runs.iter().filter(|run| run.status == Status::Failed);
+    match (wrong, failures.count()) {
+        (0, 0) => Ok(()),
+        (0, groups) => Err(failed!("{groups} of the groups failed")),
+        (calls, _) => Err(failed!("{calls} of the calls gave a wrong result")),
+    }
+}
+
+/// Prints the JSON or the text's last line, and fails unless all is well.
+pub(super) fn conclude(machine: &Machine, runs: &[Run], as_json: bool) -> Result<()> {
+    #[derive(Serialize)]
+    struct All<'a> {
+        passed: bool,
+        #[serde(flatten)]
+        machine: &'a Machine,
+        runs: &'a [Run],
+    }
+    let verdict = verdict(runs);
+    let passed = verdict.is_ok();
+    if as_json {
+        let json = serde_json::to_string_pretty(&All {
+            passed,
+            machine,
+            runs,
+        });
+        say!("{}", json.expect("its keys are text, and it has no float"))?;
+    } else if passed {
+        let calls: usize = runs.iter().map(|run| run.calls).sum();
+        say!("\nAll {calls} results have the right bits.")?;
+    }
+    verdict
+}

@@ -1,0 +1,137 @@
+//! The calls that one group is put through.
+
+use allfold::{Algorithm, Group, Op, Rank, Report};
+use clap::ValueEnum;
+
+use super::inputs::{Mix, values};
+use super::reference::{Number, all_reduced, tree};
+use super::report::Run;
+use crate::bench::check_collective;
+use crate::collective::Collective;
+use crate::element::{accepts, with_element};
+use crate::error::{Result, failed};
+use crate::files::ElementType;
+
+/// The elements for each rank to fold. It is odd, so narrow types end within a word.
+const SHARE_LEN: usize = 1003;
+
+/// Several chunks, and a ragged last one.
+const LARGE_BYTES: u64 = (5 << 20) + 52;
+
+/// Notes each call in `run`. An error says which call failed.
+pub(super) fn everything(group: &Group, with_sharded: bool, run: &mut Run) -> Result<()> {
+    use Op::{And, Avg, Max, Min, Or, Prod, Sum, Xor};
+    let mut check = |name: String, call: &dyn Fn() -> Result<(Report, Option<String>)>| {
+        let (report, wrong) = call().map_err(|error| failed!("{name}: {error}"))?;
+        run.add(name, report, wrong);
+        Result::<()>::Ok(())
+    };
+    for element_type in ElementType::ALL {
+        for op in [Sum, Prod, Min, Max, Avg, And, Or, Xor] {
+            if accepts(element_type, op) {
+                let call = || with_element!(element_type, T => all_reduce::<T>(group, op));
+                check(format!("{op} of {element_type}"), &call)?;
+            }
+        }
+        for op in [Sum, Prod, Min, Max, Avg].into_iter().filter(|_| with_sharded) {
+            let call = || with_element!(element_type, T => sharded::<T>(group, op));
+            check(format!("sharded {op} of {element_type}"), &call)?;
+        }
+    }
+    for &collective in Collective::value_variants() {
+        for (is_plain, buffers) in [(false, "allfold's"), (true, "plain")] {
+            let has_wgpu = |rank: &Rank| rank.info().backend() != "cpu";
+            if !is_plain || group.ranks().iter().all(has_wgpu) {
+                check(format!("large {collective} on {buffers} buffers"), &|| {
+                    let (report, wrong) = check_collective(group, collective, is_plain, LARGE_BYTES)?;
+                    Ok((report, (wrong > 0).then(|| format!("{wrong} elements"))))
+                })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn all_reduce<T: Number>(group: &Group, op: Op) -> Result<(Report, Option<String>)> {
+    let len = SHARE_LEN * (group.size() | 1);
+    let inputs: Vec<_> = (0..group.size())
+        .map(|rank| values::<T>(Mix::Hostile, rank, len))
+        .collect();
+    let buffers = (group.ranks().iter().zip(&inputs)).map(|(rank, input)| rank.upload(input));
+    let buffers = buffers.collect::<allfold::Result<Vec<_>>>()?;
+    let report = group.all_reduce(&buffers, op)?;
+    let expected = all_reduced(op, &inputs, report.algorithm() == Some(Algorithm::Ring));
+    for (rank, buffer) in buffers.iter().enumerate() {
+        if let Some((index, text)) = difference(&buffer.to_vec()?, &expected) {
+            let operands: Vec<_> = inputs.iter().map(|input| shown(input[index])).collect();
+            let operands = operands.join(", ");
+            let text = format!("on rank {rank}, {text}; the ranks held {operands}");
+            return Ok((report, Some(text)));
+        }
+    }
+    Ok((report, None))
+}
+
+fn sharded<T: Number>(group: &Group, op: Op) -> Result<(Report, Option<String>)> {
+    let data = values::<T>(Mix::Ordinary, 0, SHARE_LEN * group.size());
+    let array = group.shard(&data)?;
+    let result = match op {
+        Op::Prod => array.on_devices().prod(),
+        Op::Min => array.on_devices().min(),
+        Op::Max => array.on_devices().max(),
+        Op::Avg => array.on_devices().mean(),
+        _ => array.on_devices().sum(),
+    }?;
+    let found = result.buffers().iter().map(|buffer| buffer.to_vec());
+    let found = found.collect::<allfold::Result<Vec<_>>>()?.concat();
+    let wrong = difference(&found, &vec![tree(op, &data); found.len()]);
+    Ok((result.report(), wrong.map(|(_, text)| text)))
+}
+
+/// The first element whose bits differ, and a description of all that do.
+fn difference<T: Number>(found: &[T], expected: &[T]) -> Option<(usize, String)> {
+    let differs = |&i: &usize| bytemuck::bytes_of(&found[i]) != bytemuck::bytes_of(&expected[i]);
+    let mut wrong = (0..found.len()).filter(differs);
+    let first = wrong.next()?;
+    let text = format!(
+        "{} of {} elements; element {first} is {}, not {}",
+        1 + wrong.count(),
+        found.len(),
+        shown(found[first]),
+        shown(expected[first]),
+    );
+    Some((first, text))
+}
+
+fn shown<T: Number>(value: T) -> String {
+    let bytes = bytemuck::bytes_of(&value).iter().rev();
+    let bits = bytes.fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+    format!("{value:?} ({bits:#x})")
+}
+
+#[cfg(test)]
+mod tests {
+    use allfold::{Engine, Link};
+
+    use super::super::report::verdict;
+    use super::*;
+    use crate::error::Error;
+
+    #[test]
+    fn one_wrong_bit_fails_the_check_and_is_described() {
+        let (expected, mut run) = ([1.0, 0.0f32], Run::new(Link::Auto, Some(Engine::Host), &[0]));
+        assert_eq!(difference(&expected, &expected), None);
+        run.add("sum of f32".to_owned(), Report::default(), None);
+        assert!(verdict(std::slice::from_ref(&run)).is_ok());
+
+        let (_, text) = difference(&[1.0, -0.0], &expected).unwrap();
+        run.add("min of f32".to_owned(), Report::default(), Some(text));
+        let json = serde_json::to_value(&run).unwrap();
+        assert_eq!(json["status"], "wrong");
+        assert_eq!(
+            json["wrong"][0],
+            "min of f32: 1 of 2 elements; element 1 is -0.0 (0x80000000), not 0.0 (0x0)"
+        );
+        assert!(matches!(verdict(&[run]), Err(Error::Failed(_))));
+    }
+}
