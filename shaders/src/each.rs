@@ -69,7 +69,7 @@ impl Parameter {
     fn unpacked(&self, bits: &str) -> String {
         let spare = 32 - 8 * self.dtype.bytes();
         let value = match self.dtype {
-            DType::F16 => format!("bitcast<f32>(allfold_f16_widen(vec2({bits})).x)"),
+            DType::F16 => format!("bitcast<f32>(allfold_f16_widen({bits}))"),
             DType::Bf16 => format!("bitcast<f32>({bits} << 16u)"),
             DType::I8 | DType::I16 => format!("bitcast<i32>({bits} << {spare}u) >> {spare}u"),
             _ => format!("({bits} << {spare}u) >> {spare}u"),
@@ -80,10 +80,9 @@ impl Parameter {
     /// The element's bits at the bottom of a word, and anything above them.
     fn packed(&self, value: &str) -> String {
         match self.dtype {
-            DType::F16 | DType::Bf16 => format!(
-                "allfold_{}_narrow(vec4(bitcast<u32>(f32({value})))).x",
-                self.dtype
-            ),
+            DType::F16 | DType::Bf16 => {
+                format!("allfold_{}_narrow(bitcast<u32>(f32({value})))", self.dtype)
+            }
             _ => format!("bitcast<u32>({value})"),
         }
     }
@@ -127,18 +126,16 @@ pub fn each_source(parameters: &[Parameter], returns: bool, first_binding: usize
     }
     let converts = |p: &Parameter| matches!(p.dtype, DType::F16 | DType::Bf16);
     if parameters.iter().any(converts) {
-        globals += &prefixed(&wgsl!("float/f32", "float/f16", "float/bf16").concat());
+        globals += wgsl!("each_halves")[0];
     }
     let result = if returns { "allfold_value0 = " } else { "" };
     format!(
         "struct allfold_Launch {{\n    first: vec2<u32>,\n    count: u32,\n    unused: u32,\n{slots}}}\n\
          @group(0) @binding({binding}) var<uniform> allfold_launch: allfold_Launch;\n\
-         var<private> allfold_opaque_zero: u32;\n\
          {globals}\n\
          @compute @workgroup_size({LAUNCH_WORKGROUP_SIZE})\n\
          fn {EACH_ENTRY_POINT}(@builtin(global_invocation_id) invocation: vec3<u32>) {{\n    \
              if invocation.x >= allfold_launch.count {{ return; }}\n    \
-             allfold_opaque_zero = invocation.z;\n    \
              let low = allfold_launch.first.x + invocation.x;\n    \
              allfold_index = vec2(low, allfold_launch.first.y + u32(low < invocation.x));\n\
              {loads}    {result}each({});\n{stores}}}\n",
@@ -189,21 +186,4 @@ fn access(parameter: &Parameter, number: usize, writes: bool) -> (String, String
             parameter.packed(&value)
         ),
     )
-}
-
-/// `source` with `allfold_` before every name that it declares, so that none clashes with a user's.
-fn prefixed(source: &str) -> String {
-    let is_boundary = |c: char| !c.is_alphanumeric() && c != '_';
-    let declarations = source
-        .lines()
-        .filter_map(|line| line.strip_prefix("fn ").or(line.strip_prefix("const ")));
-    let names: Vec<_> = declarations
-        .filter_map(|rest| rest.split(is_boundary).next())
-        .chain(["opaque_zero"])
-        .collect();
-    let rename = |word: &str| match names.contains(&word.trim_end_matches(is_boundary)) {
-        true => format!("allfold_{word}"),
-        false => word.to_owned(),
-    };
-    source.split_inclusive(is_boundary).map(rename).collect()
 }

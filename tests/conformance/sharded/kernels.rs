@@ -136,33 +136,39 @@ fn every_type_is_read_written_and_passed() {
 }
 
 #[test]
-fn halves_round_to_nearest_even_and_the_users_names_are_free() {
-    on(&[Lavapipe], |builder| {
+fn halves_convert_exactly_and_the_users_names_are_free() {
+    on(&[Lavapipe, SwiftShader, Gl], |builder| {
         let group = builder.build()?;
-        let kernel = group.kernel(
-            "const F32_SIGN = 1.0;
-             fn fenced(x: f32) -> f32 { return x * F32_SIGN; }
-             fn each(x: f32, main: ptr<function, f32>, y: ptr<function, f32>, by: vec3f) {
-                 *main = fenced(x) * by.z;
-                 *y = *main;
+        let narrow = group.kernel(
+            "const max = 2u;
+             fn select(x: u32) -> u32 { return x; }
+             fn each(x: u32, main: ptr<function, f32>, min: ptr<function, f32>, by: vec3u) {
+                 *main = bitcast<f32>(select(x) + by.z - max);
+                 *min = *main;
              }",
         )?;
-        let ties = (0..4000).map(|i| 1.0 + i as f32 / 4096.0);
-        let data: Vec<f32> = ties.chain([1e-7, 7e4, -3e-5]).collect();
+        // Every exponent, with the ties of both types and their neighbours.
+        let near = |top: u32| [0, 1, 0xfff].map(|low| top << 12 | low);
+        let tops = (0..1u32 << 20).filter(|top| top % 7 == 0 || top % 0x100 == 0);
+        let mut data: Vec<u32> = tops.flat_map(near).collect();
+        data.retain(|&bits| !f32::from_bits(bits).is_nan());
+        data.push(f32::NAN.to_bits());
         let x = group.shard(&data)?;
         let (half, brain) = (x.zeros_like::<f16>()?, x.zeros_like::<bf16>()?);
-        kernel.run((&x, &half, &brain, [0.0f32, 0.0, 2.0]))?;
-        let doubled = || data.iter().map(|x| 2.0 * x);
-        assert_same(
-            &half.to_vec()?,
-            &doubled().map(f16::from_f32).collect::<Vec<_>>(),
-            "f16",
-        );
-        assert_same(
-            &brain.to_vec()?,
-            &doubled().map(bf16::from_f32).collect::<Vec<_>>(),
-            "bf16",
-        );
+        narrow.run((&x, &half, &brain, [0u32, 0, 2]))?;
+        let floats = || data.iter().copied().map(f32::from_bits);
+        let halves: Vec<_> = floats().map(f16::from_f32).collect();
+        assert_same(&half.to_vec()?, &halves, "f16");
+        let brains: Vec<_> = floats().map(bf16::from_f32).collect();
+        assert_same(&brain.to_vec()?, &brains, "bf16");
+
+        let all = (0..=u16::MAX).map(f16::from_bits);
+        let all: Vec<_> = all.filter(|x| !x.is_nan()).collect();
+        let x = group.shard(&all)?;
+        let wide = x.zeros_like::<f32>()?;
+        (group.kernel("fn each(y: f32, x: f32) -> f32 { return x; }")?).run((&wide, &x))?;
+        let expected: Vec<_> = all.iter().map(|x| x.to_f32()).collect();
+        assert_same(&wide.to_vec()?, &expected, "f32");
         Ok(())
     });
 }
@@ -360,6 +366,15 @@ fn arguments_that_do_not_fit_are_refused() {
         for len in [0, 20_000] {
             let table = upload(&group, |_| vec![0.0f32; len])?;
             assert_invalid(lookup.run((&y, &table)), "a table has 1 to 65536 bytes");
+        }
+        // Only the second rank's is wrong, and the first must not run either.
+        let points = group.kernel(
+            "@group(0) @binding(0) var<storage> t: array<vec3f>;
+             fn each(y: f32) -> f32 { return t[0].x; }",
+        )?;
+        for len in [3, 6] {
+            let table = upload(&group, |rank| vec![0.0f32; [4, len][rank]])?;
+            assert_invalid(points.run((&y, &table)), "entries of 16 bytes");
         }
         let five = group.kernel("fn each(a: f32, b: f32, c: f32, d: f32, e: f32) {}")?;
         assert_invalid(five.run((&y, &y, &y, &y, &y)), "binds at most 4");

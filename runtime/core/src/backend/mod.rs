@@ -165,6 +165,9 @@ pub(crate) trait Device: Any + Send + Sync {
     /// can't compute it exactly.
     fn prepare(&self, kernel: Kernel, timeout: Duration) -> Result<bool>;
 
+    /// Whether [`prepare_tree`](Self::prepare_tree) already has its answer.
+    fn is_tree_prepared(&self, wanted: TreeUse) -> bool;
+
     /// As [`prepare`](Device::prepare), for a kernel that reduces a sharded array.
     fn prepare_tree(&self, wanted: TreeUse, timeout: Duration) -> Result<Option<Program>>;
 

@@ -96,6 +96,7 @@ pub(crate) struct Linked {
     pub(crate) program: Program,
     /// Whether it writes each argument.
     pub(crate) writes: Arc<[bool]>,
-    /// How many of the last arguments are bound whole, by the user's own declarations.
-    pub(crate) tables: usize,
+    /// The last arguments are bound whole, by the user's own declarations. This is the size of
+    /// each one's entries.
+    pub(crate) table_strides: Arc<[u64]>,
 }

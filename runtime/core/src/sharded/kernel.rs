@@ -148,17 +148,17 @@ impl<'a> Run<'a> {
         local: usize,
         indices: Range<u64>,
     ) -> Result<Self> {
-        let device = member.gpu();
+        let (device, parameters) = (member.gpu(), arguments.len() - linked.table_strides.len());
         let views = || arguments.iter().map(|a| a.views.get(local).copied());
         let (mut operands, mut claims) = (Vec::new(), Vec::new());
         for (number, view) in views().enumerate() {
             let mut operand = |view: &'a View| {
                 let writes = linked.writes[number];
                 claims.extend(view.claim(writes)?);
-                if number < arguments.len() - linked.tables {
+                let Some(table) = number.checked_sub(parameters) else {
                     return Operand::new(device, view, arguments[number].shape.dtype().bytes());
-                }
-                check_table(device, view)?;
+                };
+                check_table(device, view, linked.table_strides[table])?;
                 // No launch may bind one buffer both to read and to write.
                 let sharers = views().flatten().filter(|other| other.same_memory(view));
                 Operand::whole(device, view, !writes && sharers.count() > 1)
@@ -178,7 +178,7 @@ impl<'a> Run<'a> {
     }
 
     fn submit(&self) -> Result<()> {
-        let parameters = self.arguments.len() - self.linked.tables;
+        let parameters = self.arguments.len() - self.linked.table_strides.len();
         let in_memory = (self.operands.iter().enumerate())
             .filter_map(|(number, operand)| Some((number, operand.as_ref()?)));
         let is_array = |&(number, _): &(usize, _)| self.arguments[number].layout.is_some();
@@ -228,13 +228,17 @@ impl<'a> Run<'a> {
     }
 }
 
-fn check_table(device: &dyn Device, view: &View) -> Result<()> {
-    let limit = device.traits().limits.max_slot_bytes;
-    if (1..=limit).contains(&view.bytes) {
-        return Ok(());
+fn check_table(device: &dyn Device, view: &View, stride: u64) -> Result<()> {
+    let (limit, bytes) = (device.traits().limits.max_slot_bytes, view.bytes);
+    if !(1..=limit).contains(&bytes) {
+        return Err(Error::invalid(format_args!(
+            "a table has 1 to {limit} bytes on this device, but this one has {bytes}"
+        )));
     }
-    Err(Error::invalid(format_args!(
-        "a table has 1 to {limit} bytes on this device, but this one has {}",
-        view.bytes
-    )))
+    if !bytes.is_multiple_of(stride) {
+        return Err(Error::invalid(format_args!(
+            "the table is declared with entries of {stride} bytes, but its buffer has {bytes}"
+        )));
+    }
+    Ok(())
 }

@@ -10,12 +10,12 @@ use allfold_plan::{Aggregate, SlotKind, TreeKernel};
 use smallvec::SmallVec;
 
 use super::pieces::{Operand, WORD, scratch};
-use crate::Result;
-use crate::backend::program::{Binding, Tiles};
+use crate::backend::program::{Binding, Program, Tiles};
 use crate::backend::{Block, Command, Role, Span, Ticket};
 use crate::host::Subtrees;
 use crate::member::Member;
 use crate::record::submit_kernel;
+use crate::{Rank, Result};
 
 /// So many partial results cost the host less than another launch would.
 const FEW: u64 = 128;
@@ -25,7 +25,7 @@ const VECTOR_PARTIALS: u64 = 4;
 
 /// What the pieces of one shard share.
 pub(super) struct Folder<'a> {
-    member: &'a Member,
+    rank: &'a Rank,
     aggregate: Aggregate,
     /// Levels write to these in turn.
     scratch: [Block; 2],
@@ -72,16 +72,30 @@ pub(super) struct Folding {
 
 impl<'a> Folder<'a> {
     /// For pieces of at most `longest` elements.
-    pub(super) fn new(member: &'a Member, aggregate: Aggregate, longest: u64) -> Result<Self> {
-        let device = member.gpu();
-        let kernel = aggregate.kernel(false);
+    pub(super) fn new(rank: &'a Rank, aggregate: Aggregate, longest: u64) -> Result<Self> {
+        let (member, kernel) = (rank.member(), aggregate.kernel(false));
         let tiles = longest / kernel.tile();
-        let room = |tiles| scratch(device, (tiles + VECTOR_PARTIALS) * kernel.accumulator.bytes);
+        let room = |tiles| {
+            let bytes = (tiles + VECTOR_PARTIALS) * kernel.accumulator.bytes;
+            scratch(member.gpu(), bytes).map_err(|error| member.blame(error))
+        };
         Ok(Self {
-            member,
+            rank,
             aggregate,
             scratch: [room(tiles)?, room(tiles / kernel.next().tile())?],
         })
+    }
+
+    /// The program of `kernel`, unless the device can't compute it exactly.
+    fn prepare(&self, kernel: TreeKernel) -> Result<Option<Program>> {
+        let (member, wanted) = (self.rank.member(), (kernel, self.aggregate));
+        let (device, blame) = (member.gpu(), |error| member.blame(error));
+        if !device.is_tree_prepared(wanted) {
+            // A probe has a long deadline and no abort, so it must not queue behind the user.
+            let ticket = device.submit(&[]).map_err(blame)?;
+            self.rank.handle.runtime.wait_for_queue(member, ticket)?;
+        }
+        device.prepare_tree(wanted, member.timeout).map_err(blame)
     }
 
     /// Submits the fold of a piece that starts at global index `first`, unless the device can't
@@ -92,7 +106,8 @@ impl<'a> Folder<'a> {
         piece: &Range<u64>,
         first: u64,
     ) -> Result<Option<Folding>> {
-        let (device, timeout) = (self.member.gpu(), self.member.timeout);
+        let member = self.rank.member();
+        let (device, blame) = (member.gpu(), |error| member.blame(error));
         // It outlives the commands that name it.
         let download: Block;
         let (mut commands, mut gathering) = (Vec::new(), Gathering::default());
@@ -108,8 +123,7 @@ impl<'a> Folder<'a> {
             let Some(tiles) = level.tiles(&mut kernel) else {
                 break;
             };
-            let wanted = (kernel, self.aggregate);
-            let Some(program) = device.prepare_tree(wanted, timeout)? else {
+            let Some(program) = self.prepare(kernel)? else {
                 return Ok(None);
             };
             let (tile, count) = (kernel.tile(), tiles.end - tiles.start);
@@ -143,14 +157,14 @@ impl<'a> Folder<'a> {
             copies,
             bytes,
         } = gathering;
-        download = device.allocate(bytes, Role::Slot(SlotKind::Download))?;
+        download = (device.allocate(bytes, Role::Slot(SlotKind::Download))).map_err(blame)?;
         // A level's copies must come before the launch that reuses its scratch.
         for (after, from, range) in copies.into_iter().rev() {
             let (to, bytes) = (Span::start(&download), range.end - range.start);
             let to = to.advanced(range.start);
             commands.insert(after, Command::Copy { from, to, bytes });
         }
-        let ticket = submit_kernel(self.member, self.aggregate.measure, commands)?;
+        let ticket = submit_kernel(member, self.aggregate.measure, commands).map_err(blame)?;
         leftovers.sort_unstable_by_key(|leftover| leftover.first);
         Ok(Some(Folding {
             ticket,

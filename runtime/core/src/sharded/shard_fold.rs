@@ -53,7 +53,7 @@ impl<'a> ShardFold<'a> {
             engine => engine == Engine::Device,
         };
         if let Some(device) = member.device.as_deref().filter(|_| wants_device) {
-            fold.foldings = fold.submit(device).map_err(|error| member.blame(error))?;
+            fold.foldings = fold.submit(device)?;
         }
         Ok(fold)
     }
@@ -75,12 +75,13 @@ impl<'a> ShardFold<'a> {
         let element_bytes = self.aggregate.dtype.bytes();
         let operands = (self.views.iter())
             .map(|view| Operand::new(device, view, element_bytes))
-            .collect::<Result<Vec<_>>>()?;
+            .collect::<Result<Vec<_>>>()
+            .map_err(|error| self.rank.member().blame(error))?;
         let launchable = device.traits().max_invocations * self.aggregate.kernel(false).tile();
         let len = self.views[0].bytes / element_bytes;
         let pieces = pieces::cut(operands.iter(), len, launchable);
         let longest = pieces.iter().map(|piece| piece.end - piece.start).max();
-        let folder = Folder::new(self.rank.member(), self.aggregate, longest.unwrap_or(0))?;
+        let folder = Folder::new(self.rank, self.aggregate, longest.unwrap_or(0))?;
         (pieces.iter())
             .map(|piece| folder.submit(&operands, piece, self.first + piece.start))
             .collect()

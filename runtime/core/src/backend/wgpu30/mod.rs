@@ -269,6 +269,10 @@ impl Device for Gpu {
             .map_err(|error| self.lane.cause(error))
     }
 
+    fn is_tree_prepared(&self, wanted: TreeUse) -> bool {
+        self.trees.is_prepared(wanted)
+    }
+
     fn prepare_tree(&self, wanted: TreeUse, timeout: Duration) -> Result<Option<Program>> {
         self.trees.prepare(self, wanted, timeout)
     }

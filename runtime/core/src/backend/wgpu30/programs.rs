@@ -25,6 +25,10 @@ pub(super) struct Trees {
 }
 
 impl Trees {
+    pub(super) fn is_prepared(&self, wanted: TreeUse) -> bool {
+        self.proven.lock().contains_key(&wanted)
+    }
+
     pub(super) fn prepare(
         &self,
         gpu: &Gpu,
@@ -41,7 +45,8 @@ impl Trees {
             Ok(program) => {
                 let (inputs, timeout) =
                     (allfold_shaders::tree_probe(&kernel), probe_timeout(timeout));
-                tree_probe::gives_known_answers(gpu, &program, wanted, &inputs, timeout)?
+                tree_probe::gives_known_answers(gpu, &program, wanted, &inputs, timeout)
+                    .map_err(|error| gpu.lane.cause(error))?
                     .then_some(program)
                     .ok_or_else(|| "gives inexact results".to_owned())
             }

@@ -7,7 +7,7 @@ use allfold_shaders::{EACH_ENTRY_POINT, EACH_PRELUDE, Source, each_source};
 use parking_lot::Mutex;
 
 use super::errors::guarded;
-use super::signature::Signature;
+use super::signature::{Declared, Signature};
 use crate::backend::program::{Linked, Script, Shape};
 use crate::{Error, ErrorKind, Result};
 
@@ -106,7 +106,7 @@ impl Script for Wgsl {
         let linked = Linked {
             program: Arc::new(pipeline.map_err(refused)?),
             writes: self.signature.writes().collect(),
-            tables,
+            table_strides: self.signature.tables.iter().map(Declared::stride).collect(),
         };
         self.linked.lock().insert(shapes.to_vec(), linked.clone());
         Ok(linked)

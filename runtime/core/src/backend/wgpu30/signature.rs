@@ -230,6 +230,16 @@ fn table(
 }
 
 impl Declared {
+    /// The bytes that it takes in an array, where a vector of three is padded to four.
+    pub(super) fn stride(&self) -> u64 {
+        let scalar_bytes = match self.scalar {
+            "f16" => 2,
+            "f64" | "i64" | "u64" => 8,
+            _ => 4,
+        };
+        scalar_bytes * self.lanes.next_power_of_two() as u64
+    }
+
     fn parameter(&self, shape: Shape, writes: bool) -> Result<Parameter, String> {
         let (source, dtype, count) = match shape {
             Shape::Elements(dtype) => (Source::Element, dtype, 1),
