@@ -267,7 +267,11 @@ fn the_survivors_make_a_new_group_and_keep_their_data_on_their_devices() {
 fn a_queue_that_is_stuck_gives_a_timeout_and_no_wait_outlasts_an_abort() {
     on(&[Lavapipe; 2], |builder| {
         for (timeout, kind, word) in [
-            (Duration::from_millis(1), Timeout, "its queue did not finish"),
+            (
+                Duration::from_millis(1),
+                Timeout,
+                "its queue did not finish",
+            ),
             (Duration::from_secs(120), Aborted, "aborted"),
         ] {
             let group = builder.clone().timeout(timeout).build()?;

@@ -40,7 +40,8 @@ fn limited<T>(resource: i32, value: usize, work: impl FnOnce() -> T) -> T {
         rlim_max: 0,
     };
     // SAFETY: the calls read and write only the limit that they are given.
-    let set = |limit: libc::rlimit| assert_eq!(unsafe { libc::setrlimit(resource as _, &limit) }, 0);
+    let set =
+        |limit: libc::rlimit| assert_eq!(unsafe { libc::setrlimit(resource as _, &limit) }, 0);
     // SAFETY: as above.
     assert_eq!(unsafe { libc::getrlimit(resource as _, &mut usual) }, 0);
     set(libc::rlimit {
@@ -88,7 +89,8 @@ fn f5_too_few_descriptors_are_named() {
             for spare in (0..8).chain([12, 16, 24, 32, 64]) {
                 // Takes all descriptors but `spare`.
                 let result = limited(libc::RLIMIT_NOFILE as _, 256, || {
-                    let mut taken = Vec::from_iter(std::iter::from_fn(|| File::open("/dev/null").ok()));
+                    let mut taken =
+                        Vec::from_iter(std::iter::from_fn(|| File::open("/dev/null").ok()));
                     taken.truncate(taken.len() - spare);
                     sum(builder, MIB, || {})
                 });
@@ -110,7 +112,11 @@ fn f5_too_little_memory_is_named_and_the_group_goes_on() {
             let group = builder.clone().chunk_bytes(4 * MIB).build()?;
             let buffers = upload(&group, |rank| vec![rank as u32 + 1; LEN])?;
             let with_spare = |mib: usize, work: &dyn Fn() -> Result<()>| {
-                limited(libc::RLIMIT_AS as _, status_bytes("VmSize:") + mib * MIB, work)
+                limited(
+                    libc::RLIMIT_AS as _,
+                    status_bytes("VmSize:") + mib * MIB,
+                    work,
+                )
             };
             let error = with_spare(16, &|| group.ranks()[1].zeros::<u8>(256 * MIB).map(drop));
             let error = error.unwrap_err();
@@ -119,7 +125,9 @@ fn f5_too_little_memory_is_named_and_the_group_goes_on() {
             for mib in (2..).step_by(3) {
                 match with_spare(mib, &|| group.all_reduce(&buffers, Op::Sum).map(drop)) {
                     Ok(()) => break,
-                    Err(error) if error.kind() == ErrorKind::OutOfMemory => says(&error, &[" bytes"]),
+                    Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                        says(&error, &[" bytes"])
+                    }
                     Err(error) => return Err(error),
                 }
             }
@@ -135,7 +143,9 @@ fn f5_no_room_for_a_thread_is_an_error() {
         on(&[Cpu; 16], |builder| {
             let group = builder.build()?;
             let room = status_bytes("VmSize:") + 5 * MIB;
-            let result = limited(libc::RLIMIT_AS as _, room, || group.run(|rank| rank.barrier()));
+            let result = limited(libc::RLIMIT_AS as _, room, || {
+                group.run(|rank| rank.barrier())
+            });
             says(&result.unwrap_err(), &["could not start a thread"]);
             Ok(())
         });

@@ -16,8 +16,8 @@ use allfold::{Builder, Result};
 pub(crate) use self::life::{Fault, Stage};
 use crate::harness::Driver::{Cpu, Lavapipe};
 use crate::harness::child::{Footprint, forbid_panics, in_children};
-use crate::harness::{is_one_device, on};
 use crate::harness::values::Random;
+use crate::harness::{is_one_device, on};
 
 /// The collectives of one group in a long soak, on average. A short one has shorter lives.
 const LIFE: usize = 400;
@@ -56,7 +56,10 @@ impl Soak {
 }
 
 fn setting(name: &str, default: u64) -> u64 {
-    let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} is no number"));
+    let parse = |text: String| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{name} is no number"))
+    };
     std::env::var(name).map_or(default, parse)
 }
 

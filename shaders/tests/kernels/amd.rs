@@ -65,7 +65,10 @@ fn all_are_clean(compiler: &Compiler, kernels: Vec<(String, String, Wide)>) {
         let faults = faults(&built, *wide);
         failures.extend((!faults.is_empty()).then(|| format!("{faults:?} in {name}")));
     }
-    println!("{} kernels, in up to {most_registers} registers", kernels.len());
+    println!(
+        "{} kernels, in up to {most_registers} registers",
+        kernels.len()
+    );
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
@@ -123,7 +126,10 @@ fn planted_faults_are_caught() {
         let caught = |source: &str, fault: &str| {
             let built = compiler.build(source);
             let faults = faults(&built, Wide::LoadsAndStores);
-            assert!(faults.iter().any(|name| name.contains(fault)), "no {fault} among {faults:?}");
+            assert!(
+                faults.iter().any(|name| name.contains(fault)),
+                "no {fault} among {faults:?}"
+            );
         };
         let honest = compiler.build(&kernel("y[i] += x[i];"));
         assert_eq!(faults(&honest, Wide::LoadsAndStores), BTreeSet::new());

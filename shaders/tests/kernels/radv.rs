@@ -63,7 +63,10 @@ impl Compiler {
         let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_3);
         let instance = vk::InstanceCreateInfo::default().application_info(&application);
         let queues = [vk::DeviceQueueCreateInfo::default().queue_priorities(&[1.0])];
-        let extensions = [khr::pipeline_executable_properties::NAME, ext::robustness2::NAME];
+        let extensions = [
+            khr::pipeline_executable_properties::NAME,
+            ext::robustness2::NAME,
+        ];
         let extensions = extensions.map(|name| name.as_ptr());
         let features = vk::PhysicalDeviceFeatures::default().robust_buffer_access(true);
         let mut robust =
@@ -143,14 +146,19 @@ impl Compiler {
         let get = (self.executables.fp()).get_pipeline_executable_internal_representations_khr;
         // SAFETY: the first call gives the sizes, and the second fills a vector of its size.
         unsafe {
-            let all = (self.executables).get_pipeline_executable_internal_representations(executable);
+            let all =
+                (self.executables).get_pipeline_executable_internal_representations(executable);
             let mut all = all.unwrap();
             let count = &mut (all.len() as u32);
-            let wanted = all.iter().position(|one| one.name_as_c_str() == Ok(c"Assembly"));
+            let wanted = all
+                .iter()
+                .position(|one| one.name_as_c_str() == Ok(c"Assembly"));
             let wanted = wanted.expect("RADV gives no machine code");
             let mut text = vec![0u8; all[wanted].data_size];
             all[wanted].p_data = text.as_mut_ptr().cast();
-            get(self.device.handle(), executable, count, all.as_mut_ptr()).result().unwrap();
+            get(self.device.handle(), executable, count, all.as_mut_ptr())
+                .result()
+                .unwrap();
             String::from_utf8(text).unwrap()
         }
     }

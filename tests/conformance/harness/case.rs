@@ -232,7 +232,11 @@ impl Case {
     }
 
     /// Each rank's output, or `None` where it must stay as it was.
-    pub(crate) fn expected<T: Scalar>(&self, inputs: &[Vec<T>], is_ring: bool) -> Vec<Option<Vec<T>>> {
+    pub(crate) fn expected<T: Scalar>(
+        &self,
+        inputs: &[Vec<T>],
+        is_ring: bool,
+    ) -> Vec<Option<Vec<T>>> {
         let (size, root) = (self.size(), self.root);
         let ring_share_bytes = (self.total() * size_of::<T>())
             .div_ceil(size)
@@ -299,7 +303,12 @@ macro_rules! call {
 }
 
 impl Case {
-    pub(crate) fn call_rank<T: Scalar>(&self, rank: &Rank, x: &Buffer<T>, y: &Buffer<T>) -> Result<Report> {
+    pub(crate) fn call_rank<T: Scalar>(
+        &self,
+        rank: &Rank,
+        x: &Buffer<T>,
+        y: &Buffer<T>,
+    ) -> Result<Report> {
         let (r, op, root) = (rank.index(), self.op, self.root);
         let at_root = |buffer| (r == root).then_some(buffer);
         let (to, from) = (self.next(r), self.previous(r));

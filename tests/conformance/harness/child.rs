@@ -18,7 +18,13 @@ pub(crate) fn in_children(variants: usize, environment: &[(&str, &str)], test: i
     let (_crate, name) = path.split_once("::").unwrap();
     for variant in 0..variants {
         let output = Command::new(std::env::current_exe().unwrap())
-            .args([name, "--exact", "--show-output", "--include-ignored", "--test-threads=2"])
+            .args([
+                name,
+                "--exact",
+                "--show-output",
+                "--include-ignored",
+                "--test-threads=2",
+            ])
             .env(VARIANT, variant.to_string())
             .env_remove("ALLFOLD_DEVICES")
             .envs(environment.iter().copied())

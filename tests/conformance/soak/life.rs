@@ -84,7 +84,14 @@ fn live_as<T: Scalar>(
     };
     let builder = (builder.engine(engine))
         .link(random.pick(&links[..3 + usize::from(stage.is_one_card)]))
-        .algorithm(random.pick(&[Algorithm::Auto, Algorithm::Auto, OneShot, TwoShot, Hub, Ring]))
+        .algorithm(random.pick(&[
+            Algorithm::Auto,
+            Algorithm::Auto,
+            OneShot,
+            TwoShot,
+            Hub,
+            Ring,
+        ]))
         .chunk_bytes(random.pick(&[4 << 10, 32 << 10, 1 << 20]));
     let builder = match fault {
         Fault::Absent => builder.timeout(SHORT),

@@ -71,7 +71,9 @@ impl Step {
             10..50 => 3,
             _ => 100,
         };
-        let counts = ends.iter().map(|_| random.below(most) + usize::from(is_odd));
+        let counts = ends
+            .iter()
+            .map(|_| random.below(most) + usize::from(is_odd));
         let counts: Vec<_> = counts.collect();
         let case = Case {
             op: random.pick(ops),
@@ -105,7 +107,10 @@ impl Step {
 
     /// Whether `outcome` is what the step gives when there is no fault.
     fn goes_on(&self, outcome: &Result<Report>) -> bool {
-        assert!(outcome.is_err() || self.odd_rank.is_none(), "a mismatch passed");
+        assert!(
+            outcome.is_err() || self.odd_rank.is_none(),
+            "a mismatch passed"
+        );
         let is_due = |error: &Error| self.odd_rank.is_some() && error.kind() == ErrorKind::Mismatch;
         outcome.as_ref().err().is_none_or(is_due)
     }
@@ -175,7 +180,8 @@ impl<T: Scalar> Round<T> {
         let mut outcomes = vec![None; self.steps.len()];
         for (step, outcome) in self.steps.iter().zip(&mut outcomes) {
             begun.fetch_add(1, Ordering::Relaxed);
-            let side = |side| Vec::from_iter((0..group.size()).map(|r| self.operand(step, r, side)));
+            let side =
+                |side| Vec::from_iter((0..group.size()).map(|r| self.operand(step, r, side)));
             if !step.goes_on(outcome.insert(step.case.call_group(group, &side(0), &side(1)))) {
                 break;
             }
@@ -253,7 +259,9 @@ impl<T: Scalar> Round<T> {
 
     /// The errors that are not those of planted mismatches.
     pub(super) fn errors(&self, outcomes: &Outcomes) -> Vec<Error> {
-        let all = outcomes.iter().flat_map(|of_rank| of_rank.iter().enumerate());
+        let all = outcomes
+            .iter()
+            .flat_map(|of_rank| of_rank.iter().enumerate());
         let error = |(index, outcome): (usize, &Option<Result<Report>>)| {
             let outcome = outcome.clone()?;
             let is_due = (self.steps.get(index)).is_some_and(|step| step.goes_on(&outcome));
@@ -280,8 +288,12 @@ impl<T: Scalar> Round<T> {
             for (rank, (outcome, expected)) in outcomes.iter().zip(expected).enumerate() {
                 let output = step.ranges[rank][1].clone();
                 match (outcome, expected) {
-                    (Some(Ok(_)), Some(values)) => self.contents[rank][output].copy_from_slice(&values),
-                    (Some(Err(error)), Some(_)) if may_have_written(error) => undefined.push((rank, output)),
+                    (Some(Ok(_)), Some(values)) => {
+                        self.contents[rank][output].copy_from_slice(&values)
+                    }
+                    (Some(Err(error)), Some(_)) if may_have_written(error) => {
+                        undefined.push((rank, output))
+                    }
                     _ => {}
                 }
             }
@@ -301,11 +313,20 @@ impl<T: Scalar> Round<T> {
                 expected[range.clone()].copy_from_slice(&found[range.clone()]);
             }
             let wrong = |step: &&Step| {
-                let [found, expected] = [&found, &*expected].map(|all| &all[step.ranges[rank][1].clone()]);
+                let [found, expected] =
+                    [&found, &*expected].map(|all| &all[step.ranges[rank][1].clone()]);
                 bytemuck::cast_slice::<T, u8>(found) != bytemuck::cast_slice::<T, u8>(expected)
             };
-            let first = self.steps.iter().find(wrong).map(|step| (&step.case, &step.ranges));
-            assert_same(&found, expected, format_args!("rank {rank}, {:?}, {first:?}", self.style));
+            let first = self
+                .steps
+                .iter()
+                .find(wrong)
+                .map(|step| (&step.case, &step.ranges));
+            assert_same(
+                &found,
+                expected,
+                format_args!("rank {rank}, {:?}, {first:?}", self.style),
+            );
         }
         Ok((right, refused))
     }

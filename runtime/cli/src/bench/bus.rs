@@ -77,7 +77,9 @@ pub(super) fn run(options: &Options) -> Result<()> {
     let mut rows = Vec::new();
     for bytes in sizes.into_iter().map(|bytes| bytes - bytes % least) {
         let copies = copy_rates(&group, options, bytes)?;
-        say!("#\n#     collective        size   time (us)    busbw     card     copy  of copy  #wrong  ran")?;
+        say!(
+            "#\n#     collective        size   time (us)    busbw     card     copy  of copy  #wrong  ran"
+        )?;
         for &collective in Collective::value_variants() {
             let mut case = Case {
                 in_place: collective != Collective::AllToAll,
@@ -219,7 +221,11 @@ fn copy_rates(group: &Group, options: &Options, bytes: u64) -> Result<Vec<[f64; 
         let [down, up] = [DOWN, UP].map(|way| bytes as f64 / us[way] / 1e3);
         let shared = [down / crowding[DOWN], up / crowding[UP]];
         let width = bytes.to_string().len() + 21;
-        say!("#  Rank {rank:>2} {down:>width$.2} {up:>8.2} {:>19.2} {:>8.2}", shared[DOWN], shared[UP])?;
+        say!(
+            "#  Rank {rank:>2} {down:>width$.2} {up:>8.2} {:>19.2} {:>8.2}",
+            shared[DOWN],
+            shared[UP]
+        )?;
         rates.push(shared);
     }
     Ok(rates)

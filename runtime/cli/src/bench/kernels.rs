@@ -70,7 +70,9 @@ pub(super) fn run(options: &Options) -> Result<()> {
     for rank in group.ranks() {
         say!("#  Rank {:>2}  {}", rank.index(), describe(rank.info()))?;
     }
-    say!("#\n# rank   kernel  type      op        size   time (us)     GB/s     copy  of copy  #wrong")?;
+    say!(
+        "#\n# rank   kernel  type      op        size   time (us)     GB/s     copy  of copy  #wrong"
+    )?;
     let mut rows = Vec::new();
     let each_alone = group.split(&Vec::from_iter((0..group.size()).map(Some)))?;
     for (rank, alone) in each_alone.iter().enumerate() {

@@ -33,7 +33,10 @@ pub(super) fn everything(group: &Group, with_sharded: bool, run: &mut Run) -> Re
                 check(format!("{op} of {element_type}"), &call)?;
             }
         }
-        for op in [Sum, Prod, Min, Max, Avg].into_iter().filter(|_| with_sharded) {
+        for op in [Sum, Prod, Min, Max, Avg]
+            .into_iter()
+            .filter(|_| with_sharded)
+        {
             let call = || with_element!(element_type, T => sharded::<T>(group, op));
             check(format!("sharded {op} of {element_type}"), &call)?;
         }
@@ -43,7 +46,8 @@ pub(super) fn everything(group: &Group, with_sharded: bool, run: &mut Run) -> Re
             let has_wgpu = |rank: &Rank| rank.info().backend() != "cpu";
             if !is_plain || group.ranks().iter().all(has_wgpu) {
                 check(format!("large {collective} on {buffers} buffers"), &|| {
-                    let (report, wrong) = check_collective(group, collective, is_plain, LARGE_BYTES)?;
+                    let (report, wrong) =
+                        check_collective(group, collective, is_plain, LARGE_BYTES)?;
                     Ok((report, (wrong > 0).then(|| format!("{wrong} elements"))))
                 })?;
             }
@@ -119,7 +123,10 @@ mod tests {
 
     #[test]
     fn one_wrong_bit_fails_the_check_and_is_described() {
-        let (expected, mut run) = ([1.0, 0.0f32], Run::new(Link::Auto, Some(Engine::Host), &[0]));
+        let (expected, mut run) = (
+            [1.0, 0.0f32],
+            Run::new(Link::Auto, Some(Engine::Host), &[0]),
+        );
         assert_eq!(difference(&expected, &expected), None);
         run.add("sum of f32".to_owned(), Report::default(), None);
         assert!(verdict(std::slice::from_ref(&run)).is_ok());

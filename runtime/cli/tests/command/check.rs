@@ -11,13 +11,21 @@ const SHARDED_CALLS: u64 = 12 * 5;
 /// Each run's link, engine, devices and status, then the links and the engine that really ran.
 fn runs(report: &Value) -> Vec<String> {
     let line = |run: &Value| {
-        let [asked, ran] = [&["link", "engine", "devices", "status"][..], &["links", "engine"]];
+        let [asked, ran] = [
+            &["link", "engine", "devices", "status"][..],
+            &["links", "engine"],
+        ];
         let asked = asked.iter().map(|&key| &run[key]);
         let words = asked.chain(ran.iter().map(|&key| &run["ran"][key]));
         let words: Vec<_> = words.map(Value::to_string).collect();
         words.join(" ").replace('"', "")
     };
-    report["runs"].as_array().unwrap().iter().map(line).collect()
+    report["runs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(line)
+        .collect()
 }
 
 #[test]
@@ -61,15 +69,24 @@ fn the_text_names_every_link_and_why_one_is_missing() {
 fn kernels_run_where_there_is_an_adapter() {
     if has_adapter() {
         let report = Folder::new().json("check --devices 0 -g 2 --link staged --engine device");
-        assert_eq!(runs(&report), ["staged device [0,0] passed [staged] device"]);
-        assert_eq!(report["devices"][0]["driver"], allfold::devices()[0].driver());
+        assert_eq!(
+            runs(&report),
+            ["staged device [0,0] passed [staged] device"]
+        );
+        assert_eq!(
+            report["devices"][0]["driver"],
+            allfold::devices()[0].driver()
+        );
     }
 }
 
 #[test]
 fn a_forced_link_that_is_missing_is_bad_usage() {
     let folder = Folder::new();
-    folder.refuses("check --devices cpu --link opaque-fd", &["no opaque-fd link"]);
+    folder.refuses(
+        "check --devices cpu --link opaque-fd",
+        &["no opaque-fd link"],
+    );
     folder.refuses("check --devices abacus", &["abacus"]);
 }
 
@@ -79,7 +96,10 @@ fn on_the_rig(machine: &str) -> (Option<i32>, Value) {
     let mut command = folder.command("check --json --engine host");
     let outcome = Outcome::of(command.env("ALLFOLD_RIG", machine));
     let report = serde_json::from_str(&outcome.stdout);
-    (outcome.status, report.unwrap_or_else(|_| panic!("{outcome:#?}")))
+    (
+        outcome.status,
+        report.unwrap_or_else(|_| panic!("{outcome:#?}")),
+    )
 }
 
 #[test]
@@ -121,11 +141,16 @@ fn on_the_rig_a_card_that_fails_gives_status_1_and_still_a_report() {
 /// The rows of a benchmark, all of them right and beside a copy.
 fn rows(arguments: &str) -> Vec<Value> {
     let folder = Folder::new();
-    folder.run(&format!("bench {arguments} --devices 0 -n 1 -w 1 -J rows.json"));
+    folder.run(&format!(
+        "bench {arguments} --devices 0 -n 1 -w 1 -J rows.json"
+    ));
     let json: Value = serde_json::from_slice(&folder.read("rows.json")).unwrap();
     let rows = json["rows"].as_array().unwrap().clone();
     for row in &rows {
-        assert!(row["wrong"] == 0 && row["copy_bandwidth"].as_f64() > Some(0.0), "{row}");
+        assert!(
+            row["wrong"] == 0 && row["copy_bandwidth"].as_f64() > Some(0.0),
+            "{row}"
+        );
     }
     rows
 }
@@ -139,8 +164,13 @@ fn moved(row: &Value, key: &str) -> f64 {
 fn bench_kernels_counts_the_bytes_read_and_written() {
     if has_adapter() {
         let rows = rows("kernels -d half -o avg -b 10007");
-        let found = (rows.iter()).map(|row| (row["kernel"].as_str().unwrap(), moved(row, "bandwidth")));
-        let expected = [("fold", 30_000.0), ("tree", 10_000.0), ("realign", 20_000.0)];
+        let found =
+            (rows.iter()).map(|row| (row["kernel"].as_str().unwrap(), moved(row, "bandwidth")));
+        let expected = [
+            ("fold", 30_000.0),
+            ("tree", 10_000.0),
+            ("realign", 20_000.0),
+        ];
         assert_eq!(Vec::from_iter(found), expected);
     }
     Folder::new().refuses("bench kernels --devices cpu", &["rank 0", "no kernels"]);
@@ -150,7 +180,10 @@ fn bench_kernels_counts_the_bytes_read_and_written() {
 fn bench_bus_has_every_collective() {
     if has_adapter() {
         let rows = rows("bus -g 4 --memory discrete -b 64K");
-        assert_eq!((rows.len(), &rows[0]["collective"]), (8, &json!("all-reduce")));
+        assert_eq!(
+            (rows.len(), &rows[0]["collective"]),
+            (8, &json!("all-reduce"))
+        );
         assert_eq!(moved(&rows[0], "card_bandwidth"), 65536.0);
         assert_eq!(moved(&rows[0], "busbw"), 1.5 * 65536.0);
     }

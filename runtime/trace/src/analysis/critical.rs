@@ -224,7 +224,10 @@ impl<'a> Walk<'a> {
             && let Some(call) = self.last_call_within(group, span.start_ns..end_ns)
         {
             let before = self.cause_of_end(call);
-            return (self.ready_ns(before).max(span.start_ns), Some((before, Part::Host)));
+            return (
+                self.ready_ns(before).max(span.start_ns),
+                Some((before, Part::Host)),
+            );
         }
         let before = match (trace.owner(id).recording, span.kind) {
             (_, Kind::Call | Kind::Launch | Kind::Host) => self.on_host(group, span.start_ns),
