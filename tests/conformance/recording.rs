@@ -241,7 +241,7 @@ fn a_file_that_takes_nothing_holds_up_no_call_and_what_is_lost_is_counted() {
     on(&[Cpu, Cpu], |builder| {
         let (mut reader, writer) = std::io::pipe().unwrap();
         let path = format!("/dev/fd/{}", writer.as_raw_fd());
-        let group = builder.trace(path).build()?;
+        let group = builder.clone().trace(path).build()?;
         drop(writer);
         for _ in 0..SCOPES {
             drop(group.ranks()[0].scope("busy"));

@@ -53,13 +53,13 @@ pub(super) fn live(
     random: &mut Random,
     count: &mut dyn FnMut(&str, usize),
 ) -> Result<()> {
-    let live = [
-        live_as::<f32> as fn(_, _, _, _, _, _) -> _,
-        live_as::<bf16>,
-        live_as::<u8>,
-        live_as::<i64>,
-    ];
-    match random.pick(&live)(builder, stage, fault, calls, random, count) {
+    let live = match random.below(4) {
+        0 => live_as::<f32>,
+        1 => live_as::<bf16>,
+        2 => live_as::<u8>,
+        _ => live_as::<i64>,
+    };
+    match live(builder, stage, fault, calls, random, count) {
         // On a busy machine, any wait may pass so short a deadline.
         Err(error) if fault == Fault::Absent && error.kind() == Timeout => Ok(()),
         result => result,
