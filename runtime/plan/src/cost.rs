@@ -22,6 +22,9 @@ const KERNEL_CHUNK_BYTES: u64 = 4 << 20;
 const HOST_THREAD_BYTES_PER_NS: f64 = 24.0;
 const HOST_MEMORY_BYTES_PER_NS: f64 = 48.0;
 
+/// Time on a rank's main queue is also taken from the user's kernels, so it counts this much more.
+const QUEUE_SURCHARGE: f64 = 0.5;
+
 /// What the user has decided.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Preferences {
@@ -54,7 +57,8 @@ pub fn choose(machine: &Machine, request: &Request, preferences: Preferences) ->
         for &algorithm in algorithms {
             let choice = tune(machine, request, algorithm, engine, preferences.chunk_bytes);
             let plan = fit_arena(machine, request, choice);
-            let cost = estimate_ns(machine, request, &plan);
+            let cost = estimate_ns(machine, request, &plan)
+                + QUEUE_SURCHARGE * main_queue_ns(machine, request, &plan);
             if best.as_ref().is_none_or(|(least, _)| cost < *least) {
                 best = Some((cost, plan));
             }
@@ -135,8 +139,7 @@ pub fn estimate_ns(machine: &Machine, request: &Request, plan: &Plan) -> f64 {
                 duration
             }
             Lane::Device(rank) | Lane::Copy(rank, _) => {
-                let device = machine.node(rank).device;
-                let speeds = device.expect("a device lane has a device").speeds;
+                let speeds = speeds_of(machine, rank);
                 if !step.after.is_empty() || *lane_end == 0.0 {
                     executor_ns += speeds.submit_ns;
                     ready += speeds.round_trip_ns;
@@ -151,13 +154,31 @@ pub fn estimate_ns(machine: &Machine, request: &Request, plan: &Plan) -> f64 {
     }
     let cores_ns = (executor_ns + software_ns) / f64::from(machine.host_threads);
     let pass_ns = ends.into_iter().fold(executor_ns.max(cores_ns), f64::max);
-    let planned: u64 = plan
-        .chunks
-        .iter()
-        .map(|c| c.bytes.end - c.bytes.start)
-        .sum();
+    pass_ns * passes(request, plan)
+}
+
+/// How long the request keeps the busiest of the queues that the user's work shares.
+fn main_queue_ns(machine: &Machine, request: &Request, plan: &Plan) -> f64 {
+    let mut busy_ns = vec![0.0; machine.nodes.len()];
+    for step in &plan.steps {
+        if let Lane::Device(rank) = step.lane {
+            busy_ns[rank as usize] += device_ns(&speeds_of(machine, rank), request, plan, step);
+        }
+    }
+    busy_ns.into_iter().fold(0.0, f64::max) * passes(request, plan)
+}
+
+/// How many passes like `plan` the request takes.
+fn passes(request: &Request, plan: &Plan) -> f64 {
+    let chunks = plan.chunks.iter();
+    let planned: u64 = chunks.map(|c| c.bytes.end - c.bytes.start).sum();
     let wanted: u64 = request.flows.iter().map(|flow| flow.bytes).sum();
-    pass_ns * wanted as f64 / planned.max(1) as f64
+    wanted as f64 / planned.max(1) as f64
+}
+
+fn speeds_of(machine: &Machine, rank: u32) -> Speeds {
+    let device = machine.node(rank).device;
+    device.expect("a device lane has a device").speeds
 }
 
 fn host_ns(machine: &Machine, request: &Request, step: &Step) -> f64 {

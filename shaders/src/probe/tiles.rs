@@ -43,7 +43,8 @@ fn float(kernel: &TreeKernel, tile: u64, random: &mut Random) -> u64 {
     let one = special / 2;
     let multiplies = kernel.accumulator.combine == Combine::FloatMultiply;
     let is_sparse = tile % 2 == 1;
-    if is_sparse && random.below(kernel.tile()) >= 3 {
+    // Tile 1 has only negative zeros, whose sum must be one too.
+    if tile == 1 || (is_sparse && random.below(kernel.tile()) >= 3) {
         let zero = u64::from(tile % 4 == 1 || random.below(2) == 0) << sign_bit;
         return if multiplies {
             one << fraction_bits

@@ -178,7 +178,8 @@ impl Drop for Compiler {
 fn translate(wgsl: &str) -> (Vec<u32>, Vec<vk::DescriptorSetLayoutBinding<'static>>) {
     let module = naga::front::wgsl::parse_str(wgsl)
         .unwrap_or_else(|error| panic!("{}", error.emit_to_string(wgsl)));
-    let info = Validator::new(ValidationFlags::all(), Capabilities::default()).validate(&module);
+    let capabilities = Capabilities::default() | Capabilities::SHADER_FLOAT16_IN_FLOAT32;
+    let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
     let info = info.unwrap_or_else(|error| panic!("{}", error.emit_to_string(wgsl)));
     let options = spv::Options {
         lang_version: (1, 6),
