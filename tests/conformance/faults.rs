@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use allfold::ErrorKind::{self, *};
-use allfold::wgpu30::{BufferExt, BuilderExt, GroupExt, RankExt, wgpu};
+use allfold::wgpu30::{BufferExt, BuilderExt, GroupExt, RankExt};
 use allfold::{Builder, Error, Group, Op, Rank, Result};
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{Kind, Placed, expect_all, upload};
-use crate::harness::{expect_error, gpu, on, on_cpus_and_gpus, on_every_path};
+use crate::harness::{expect_error, on, on_cpus_and_gpus, on_every_path};
 
 fn sum(rank: &Rank) -> Result<()> {
     rank.all_reduce(&rank.zeros::<f32>(8)?, Op::Sum).map(drop)
@@ -258,36 +258,6 @@ fn the_survivors_make_a_new_group_and_keep_their_data_on_their_devices() {
             drop((old, buffers));
             new.all_reduce(&kept, Op::Sum)?;
             expect_all(&kept, &[14; 5000])?;
-        }
-        Ok(())
-    });
-}
-
-#[test]
-fn a_queue_that_is_stuck_gives_a_timeout_and_no_wait_outlasts_an_abort() {
-    on(&[Lavapipe; 2], |builder| {
-        for (timeout, kind, word) in [
-            (
-                Duration::from_millis(1),
-                Timeout,
-                "its queue did not finish",
-            ),
-            (Duration::from_secs(120), Aborted, "aborted"),
-        ] {
-            let group = builder.clone().timeout(timeout).build()?;
-            let (device, queue) = (group.ranks()[1].device()?, group.ranks()[1].queue()?);
-            let target = gpu::buffer(device, 1 << 20, wgpu::BufferUsages::STORAGE);
-            let (slow, bindings) = (gpu::slow_fill(device, 1), [target.as_entire_binding()]);
-            let work = || gpu::dispatch(device, &slow, &bindings, gpu::SLOW_WORKGROUPS);
-            queue.submit(Vec::from_iter((0..30).map(|_| work())));
-            let pending = group.start().barrier()?;
-            if kind == Aborted {
-                std::thread::sleep(Duration::from_millis(20));
-                group.abort();
-            }
-            expect_error(pending.wait(), kind, &[word]);
-            stays_ended(&group, kind, &[word]);
-            device.poll(wgpu::PollType::wait_indefinitely()).unwrap();
         }
         Ok(())
     });

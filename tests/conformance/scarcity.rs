@@ -118,10 +118,10 @@ fn f5_too_little_memory_is_named_and_the_group_goes_on() {
                     work,
                 )
             };
-            let error = with_spare(16, &|| group.ranks()[1].zeros::<u8>(256 * MIB).map(drop));
+            let error = with_spare(16, &|| group.ranks()[1].zeros::<u8>(2048 * MIB).map(drop));
             let error = error.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::OutOfMemory);
-            says(&error, &["268435456 bytes"]);
+            says(&error, &["2147483648 bytes"]);
             for mib in (2..).step_by(3) {
                 match with_spare(mib, &|| group.all_reduce(&buffers, Op::Sum).map(drop)) {
                     Ok(()) => break,

@@ -8,6 +8,7 @@ mod violations;
 
 // allfold on the rig.
 mod copy_queues;
+mod deadlines;
 mod faults;
 mod groups;
 mod soak;

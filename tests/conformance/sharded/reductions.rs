@@ -1,8 +1,6 @@
 //! Reductions to one value: the same bits for every sharding, engine and driver.
 
-use std::time::Duration;
-
-use allfold::wgpu30::{BufferExt, BuilderExt, RankExt, wgpu};
+use allfold::wgpu30::{BuilderExt, wgpu};
 use allfold::{Engine, ErrorKind, Group, Memory, Op, Result, Sharded, bf16, f16};
 
 use super::reference::Measure::{self, *};
@@ -12,7 +10,7 @@ use crate::harness::Driver::*;
 use crate::harness::buffers::{Kind, expect_all};
 use crate::harness::reference::Scalar;
 use crate::harness::values::{Random, assert_same};
-use crate::harness::{expect_error, gpu, on};
+use crate::harness::on;
 
 /// Long enough for a second level of every kernel.
 const LEN: usize = 20_011;
@@ -335,29 +333,6 @@ fn a_pending_call_or_an_ended_group_fails_a_reduction() {
         assert_eq!(x.sum()?, 20);
         group.abort();
         assert_eq!(x.sum().unwrap_err().kind(), ErrorKind::Aborted);
-        Ok(())
-    });
-}
-
-#[test]
-fn a_first_reduction_keeps_its_deadline_behind_the_users_work() {
-    on(&[Lavapipe], |builder| {
-        let builder = builder.engine(Engine::Device).memory(Memory::Discrete);
-        let group = builder.timeout(Duration::from_millis(1)).build()?;
-        let rank = &group.ranks()[0];
-        let (device, x) = (rank.device()?, [rank.zeros::<u32>(gpu::SLOW_WORDS)?]);
-        let (fill, bindings) = (gpu::slow_fill(device, 1), [x[0].binding()?]);
-        let fill = |_| gpu::dispatch(device, &fill, &bindings, gpu::SLOW_WORKGROUPS);
-        let (array, fills) = (group.join(&x)?, [(); 30].map(fill));
-        let busy = rank.queue()?.submit(fills);
-        expect_error(array.sum(), ErrorKind::Timeout, &["sum: rank 0", "1ms"]);
-        let until_done = |timeout| wgpu::PollType::Wait {
-            submission_index: Some(busy.clone()),
-            timeout,
-        };
-        let is_busy = device.poll(until_done(Some(Duration::ZERO))).is_err();
-        device.poll(until_done(None)).unwrap();
-        assert!(is_busy, "the sum outlasted the user's work");
         Ok(())
     });
 }

@@ -32,7 +32,7 @@ use crate::{Error, Group, Rank, Result};
 ///
 /// ```
 /// # let group = allfold::Group::builder().ranks(2).build()?;
-/// # if group.ranks()[0].info().kind == allfold::DeviceKind::Cpu { return Ok(()); }
+/// # if group.ranks()[0].info().kind() == allfold::DeviceKind::Cpu { return Ok(()); }
 /// let pixels = group.shard(&[10u8, 20, 30, 40, 50])?;
 /// let ramp = pixels.zeros_like::<f32>()?;
 /// let kernel = group.kernel(

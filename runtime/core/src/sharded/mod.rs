@@ -32,7 +32,7 @@ use crate::{Buffer, Element, Error, ErrorKind, Group, Rank, Result};
 /// use allfold::Group;
 ///
 /// let group = Group::builder().ranks(2).build()?;
-/// # if group.ranks()[0].info().kind == allfold::DeviceKind::Cpu { return Ok(()); }
+/// # if group.ranks()[0].info().kind() == allfold::DeviceKind::Cpu { return Ok(()); }
 /// // 136 MiB on each rank, which is more than some devices can bind.
 /// let samples = vec![3.0f32; 68 << 20];
 /// let x = group.shard(&samples)?;

@@ -95,7 +95,7 @@ impl<T: Element> Sharded<T> {
     ///
     /// ```
     /// # let group = allfold::Group::builder().ranks(2).build()?;
-    /// # if group.ranks()[0].info().kind == allfold::DeviceKind::Cpu { return Ok(()); }
+    /// # if group.ranks()[0].info().kind() == allfold::DeviceKind::Cpu { return Ok(()); }
     /// let x = group.shard(&[1.0f32, 2.0, 6.0])?;
     /// let subtract = group.kernel("fn each(x: f32, mean: f32) -> f32 { return x - mean; }")?;
     /// subtract.run((&x, &x.on_devices().mean()?))?;

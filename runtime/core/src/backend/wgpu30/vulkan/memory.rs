@@ -91,7 +91,7 @@ impl Vulkan {
         let fd = unsafe { functions.get_memory_fd(&info) }.map_err(failed("vkGetMemoryFdKHR"))?;
         Ok(Export {
             // SAFETY: each call returns a new descriptor, which the caller owns.
-            fd: unsafe { super::own(fd) }?,
+            fd: unsafe { self.descriptors.own(fd) }?,
             bytes: block.parts[0].size(),
             allocation_bytes: exportable.allocation_bytes,
             memory_type: exportable.memory_type,
@@ -104,9 +104,10 @@ impl Vulkan {
         use std::os::fd::{AsRawFd, IntoRawFd};
         let (mut native, _) =
             self.create_buffer(export.bytes, Some(Handle::OPAQUE_FD), EXPORTED)?;
+        let fd = self.descriptors.renumber(export.fd)?;
         let mut import = vk::ImportMemoryFdInfoKHR::default()
             .handle_type(Handle::OPAQUE_FD)
-            .fd(export.fd.as_raw_fd());
+            .fd(fd.as_raw_fd());
         let mut dedicated = vk::MemoryDedicatedAllocateInfo::default().buffer(native.buffer);
         let info = allocation(export.allocation_bytes, export.memory_type);
         let memory = self.allocate(
@@ -114,7 +115,7 @@ impl Vulkan {
             info.push_next(&mut import).push_next(&mut dedicated),
         )?;
         // A successful import takes the descriptor over.
-        let _ = export.fd.into_raw_fd();
+        let _ = fd.into_raw_fd();
         let part = self.wrap(native, (memory, 0), export.bytes, EXPORTED);
         Ok(Arc::new(Buffers::of_parts([part].into_iter(), EXPORTED)?))
     }
@@ -152,7 +153,10 @@ impl Vulkan {
         // SAFETY: the callers give a size and type that suit the buffer and the handle, and
         // `native` keeps imported pages alive until the memory is freed.
         let memory = unsafe { self.raw.allocate_memory(&info, None) };
-        native.memory = memory.map_err(failed("vkAllocateMemory"))?;
+        let memory = memory.map_err(failed("vkAllocateMemory"));
+        #[cfg(unix)]
+        let memory = memory.map_err(super::descriptors::cause);
+        native.memory = memory?;
         Ok(native.memory)
     }
 }

@@ -4,6 +4,8 @@
 mod barriers;
 mod clock;
 mod copy_lanes;
+#[cfg(unix)]
+mod descriptors;
 mod frame;
 mod memory;
 mod native;
@@ -48,6 +50,8 @@ pub(super) struct Vulkan {
     extensions: Vec<&'static CStr>,
     host_memory: ext::external_memory_host::Device,
     memory_types: Vec<vk::MemoryPropertyFlags>,
+    #[cfg(unix)]
+    descriptors: descriptors::Descriptors,
 }
 
 impl Vulkan {
@@ -82,6 +86,8 @@ impl Vulkan {
                 .iter()
                 .map(|t| t.property_flags))
             .collect(),
+            #[cfg(unix)]
+            descriptors: Default::default(),
             allocations: native::Allocations::new(properties.limits.max_memory_allocation_count),
         })
     }
@@ -194,20 +200,4 @@ fn failed(call: &'static str) -> impl Fn(vk::Result) -> Error {
         ),
         _ => Error::device(format_args!("{call} returned {result:?}")),
     }
-}
-
-/// # Safety
-/// `fd` was just exported, and has no other owner.
-#[cfg(unix)]
-unsafe fn own(fd: std::os::fd::RawFd) -> Result<std::os::fd::OwnedFd> {
-    use std::os::fd::FromRawFd;
-    // lavapipe reports success with -1.
-    if fd < 0 {
-        return Err(Error::new(
-            ErrorKind::OutOfMemory,
-            "no file descriptor is left",
-        ));
-    }
-    // SAFETY: as the caller promises.
-    Ok(unsafe { std::os::fd::OwnedFd::from_raw_fd(fd) })
 }

@@ -1,0 +1,68 @@
+//! The file descriptors that carry memory and timelines between devices.
+
+use std::collections::HashSet;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+
+use parking_lot::Mutex;
+
+use crate::{Error, ErrorKind, Result};
+
+/// The numbers under which a device has exported something.
+///
+/// The Khronos validation layer remembers them until that same device imports one, and so takes a
+/// later descriptor of the same number for the old export.
+#[derive(Default)]
+pub(super) struct Descriptors(Mutex<HashSet<RawFd>>);
+
+impl Descriptors {
+    /// # Safety
+    /// `fd` was just exported, and has no other owner.
+    pub(super) unsafe fn own(&self, fd: RawFd) -> Result<OwnedFd> {
+        // lavapipe reports success with -1.
+        if fd < 0 {
+            return Err(none_left());
+        }
+        self.0.lock().insert(fd);
+        // SAFETY: as the caller promises.
+        Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+    }
+
+    /// `fd`, under a number that this device has never exported.
+    pub(super) fn renumber(&self, mut fd: OwnedFd) -> Result<OwnedFd> {
+        let mut held = Vec::new();
+        while self.0.lock().contains(&fd.as_raw_fd()) {
+            let other = fd.try_clone().map_err(|_| none_left())?;
+            held.push(std::mem::replace(&mut fd, other));
+        }
+        Ok(fd)
+    }
+}
+
+/// A driver that can't open a descriptor reports that it is out of memory.
+pub(super) fn cause(symptom: Error) -> Error {
+    match std::io::stderr().as_fd().try_clone_to_owned() {
+        Err(_) if symptom.kind() == ErrorKind::OutOfMemory => none_left(),
+        _ => symptom,
+    }
+}
+
+fn none_left() -> Error {
+    let message = "the process has no file descriptors left; raise `ulimit -n`";
+    Error::new(ErrorKind::OutOfMemory, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::IntoRawFd;
+
+    use super::*;
+
+    #[test]
+    fn an_import_never_has_the_number_of_an_export() {
+        let (descriptors, file) = (Descriptors::default(), std::fs::File::open(".").unwrap());
+        // SAFETY: the file has given its descriptor up.
+        let exported = unsafe { descriptors.own(file.into_raw_fd()) }.unwrap();
+        let number = exported.as_raw_fd();
+        assert_ne!(descriptors.renumber(exported).unwrap().as_raw_fd(), number);
+    }
+}
