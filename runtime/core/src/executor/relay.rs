@@ -77,9 +77,7 @@ impl<'a> Relay<'a> {
             check(aborted)?;
             let mut has_submitted = false;
             for &lane in lanes {
-                while self.submit_ready(lane)? {
-                    has_submitted = true;
-                }
+                has_submitted |= self.submit_ready(lane)?;
             }
             if self.run_host_step()? {
                 continue;
