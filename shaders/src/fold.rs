@@ -2,6 +2,7 @@
 
 use allfold_plan::{DType, Kernel, MAX_RANKS, Op, Reduction};
 
+use crate::Words;
 use crate::arithmetic::Arithmetic;
 use crate::layout::{operand_vectors, output_vectors, parts};
 use crate::unit::{fold_unit, may_be_tiny, try_unit};
@@ -16,10 +17,10 @@ const WORKGROUP_SIZE: u32 = 128;
 /// # Panics
 ///
 /// If `kernel` breaks a rule that its type documents.
-pub fn fold_source(kernel: &Kernel) -> String {
+pub fn fold_source(kernel: &Kernel, words: Words) -> String {
     check(kernel);
     let exact = Arithmetic::of(kernel.reduction);
-    let mut sections = vec![constants(kernel), bindings(kernel)];
+    let mut sections = vec![constants(kernel), words.source().into(), bindings(kernel)];
     sections.extend(exact.includes.iter().map(|&text| text.to_owned()));
 
     let any_tiny = (0..kernel.inputs).any(|operand| may_be_tiny(kernel, operand));
@@ -97,11 +98,11 @@ fn constants(kernel: &Kernel) -> String {
 
 fn bindings(kernel: &Kernel) -> String {
     let mut text =
-        String::from("@group(0) @binding(0) var<storage, read_write> output: array<vec4u>;\n");
+        String::from("@group(0) @binding(0) var<storage, read_write> output: array<Vector>;\n");
     let bound = (0..kernel.inputs).filter(|&operand| kernel.in_place != Some(operand));
     for (binding, operand) in (1..).zip(bound) {
         text += &format!(
-            "@group(0) @binding({binding}) var<storage, read> input{operand}: array<vec4u>;\n"
+            "@group(0) @binding({binding}) var<storage, read> input{operand}: array<Vector>;\n"
         );
     }
     text

@@ -1,8 +1,8 @@
 //! Internal to allfold: its GPU kernels. Use the `allfold` crate; nothing here is stable.
 //!
-//! The kernels are WGSL that needs no optional feature, and they give the same bits on every
-//! driver. Each has the entry point `main`, uses bind group 0, always ends, and stays within
-//! bindings of the stated sizes, so it is sound without naga's run-time checks.
+//! The kernels are WGSL that gives the same bits on every driver, and with narrow [`Words`] needs no
+//! optional feature. Each has the entry point `main`, uses bind group 0, always ends, and stays
+//! within bindings of the stated sizes, so it is sound without naga's run-time checks.
 
 #![doc(hidden)]
 
@@ -13,11 +13,13 @@ mod layout;
 mod probe;
 mod tree;
 mod unit;
+mod words;
 
 pub use each::{EACH_ENTRY_POINT, EACH_PRELUDE, Parameter, Source, each_source};
 pub use fold::{fold_source, fold_workgroups};
 pub use probe::{fold_probe, tree_probe};
 pub use tree::{LAUNCH_WORKGROUP_SIZE, tree_source};
+pub use words::Words;
 
 /// A copy between any two byte alignments, which wgpu's own copies cannot do.
 ///

@@ -2,6 +2,7 @@
 
 use allfold_plan::{Combine, Factors, Leaf, TreeKernel};
 
+use crate::Words;
 use crate::arithmetic::wgsl;
 use crate::unit::tree;
 
@@ -12,8 +13,8 @@ pub const LAUNCH_WORKGROUP_SIZE: u32 = 128;
 ///
 /// Binding 0 is the output and the inputs follow, read-only. The last binding is the uniform
 /// `Launch` of `wgsl/tree/main.wgsl`.
-pub fn tree_source(kernel: &TreeKernel) -> String {
-    let mut sections = vec![constants(kernel), bindings(kernel)];
+pub fn tree_source(kernel: &TreeKernel, words: Words) -> String {
+    let mut sections = vec![constants(kernel), words.source().into(), bindings(kernel)];
     sections.extend(includes(kernel).iter().map(|&text| text.to_owned()));
     sections.push(format!(
         "fn merge(a: vec4u, b: vec4u) -> vec4u {{\n    return {}(lefts(a, b), rights(a, b));\n}}\n",
@@ -73,7 +74,7 @@ fn constants(kernel: &TreeKernel) -> String {
 
 fn bindings(kernel: &TreeKernel) -> String {
     let output = format!("<storage, read_write> output: array<{}>", partial(kernel).0);
-    let inputs = (0..kernel.inputs()).map(|i| format!("<storage, read> input{i}: array<vec4u>"));
+    let inputs = (0..kernel.inputs()).map(|i| format!("<storage, read> input{i}: array<Vector>"));
     let all = [output].into_iter().chain(inputs);
     (all.chain(["<uniform> launch: Launch".to_owned()])
         .enumerate())
@@ -161,7 +162,8 @@ fn fold_tile(kernel: &TreeKernel) -> String {
     let mut values = Vec::new();
     for input in 0..kernel.inputs() {
         for at in 0..vectors + u64::from(kernel.shifted) {
-            body += &format!("    let m{input}_{at} = input{input}[first[{input}] + {at}u];\n");
+            body +=
+                &format!("    let m{input}_{at} = loaded(input{input}[first[{input}] + {at}u]);\n");
         }
         for at in 0..vectors {
             let memory = [at, at + 1].map(|at| format!("m{input}_{at}"));
@@ -206,7 +208,8 @@ fn exact_leaves(kernel: &TreeKernel) -> String {
     let parts = parts(kernel);
     let mut body = String::new();
     for input in 0..kernel.inputs() {
-        let load = |next| format!("input{input}[first[{input}] + step / {parts}u + {next}u]");
+        let load =
+            |next| format!("loaded(input{input}[first[{input}] + step / {parts}u + {next}u])");
         let vector = vector(kernel, input, [0, 1].map(load));
         let leaves = leaves(kernel, &vector, &format!("step % {parts}u"), "0u");
         body += &format!("    let {} = {leaves};\n", value(input, 0));

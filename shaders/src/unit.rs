@@ -54,11 +54,11 @@ fn loads(kernel: &Kernel, arithmetic: &Arithmetic) -> String {
         };
         let partial = is_partial(kernel, operand);
         if !partial {
-            text += &format!("    let elements{operand} = {array}[unit];\n");
+            text += &format!("    let elements{operand} = loaded({array}[unit]);\n");
         }
         for part in 0..parts(kernel) {
             let load = if partial {
-                format!("{array}[{}]", partial_index(kernel, part))
+                format!("loaded({array}[{}])", partial_index(kernel, part))
             } else {
                 let swizzle = &"xyzw"[part as usize * words..][..words];
                 apply(arithmetic.widen, format!("elements{operand}.{swizzle}"))
@@ -80,11 +80,11 @@ fn stores(kernel: &Kernel, arithmetic: &Arithmetic) -> String {
     if kernel.finish {
         let finished = |part| apply(arithmetic.finish, apply(arithmetic.divide, total(part)));
         let pieces: Vec<_> = (0..parts(kernel)).map(finished).collect();
-        format!("    output[unit] = vec4u({});\n", pieces.join(", "))
+        format!("    output[unit] = stored(vec4u({}));\n", pieces.join(", "))
     } else {
         let store = |part| {
             format!(
-                "    output[{}] = {};\n",
+                "    output[{}] = stored({});\n",
                 partial_index(kernel, part),
                 total(part)
             )

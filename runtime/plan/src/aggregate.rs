@@ -200,7 +200,8 @@ impl TreeKernel {
     /// gain little from longer ones, which take much longer to compile.
     pub fn tile(self) -> u64 {
         match (self.accumulator.combine, self.accumulator.bytes) {
-            (Combine::FloatAdd, 4) => 64,
+            // Tiles of 128 bytes are read a quarter faster than tiles of 256.
+            (Combine::FloatAdd, 4) if self.element_bytes == 2 => 64,
             (Combine::FloatAdd | Combine::FloatMultiply, 8) => 8,
             (Combine::FloatMultiply, _) => 16,
             _ if self.element_bytes >= 8 => 16,

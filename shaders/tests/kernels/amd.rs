@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use allfold_plan::{Aggregate, DType, Kernel, Measure};
-use allfold_shaders::{REALIGN_SOURCE, fold_source, tree_source};
+use allfold_shaders::{REALIGN_SOURCE, Words, fold_source, tree_source};
 
 use crate::radv::{Built, Compiler, with_compiler};
 use crate::shapes;
@@ -87,7 +87,11 @@ fn folds_and_realign_are_exact_wide_and_without_scratch() {
             DType::F32 => Wide::LoadsAndStores,
             _ => Wide::None,
         };
-        (format!("{kernel:?}"), fold_source(&kernel), wide)
+        (
+            format!("{kernel:?}"),
+            fold_source(&kernel, Words::Narrow),
+            wide,
+        )
     };
     let realign = ("realign".to_owned(), REALIGN_SOURCE.to_owned(), Wide::None);
     // A lone operand that is folded in place may leave the compiler nothing to do.
@@ -113,7 +117,11 @@ fn trees_are_exact_wide_and_without_scratch() {
                     _ => Wide::None,
                 };
                 if (measure != Norm || dtype.is_float()) && seen.insert(kernel) {
-                    kernels.push((format!("{kernel:?}"), tree_source(&kernel), wide));
+                    kernels.push((
+                        format!("{kernel:?}"),
+                        tree_source(&kernel, Words::Narrow),
+                        wide,
+                    ));
                 }
             }
         }
@@ -162,7 +170,8 @@ fn planted_faults_are_caught() {
             dtype: DType::F32,
             measure: Measure::Dot,
         };
-        let unfenced = tree_source(&dot.kernel(false)).replace(" ^ vec4(opaque_zero)", "");
+        let unfenced =
+            tree_source(&dot.kernel(false), Words::Narrow).replace(" ^ vec4(opaque_zero)", "");
         caught(&unfenced, "v_fma");
     });
 }

@@ -39,13 +39,12 @@ fn check_on(kernel: Kernel, operands: &[Vec<u8>]) {
         .map_or(&stale[..], |operand| bindings.remove(operand.into()));
     bindings.insert(0, output);
 
-    let source = fold_source(&kernel);
     for gpu in gpu::all()
         .iter()
         .filter(|gpu| gpu.storage_bindings() >= bindings.len())
     {
         let actual = gpu.run(
-            &gpu.compile(&source),
+            &gpu.compile(&fold_source(&kernel, gpu.words(&kernel))),
             &bindings,
             fold_workgroups(&kernel, units as u32),
         );

@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+use allfold_plan::Kernel;
+use allfold_shaders::Words;
 use wgpu::BufferUsages as Usage;
 use wgpu::util::DeviceExt;
 
@@ -47,6 +49,7 @@ impl Gpu {
         let name = format!("{} on {} ({})", info.name, info.backend, info.driver_info);
         let descriptor = wgpu::DeviceDescriptor {
             label: Some(&name),
+            required_features: adapter.features() & wgpu::Features::SHADER_INT64,
             required_limits: adapter.limits(),
             ..Default::default()
         };
@@ -56,6 +59,15 @@ impl Gpu {
             name,
             device,
             queue,
+        }
+    }
+
+    /// The kinds take turns by input count where there are both, so that each meets every type.
+    pub(crate) fn words(&self, kernel: &Kernel) -> Words {
+        let has_int64 = (self.device.features()).contains(wgpu::Features::SHADER_INT64);
+        match has_int64 && kernel.inputs.is_multiple_of(2) {
+            true => Words::Wide,
+            false => Words::Narrow,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use allfold_plan::{Aggregate, DType, Measure};
-use allfold_shaders::{REALIGN_SOURCE, fold_source, tree_source};
+use allfold_shaders::{REALIGN_SOURCE, Words, fold_source, tree_source};
 use naga::back::{hlsl, msl};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
@@ -31,7 +31,7 @@ fn translate(source: &str) {
 fn kernels_translate_to_msl_and_hlsl() {
     translate(REALIGN_SOURCE);
     for kernel in shapes::steps() {
-        translate(&fold_source(&kernel));
+        translate(&fold_source(&kernel, Words::Narrow));
     }
 }
 
@@ -46,6 +46,6 @@ fn tree_kernels_translate_to_msl_and_hlsl() {
         }
     }
     for kernel in kernels {
-        translate(&tree_source(&kernel));
+        translate(&tree_source(&kernel, Words::Narrow));
     }
 }

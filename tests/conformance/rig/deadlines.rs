@@ -30,7 +30,10 @@ fn behind_long_work(rank: &Rank, test: impl FnOnce() -> Result<()>) -> Result<()
 #[test]
 #[ignore = "needs tests/rig/run"]
 fn a_queue_that_is_stuck_gives_a_timeout_and_no_wait_outlasts_an_abort() {
-    let cases = [(1, Timeout, "did not finish"), (120_000, Aborted, "aborted")];
+    let cases = [
+        (1, Timeout, "did not finish"),
+        (120_000, Aborted, "aborted"),
+    ];
     for (timeout_ms, kind, word) in cases {
         on_rig("nvidia,radv", |_, builder| {
             let group = builder.timeout(Duration::from_millis(timeout_ms)).build()?;

@@ -8,9 +8,9 @@ use super::reference::{MEASURES, check};
 use super::{assert_invalid, place, random_offsets, with_low_limits};
 use crate::harness::Driver::*;
 use crate::harness::buffers::{Kind, expect_all};
+use crate::harness::on;
 use crate::harness::reference::Scalar;
 use crate::harness::values::{Random, assert_same};
-use crate::harness::on;
 
 /// Long enough for a second level of every kernel.
 const LEN: usize = 20_011;

@@ -21,6 +21,14 @@ impl Gpu {
         })
     }
 
+    /// The words that allfold's kernels load on this device.
+    pub(super) fn words(&self) -> allfold_shaders::Words {
+        allfold_shaders::Words::best(
+            self.device.adapter_info().device_type == wgpu::DeviceType::Cpu,
+            (self.device.features()).contains(wgpu::Features::SHADER_INT64),
+        )
+    }
+
     pub(super) fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) {
         let mut encoder = self.device.create_command_encoder(&Default::default());
         record(&mut encoder);

@@ -148,7 +148,8 @@ impl<'a> Bench<'a> {
         pattern.fill(&b, 1, 0)?;
         let kernel = fold_of_two(element_type, op);
         let (device, label) = (&self.gpu.device, Some("fold"));
-        let source = wgpu::ShaderSource::Wgsl(allfold_shaders::fold_source(&kernel).into());
+        let source = allfold_shaders::fold_source(&kernel, self.gpu.words());
+        let source = wgpu::ShaderSource::Wgsl(source.into());
         let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: None,

@@ -1,7 +1,8 @@
 //! The floor under a reduction: kernels in plain wgpu that only read its memory.
 //!
-//! Which shape is fastest depends on the device, so several are tried. Each combines what it reads
-//! by XOR, and has a store that depends on the result but hardly ever happens.
+//! Which shape is fastest depends on the device, so several are tried, with the words that allfold
+//! loads there. Each combines what it reads by XOR, and has a store that depends on the result but
+//! hardly ever happens.
 
 use std::fmt;
 use std::ops::Range;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use allfold::Rank;
 use allfold::wgpu30::{RankExt, wgpu};
+use allfold_shaders::Words;
 
 use super::gpu::{self, Gpu};
 use crate::error::Result;
@@ -44,19 +46,20 @@ impl Shape {
     }
 
     /// With `checks` it publishes the XOR of all words, which proves that the shape reads them.
-    fn source(self, checks: bool) -> String {
+    fn source(self, words: Words, checks: bool) -> String {
         let Self {
             vectors,
             stride,
             workgroup,
         } = self;
         let load = |step| match (format!("first + {}u", step * stride), checks) {
-            (at, true) => format!("select(vec4u(), data[{at}], {at} < arrayLength(&data))"),
-            (at, false) => format!("data[{at}]"),
+            (at, true) => format!("select(vec4u(), loaded(data[{at}]), {at} < arrayLength(&data))"),
+            (at, false) => format!("loaded(data[{at}])"),
         };
         let loads: Vec<_> = (0..vectors).map(load).collect();
         format!(
-            "@group(0) @binding(0) var<storage, read> data: array<vec4u>;
+            "{}
+             @group(0) @binding(0) var<storage, read> data: array<Vector>;
              @group(0) @binding(1) var<storage, read_write> sink: atomic<u32>;
              @compute @workgroup_size({workgroup})
              fn main(@builtin(global_invocation_id) id: vec3u) {{
@@ -66,6 +69,7 @@ impl Shape {
                  let word = all.x ^ all.y ^ all.z ^ all.w;
                  if {checks} || word == 0x9e3779b9u {{ atomicXor(&sink, word); }}
              }}",
+            words.source(),
             loads.join(" ^ ")
         )
     }
@@ -138,7 +142,7 @@ impl Dispatches {
     fn new((rank, ranges): &Memory<'_>, shape: Shape, checks: bool) -> Result<Self> {
         let gpu = Gpu::of(rank)?;
         let (device, label) = (&gpu.device, Some("read only"));
-        let source = wgpu::ShaderSource::Wgsl(shape.source(checks).into());
+        let source = wgpu::ShaderSource::Wgsl(shape.source(gpu.words(), checks).into());
         let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: None,

@@ -38,7 +38,22 @@ struct Relay<'a> {
     issued: SmallVec<[usize; 25]>,
     /// The ticket of each issued step. The host's are complete once issued.
     tickets: SmallVec<[Option<Ticket>; 16]>,
+    /// For each rank, the last ticket of its main queue that its copy queues wait for.
+    main_gates: SmallVec<[Ticket; 8]>,
     log: Option<(&'a Recorder, PassLog)>,
+}
+
+/// When a plan fails or panics, puts the user's later work behind the copies that still run.
+struct Unfinished<'a>(&'a Bound<'a>);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        let devices = self.0.members.iter().flat_map(|member| &member.device);
+        for queues in devices.filter_map(|device| device.copy_queues()) {
+            // This fails on a lost device, where nothing runs any more.
+            let _ = queues.hold_main_queue();
+        }
+    }
 }
 
 /// Returns when the user's next work is sure to follow every step. The last ones on the queues
@@ -54,15 +69,13 @@ pub(super) fn run<'a>(
         pass,
         issued: smallvec::smallvec![0; pass.lanes.len()],
         tickets: smallvec::smallvec![None; bound.plan.steps.len()],
+        main_gates: smallvec::smallvec![0; bound.members.len()],
         log,
     };
+    let unfinished = Unfinished(bound);
     let outcome = (relay.issue_all(aborted)).and_then(|()| relay.drain_copy_queues(aborted));
-    if outcome.is_err() {
-        let devices = bound.members.iter().flat_map(|member| &member.device);
-        for queues in devices.filter_map(|device| device.copy_queues()) {
-            // This fails on a lost device, where nothing runs any more.
-            let _ = queues.hold_main_queue();
-        }
+    if outcome.is_ok() {
+        std::mem::forget(unfinished);
     }
     if let Some((recorder, log)) = relay.log {
         recorder.pass(log);
@@ -195,6 +208,12 @@ impl<'a> Relay<'a> {
             bound.encode(member.rank, step, &mut commands);
             commands.extend(slots.next());
         }
+        for gate in &gates {
+            if let Gate::Main(ticket) = *gate {
+                let last = &mut self.main_gates[member.rank as usize];
+                *last = ticket.max(*last);
+            }
+        }
         let submit_ns = self.now_ns();
         let ticket = match lane {
             Lane::Copy(_, direction) => member.copy_queues().submit(direction, &gates, &commands),
@@ -275,7 +294,7 @@ impl<'a> Relay<'a> {
                 if let Some((recorder, log)) = &mut self.log {
                     log.reached(lane, ticket, || recorder.now_ns());
                 }
-            } else if let Some(gate) = self.gate(step.lane, point) {
+            } else if let Some(gate) = self.gate(step.lane, point)? {
                 gates.push(gate);
             } else {
                 gates.truncate(known);
@@ -286,18 +305,21 @@ impl<'a> Relay<'a> {
     }
 
     /// How `waiter` can wait for `point` on the device, if it can.
-    fn gate(&self, waiter: Lane, point: Point<'_>) -> Option<Gate> {
+    fn gate(&self, waiter: Lane, point: Point<'_>) -> Result<Option<Gate>> {
         let Lane::Copy(rank, _) = waiter else {
-            return None;
+            return Ok(None);
         };
-        match point.lane {
+        Ok(match point.lane {
             lane if lane == waiter => None,
             Lane::Device(other) if other == rank => Some(Gate::Main(point.ticket)),
             Lane::Copy(other, way) if other == rank => Some(Gate::Own(way, point.ticket)),
             Lane::Copy(other, way) if self.member(waiter).copy_queues().sees(other) => {
-                Some(Gate::Peer(other, way, point.ticket))
+                // After a failure this rank's work waits for its copies, which therefore must not
+                // wait for a kernel of the peer's.
+                let main = self.point(Lane::Device(other), self.main_gates[other as usize]);
+                (main.is_reached()?).then_some(Gate::Peer(other, way, point.ticket))
             }
             _ => None,
-        }
+        })
     }
 }

@@ -59,6 +59,7 @@ impl Source {
             Some(describe) => describe(&adapter.0),
             None => wgpu::DeviceDescriptor {
                 label: Some("allfold rank"),
+                required_features: adapter.0.features() & wgpu::Features::SHADER_INT64,
                 required_limits: adapter.0.limits(),
                 // Ranks may share a card, so none should reserve hundreds of MiB ahead.
                 memory_hints: wgpu::MemoryHints::MemoryUsage,

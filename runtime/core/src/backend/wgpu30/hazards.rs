@@ -11,7 +11,9 @@ use crate::backend::{Block, Command, Role};
 pub(super) struct Hazards<'a> {
     pub(super) from_host: SmallVec<[&'a Buffers; 4]>,
     pub(super) to_host: SmallVec<[&'a Buffers; 4]>,
-    pub(super) shared: SmallVec<[&'a Buffers; 4]>,
+    /// These change hands between devices.
+    pub(super) acquired: SmallVec<[&'a Buffers; 4]>,
+    pub(super) released: SmallVec<[&'a Buffers; 4]>,
 }
 
 impl<'a> Hazards<'a> {
@@ -45,7 +47,14 @@ impl<'a> Hazards<'a> {
         let list = match buffers.role {
             Role::Slot(Pages | Download) if writes => &mut self.to_host,
             Role::Slot(Pages) => &mut self.from_host,
-            Role::Slot(SharedPages | Exported) => &mut self.shared,
+            // Overwriting takes a buffer over, and a reader leaves nothing to hand on.
+            Role::Slot(SharedPages) if writes => &mut self.released,
+            Role::Slot(SharedPages) => &mut self.acquired,
+            // Its owner may read it between its peers' reads.
+            Role::Slot(Exported) => {
+                Self::insert(&mut self.acquired, buffers);
+                &mut self.released
+            }
             _ => return,
         };
         Self::insert(list, buffers);

@@ -27,7 +27,8 @@ impl Kernels {
         if let Some(known) = self.0.lock().get(&kernel) {
             return Ok(known.is_some());
         }
-        let (device, source) = (&gpu.lane.device, allfold_shaders::fold_source(&kernel));
+        let device = &gpu.lane.device;
+        let source = allfold_shaders::fold_source(&kernel, words(device));
         let allfold_plan::Reduction { dtype, op, .. } = kernel.reduction;
         let label = format!("allfold {op} of {} {dtype}", kernel.inputs);
         let problem = match guarded(device, || compile(device, &label, &source)) {
@@ -83,6 +84,13 @@ fn is_partial(kernel: Kernel, input: u8) -> bool {
 
 fn unit_bytes(kernel: Kernel, partial: bool) -> u64 {
     Kernel::UNIT_BYTES / kernel.reduction.dtype.bytes() * kernel.reduction.value_bytes(partial)
+}
+
+pub(super) fn words(device: &wgpu::Device) -> allfold_shaders::Words {
+    allfold_shaders::Words::best(
+        device.adapter_info().device_type == wgpu::DeviceType::Cpu,
+        device.features().contains(wgpu::Features::SHADER_INT64),
+    )
 }
 
 pub(super) fn compile(device: &wgpu::Device, label: &str, source: &str) -> wgpu::ComputePipeline {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use super::errors::{guarded, unwinding};
 use super::memory;
@@ -25,6 +25,7 @@ use crate::{Error, Result};
 /// How long to poll before sleeping. A sleep is never shorter than the timer's slack, about this.
 const POLL_TIME: Duration = Duration::from_micros(100);
 const MAX_SLEEP: Duration = Duration::from_millis(2);
+const LONGEST_SUBMIT: Duration = Duration::from_millis(20);
 
 pub(crate) struct Lane {
     timeline: Option<Arc<Timeline>>,
@@ -36,6 +37,8 @@ pub(crate) struct Lane {
     pub(crate) device: wgpu::Device,
     /// Never held across a submit, which runs the user's callbacks.
     counts: Mutex<Counts>,
+    /// Shared by our submits, and taken from them by [`exclude`](Self::exclude).
+    submitting: RwLock<()>,
     /// wgpu destroys it when the device is lost, and tells only the device's owner otherwise.
     sentinel: wgpu::Buffer,
     /// The last ticket known to be complete.
@@ -73,6 +76,7 @@ impl Lane {
             })?,
             device,
             counts: Mutex::default(),
+            submitting: RwLock::default(),
             done: Arc::default(),
             drain_timeout,
         })
@@ -83,6 +87,12 @@ impl Lane {
         buffers: impl IntoIterator<Item = wgpu::CommandBuffer>,
     ) -> Result<Ticket> {
         self.submit_and_signal(buffers).map(|(ticket, _)| ticket)
+    }
+
+    /// Keeps our submits off this queue, since one NVIDIA driver fails when two of a device's
+    /// queues get one at once. A submit that takes long is past the driver, in the user's callbacks.
+    pub(super) fn exclude(&self) -> Option<RwLockWriteGuard<'_, ()>> {
+        self.submitting.try_write_for(LONGEST_SUBMIT)
     }
 
     /// Submits nothing. Whichever thread takes its signal submits after all earlier work and
@@ -138,12 +148,14 @@ impl Lane {
             timeline.stage_signal(&self.queue, signal);
         }
         drop(counts);
+        let submitting = self.submitting.read_recursive();
         let submitted = guarded(&self.device, || self.queue.submit(buffers));
-        if submitted.is_err() {
-            // Others may depend on the signal.
-            let _ = guarded(&self.device, || self.queue.submit([]));
-        }
+        // Others may depend on the signal. wgpu may have taken it and then given the device up.
+        let is_lost =
+            submitted.is_err() && guarded(&self.device, || self.queue.submit([])).is_err();
+        drop(submitting);
         let mut counts = self.counts.lock();
+        counts.is_lost |= is_lost;
         if let Some(timeline) = self.timeline.as_ref().filter(|_| counts.signals == signal) {
             counts.is_lost |= timeline.unstage_signal(&self.queue);
         }

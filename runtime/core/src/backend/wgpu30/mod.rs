@@ -202,13 +202,12 @@ impl Gpu {
             }
         }
         transition(&mut encoder, &hazards.to_host, wgpu::BufferUses::MAP_READ);
-        let mut buffers = smallvec::smallvec![encoder.finish()];
-        if !hazards.shared.is_empty() {
-            let [acquire, release] = self.vulkan()?.ownership_transfers(&hazards.shared);
-            SmallVec::insert(&mut buffers, 0, acquire);
-            buffers.push(release);
-        }
-        Ok(buffers)
+        let steps = encoder.finish();
+        let [acquire, release] = match &self.vulkan {
+            Some(vulkan) => vulkan.ownership_transfers(&hazards.acquired, &hazards.released),
+            None => [None, None],
+        };
+        Ok(acquire.into_iter().chain([steps]).chain(release).collect())
     }
 }
 

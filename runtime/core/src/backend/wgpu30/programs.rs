@@ -68,7 +68,7 @@ impl Trees {
         if let Some(program) = self.compiled.lock().get(&kernel) {
             return Ok(program.clone());
         }
-        let source = allfold_shaders::tree_source(&kernel);
+        let source = allfold_shaders::tree_source(&kernel, kernels::words(device));
         let label = format!("allfold tree of {:?}", kernel.accumulator.combine);
         let pipeline = guarded(device, || kernels::compile(device, &label, &source))?;
         let program: Program = Arc::new(pipeline);
@@ -120,7 +120,7 @@ mod tests {
             let dtype = DType::F32;
             let aggregate = Aggregate { dtype, measure };
             let kernel = aggregate.kernel(false);
-            let mut source = allfold_shaders::tree_source(&kernel);
+            let mut source = allfold_shaders::tree_source(&kernel, allfold_shaders::Words::Narrow);
             for (right, wrong) in edits {
                 assert!(source.contains(right), "{right}");
                 source = source.replace(right, wrong);

@@ -34,7 +34,7 @@ unreachable_methods!(Vulkan {
     fn host_import() -> Result<(), String>;
     fn export_domain() -> Result<[[u8; 16]; 2], String>;
     fn timeline() -> Result<Option<Timeline>>;
-    fn ownership_transfers(&[&Buffers]) -> [wgpu::CommandBuffer; 2];
+    fn ownership_transfers(&[&Buffers], &[&Buffers]) -> [Option<wgpu::CommandBuffer>; 2];
     fn copy_lanes(&Arc<Timeline>, f32, Duration) -> Result<Option<CopyLanes>>;
     fn allocate_local(u64) -> Result<Part>;
     fn import_pages(&Arc<Pages>, u64, u64, Role) -> Result<Part>;

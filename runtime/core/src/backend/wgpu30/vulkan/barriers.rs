@@ -34,8 +34,15 @@ impl Vulkan {
         }
     }
 
-    /// Command buffers for wgpu's queue that acquire `blocks` and release them again.
-    pub(crate) fn ownership_transfers(&self, blocks: &[&Buffers]) -> [wgpu::CommandBuffer; 2] {
+    /// The command buffers for wgpu's queue that go before and after a submission's steps.
+    pub(crate) fn ownership_transfers(
+        &self,
+        acquired: &[&Buffers],
+        released: &[&Buffers],
+    ) -> [Option<wgpu::CommandBuffer>; 2] {
+        if acquired.is_empty() && released.is_empty() {
+            return [None, None];
+        }
         let mut barriers = self.barriers(self.queue_family);
         barriers.work |= Stage::COMPUTE_SHADER;
         barriers.reads |= Access::SHADER_READ;
@@ -48,14 +55,15 @@ impl Vulkan {
             };
             encoder.finish()
         };
-        // SAFETY: the steps between the two use these blocks through wgpu, which keeps them alive
-        // until the submission is complete.
-        unsafe {
-            [
-                record("allfold acquire", &|to| barriers.acquire(to, &[], blocks)),
-                record("allfold release", &|to| barriers.release(to, blocks)),
-            ]
-        }
+        // SAFETY: the steps use these blocks through wgpu, which keeps them alive until the
+        // submission is complete.
+        let acquire = |to| unsafe { barriers.acquire(to, &[], acquired) };
+        // SAFETY: likewise.
+        let release = |to| unsafe { barriers.release(to, released) };
+        [
+            (!acquired.is_empty()).then(|| record("allfold acquire", &acquire)),
+            (!released.is_empty()).then(|| record("allfold release", &release)),
+        ]
     }
 }
 

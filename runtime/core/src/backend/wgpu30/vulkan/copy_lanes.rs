@@ -16,8 +16,8 @@ use crate::Result;
 use crate::backend::{Command, Gate, Ticket, TimelineExport};
 
 pub(crate) struct CopyLanes {
-    /// One lock for both lanes: they may share a queue, and one NVIDIA driver fails when two
-    /// threads submit to a device at once. It is dropped before the timelines, which keep the device.
+    /// One lock for both lanes: they may share a queue. It is dropped before the timelines, which
+    /// keep the device.
     state: Mutex<State>,
     lanes: [Lane; 2],
     main: Arc<Timeline>,
@@ -135,8 +135,9 @@ impl CopyLanes {
             .command_buffers(&buffers)
             .signal_semaphores(&signalled)
             .push_next(&mut timelines);
-        // SAFETY: the lock makes the queue ours. The frame and the timelines are kept until the
-        // ticket is reached, and a submit that fails has changed nothing unless the device is lost.
+        // SAFETY: the lock makes the queue ours; wgpu touches it only for a surface, which the
+        // guide rules out during a call. The frame and the timelines are kept until the ticket is
+        // reached, and a submit that fails has changed nothing unless the device is lost.
         unsafe {
             self.raw
                 .queue_submit(lane.queue, &[batch], vk::Fence::null())

@@ -68,7 +68,7 @@ impl Frame {
                 .raw
                 .begin_command_buffer(to, &vk::CommandBufferBeginInfo::default().flags(once)))
             .map_err(failed("vkBeginCommandBuffer"))?;
-            barriers.acquire(to, &hazards.from_host, &hazards.shared);
+            barriers.acquire(to, &hazards.from_host, &hazards.acquired);
             for command in commands {
                 match *command {
                     Command::Copy { from, to, bytes } => self.copy(from, to, bytes),
@@ -83,7 +83,7 @@ impl Frame {
                     _ => unreachable!("a plan gives a copy queue only copies"),
                 }
             }
-            barriers.release(to, &hazards.shared);
+            barriers.release(to, &hazards.released);
             self.raw
                 .end_command_buffer(to)
                 .map_err(failed("vkEndCommandBuffer"))

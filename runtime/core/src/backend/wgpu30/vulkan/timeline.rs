@@ -172,7 +172,12 @@ impl Timeline {
                 None => self.raw.get_semaphore_counter_value(self.semaphore),
             }
         };
-        value.map_err(failed("vkGetSemaphoreCounterValue"))
+        match value {
+            // NVIDIA's driver reports a loss like this.
+            Ok(u64::MAX) => Err(vk::Result::ERROR_DEVICE_LOST),
+            value => value,
+        }
+        .map_err(failed("vkGetSemaphoreCounterValue"))
     }
 
     /// Sleeps until the timeline reaches `value`, and says whether it did before `until`.
@@ -190,7 +195,9 @@ impl Timeline {
             }
         };
         match waited {
-            Ok(()) => Ok(true),
+            Ok(()) if self.value()? >= value => Ok(true),
+            // On a lost device a wait may succeed.
+            Ok(()) => Err(failed("vkWaitSemaphores")(vk::Result::ERROR_DEVICE_LOST)),
             Err(vk::Result::TIMEOUT) => Ok(false),
             Err(result) => Err(failed("vkWaitSemaphores")(result)),
         }
