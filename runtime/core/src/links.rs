@@ -1,11 +1,13 @@
 //! Finds the links between ranks, and proves each with a data pattern before it is used.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use allfold_plan::{self as plan, Machine, Node, SlotKind};
+use allfold_plan::{self as plan, Direction, Machine, Node, SlotKind};
 
-use crate::backend::{Block, Command, Device, Pages, Role, Span, probe_timeout, transfer};
+use crate::backend::{
+    Block, Command, Device, Gate, Pages, Role, Span, probe_timeout, queue_timeout, transfer,
+};
 use crate::{Error, Link, Memory, Result, host};
 
 const PROBE_BYTES: u64 = 4096;
@@ -182,6 +184,31 @@ fn prove_staging(device: &dyn Device, timeout: Duration) -> Result<()> {
     expect(device, &block, 0, timeout)
 }
 
+/// Takes the pattern in `slot` up on one copy queue, and another down on the other.
+fn prove_copy_queues(
+    device: &dyn Device,
+    slot: &Block,
+    seed: usize,
+    timeout: Duration,
+) -> Result<()> {
+    let Some(queues) = device.copy_queues() else {
+        return Ok(());
+    };
+    let buffer = device.allocate(PROBE_BYTES, Role::User)?;
+    let copy = |direction, from, to| {
+        let (from, to, bytes) = (Span::start(from), Span::start(to), PROBE_BYTES);
+        let gates = [Gate::Main(device.submit(&[])?)];
+        let ticket = queues.submit(direction, &gates, &[Command::Copy { from, to, bytes }])?;
+        let is_done = queues.wait_until(direction, ticket, Instant::now() + timeout)?;
+        is_done.then_some(()).ok_or_else(|| queue_timeout(timeout))
+    };
+    copy(Direction::Upload, slot, &buffer)?;
+    expect(device, &buffer, seed, timeout)?;
+    write(device, &buffer, !seed, timeout)?;
+    copy(Direction::Download, &buffer, slot)?;
+    expect(device, slot, !seed, timeout)
+}
+
 /// Imports the same pages into every device at once, as the arena will. A driver may refuse pages
 /// that another rank on its card already has.
 #[expect(unsafe_code, reason = "reads and writes the imported pages")]
@@ -200,7 +227,8 @@ fn prove_pages(devices: &Devices<'_>, timeout: Duration) -> Result<Vec<Option<St
         device.wait(device.submit(&[Command::Publish(&block)])?, timeout)?;
         // SAFETY: as above.
         unsafe { host::copy(pages.data(), data.as_mut_ptr(), data.len()) };
-        arrived(data == pattern(outward))
+        arrived(data == pattern(outward))?;
+        prove_copy_queues(device, &block, outward, timeout)
     };
     let mut lack = |(rank, device): (usize, &Option<&dyn Device>)| {
         let proven = (*device)?.traits().host_import.clone().and_then(|()| {
@@ -222,7 +250,8 @@ fn prove_cliques(devices: &Devices<'_>, timeout: Duration) -> Vec<Result<u32, St
         let exported = from.allocate(PROBE_BYTES, Role::Slot(SlotKind::Exported))?;
         let imported = to.import(from.export(&exported)?)?;
         write(from, &exported, seed, timeout)?;
-        expect(to, &imported, seed, timeout)
+        expect(to, &imported, seed, timeout)?;
+        prove_copy_queues(to, &imported, seed, timeout)
     };
     let clique = |rank: usize| {
         let (device, ids) = domain(rank)?;

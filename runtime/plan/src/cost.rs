@@ -80,7 +80,14 @@ fn tune(
     let best_for = |speeds: Speeds| {
         let round_trip_bytes = speeds.round_trip_ns * speeds.bus_bytes_per_ns;
         let bytes = (longest.unwrap_or(0) as f64 * round_trip_bytes).sqrt() as u64;
-        bytes.next_power_of_two().min(speeds.max_chunk_bytes)
+        // On the host's cores, a chunk should stay in the cache through its stages. A plain copy
+        // has fewer of those, and a kernel is too slow to notice.
+        let room = match (speeds.on_host_cores, request.reduction, engine) {
+            (true, None, _) => 2,
+            (true, _, Engine::Device) => 4,
+            _ => 1,
+        };
+        bytes.next_power_of_two().min(room * speeds.max_chunk_bytes)
     };
     let slotless = engine == Engine::Host
         && algorithm == Algorithm::Hub
@@ -92,8 +99,10 @@ fn tune(
             .min()
             .unwrap_or_else(|| best_for(Speeds::SOFTWARE)),
     };
-    // A real queue idles during the relay unless it already holds the next chunk.
+    // A real queue idles during the relay unless it already holds the next chunk. A software one
+    // gives its cores to the others, unless all wait for one kernel.
     let real = machine.devices().any(|device| !device.speeds.on_host_cores);
+    let has_kernels = engine == Engine::Device && request.reduction.is_some();
     let chunk_bytes = 1 << chunk_bytes.max(BIND_ALIGNMENT).ilog2();
     let all_bytes: u64 = request.flows.iter().map(|flow| flow.bytes).sum();
     Choice {
@@ -101,7 +110,7 @@ fn tune(
         engine,
         chunk_bytes,
         copy_queues: all_bytes >= OVERLAP_BYTES || longest > Some(chunk_bytes),
-        lead: if real { 2 } else { 1 },
+        lead: if real || has_kernels { 2 } else { 1 },
     }
 }
 

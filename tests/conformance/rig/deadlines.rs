@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use allfold::ErrorKind::{Aborted, Timeout};
 use allfold::wgpu30::{BufferExt, RankExt, wgpu};
-use allfold::{Engine, Rank, Result};
+use allfold::{Engine, Link, Rank, Result};
 
+use crate::harness::buffers::{expect_all, upload};
 use crate::harness::rig::on_rig;
 use crate::harness::{expect_error, gpu};
 
@@ -62,6 +63,23 @@ fn a_first_reduction_keeps_its_deadline() {
         behind_long_work(rank, || {
             expect_error(array.sum(), Timeout, &["sum: rank 0", "1ms"]);
             Ok(())
+        })
+    });
+}
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn after_an_abort_no_rank_waits_for_the_kernel_of_a_peer_on_its_card() {
+    on_rig("nvidia", |_, builder| {
+        let group = builder.ranks(2).link(Link::OpaqueFd).build()?;
+        let buffers = upload(&group, |rank| vec![rank as u8; 1 << 20])?;
+        group.broadcast(&buffers, 1)?;
+        behind_long_work(&group.ranks()[1], || {
+            let pending = group.start().broadcast(&buffers, 1)?;
+            std::thread::sleep(Duration::from_millis(20));
+            group.abort();
+            expect_error(pending.wait(), Aborted, &[]);
+            expect_all(&buffers[..1], &vec![1; 1 << 20])
         })
     });
 }

@@ -7,6 +7,7 @@ use allfold::{Builder, Engine, ErrorKind, Group, Link, Op, Result};
 
 use crate::harness::buffers::{expect_all, upload};
 use crate::harness::case::Case;
+use crate::harness::expect_error;
 use crate::harness::rig::{Rig, on_rig};
 
 /// Well beyond any wait here, so that a timeout means a missed failure.
@@ -99,6 +100,25 @@ fn f2_a_card_lost_mid_collective_is_named_and_the_survivors_make_a_new_group() {
             });
         }
     }
+}
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn a_card_lost_in_its_last_download_fails_the_call_though_its_waits_succeed() {
+    on_rig("nvidia,nvidia loss=quiet", |rig, builder| {
+        let group = builder.timeout(TIMEOUT).chunk_bytes(1 << 20).build()?;
+        let buffers = upload(&group, |rank| vec![rank as u8 + 1; 1 << 20])?;
+        group.broadcast(&buffers, 0)?;
+        group.synchronize()?;
+        // The marker runs, and the download is dropped once the host sleeps on it.
+        rig.set("0.delay-us=20000 0.lose-at-batch=2");
+        expect_error(
+            group.broadcast(&buffers, 0),
+            ErrorKind::Device,
+            &["rank 0", "lost"],
+        );
+        Ok(())
+    });
 }
 
 #[test]

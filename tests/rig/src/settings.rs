@@ -23,6 +23,8 @@ pub(crate) struct Settings {
     /// These two count down, and strike on the way from 1 to 0.
     pub(crate) fail_allocation: u64,
     pub(crate) lose_at_batch: u64,
+    /// Whether a wait for the timelines of a lost card succeeds, as the specification allows.
+    pub(crate) quiet_loss: bool,
     pub(crate) unchecked: bool,
 }
 
@@ -43,6 +45,7 @@ impl Settings {
             ("opaque-fd", _) => self.opaque_fd = import?,
             ("fail-allocation", _) => self.fail_allocation = value.parse().ok()?,
             ("lose-at-batch", _) => self.lose_at_batch = value.parse().ok()?,
+            ("loss", "reported" | "quiet") => self.quiet_loss = value == "quiet",
             ("checks", "on" | "off") => self.unchecked = value == "off",
             _ => return None,
         }

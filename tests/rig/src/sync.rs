@@ -171,12 +171,13 @@ unsafe extern "system" fn wait_semaphores(
         .zip(array(info.p_values, info.semaphore_count))
         .map(|(&semaphore, &value)| Point(device.timeline(semaphore), value))
         .collect();
-    wait(
-        &device,
-        &points,
-        !info.flags.contains(vk::SemaphoreWaitFlags::ANY),
-        timeout_ns,
-    )
+    let all = !info.flags.contains(vk::SemaphoreWaitFlags::ANY);
+    match wait(&device, &points, all, timeout_ns) {
+        vk::Result::ERROR_DEVICE_LOST if device.card.settings.lock().quiet_loss => {
+            vk::Result::SUCCESS
+        }
+        result => result,
+    }
 }
 
 unsafe extern "system" fn counter_value(

@@ -7,6 +7,7 @@
 //! wait for the rest on the device.
 
 use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
 
 use allfold_plan::{Action, Lane, Place, Step};
 use smallvec::SmallVec;
@@ -22,6 +23,10 @@ use crate::record::{PassLog, Recorder};
 /// The most submits that a copy queue holds, which bounds its command buffers and what an abort
 /// leaves running.
 const COPY_QUEUE_DEPTH: Ticket = 8;
+
+/// How long a traced call polls its markers, and the least pause that is worth a sleep.
+const WATCH_TIME: Duration = Duration::from_secs(1);
+const SHORTEST_SLEEP: Duration = Duration::from_micros(10);
 
 /// What keeps a step from starting.
 enum Obstacle<'a> {
@@ -127,6 +132,9 @@ impl<'a> Relay<'a> {
         aborted: &AtomicBool,
     ) -> Result<()> {
         let start_ns = self.now_ns();
+        if self.log.is_some() {
+            self.watch_markers(point, aborted)?;
+        }
         // A pipeline hides the cost of sleeping, and has better uses for the core.
         point.wait(self.bound.plan.rounds == 1, aborted)?;
         if let Some((recorder, log)) = &mut self.log {
@@ -134,6 +142,37 @@ impl<'a> Relay<'a> {
             log.reached(point.lane, point.ticket, || end_ns);
             if let Some(released) = released {
                 log.slept(point.lane, released, start_ns..end_ns);
+            }
+        }
+        Ok(())
+    }
+
+    /// While `point` and another rank's marker are both outstanding, looks at each in turn, so
+    /// that the trace shows which rank was late.
+    fn watch_markers(&mut self, point: Point<'_>, aborted: &AtomicBool) -> Result<()> {
+        let mut markers: SmallVec<[Point<'a>; 8]> = (self.bound.plan.steps.iter())
+            .take_while(|step| matches!(step.action, Action::Marker { .. }))
+            .zip(&self.tickets)
+            .filter(|(step, _)| step.lane != point.lane)
+            .filter_map(|(step, &ticket)| Some(self.point(step.lane, ticket?)))
+            .collect();
+        let start = Instant::now();
+        while let Some(&marker) = markers.last() {
+            if marker.is_reached()? {
+                if let Some((recorder, log)) = &mut self.log {
+                    log.reached(marker.lane, marker.ticket, || recorder.now_ns());
+                }
+                markers.pop();
+                continue;
+            }
+            if start.elapsed() > WATCH_TIME.min(point.member.timeout) || point.is_reached()? {
+                break;
+            }
+            check(aborted)?;
+            markers.rotate_right(1);
+            match start.elapsed() / 32 {
+                pause if pause < SHORTEST_SLEEP => std::thread::yield_now(),
+                pause => std::thread::sleep(pause),
             }
         }
         Ok(())

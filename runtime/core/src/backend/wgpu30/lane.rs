@@ -19,7 +19,7 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use super::errors::{guarded, unwinding};
 use super::memory;
 use super::vulkan::Timeline;
-use crate::backend::{Role, Ticket};
+use crate::backend::{Block, Role, Ticket};
 use crate::{Error, Result};
 
 /// How long to poll before sleeping. A sleep is never shorter than the timer's slack, about this.
@@ -86,7 +86,20 @@ impl Lane {
         &self,
         buffers: impl IntoIterator<Item = wgpu::CommandBuffer>,
     ) -> Result<Ticket> {
-        self.submit_and_signal(buffers).map(|(ticket, _)| ticket)
+        self.submit_and_keep(buffers, Vec::new())
+    }
+
+    /// Keeps `blocks`, which wgpu does not know that `buffers` use, until those have run.
+    pub(super) fn submit_and_keep(
+        &self,
+        buffers: impl IntoIterator<Item = wgpu::CommandBuffer>,
+        blocks: Vec<Block>,
+    ) -> Result<Ticket> {
+        let submitted = self.submit_and_signal(buffers);
+        if !blocks.is_empty() {
+            self.queue.on_submitted_work_done(move || drop(blocks));
+        }
+        submitted.map(|(ticket, _)| ticket)
     }
 
     /// Keeps our submits off this queue, since one NVIDIA driver fails when two of a device's

@@ -160,8 +160,8 @@ impl Gpu {
         Ok(Arc::new(Buffers::of_parts(parts, role)?))
     }
 
-    /// Device-local memory that the copy queues can reach. wgpu zeroes only what it allocates.
-    fn allocate_concurrent(&self, bytes: u64) -> Result<Block> {
+    /// Device-local memory that allfold's own commands can reach. wgpu zeroes only what it allocates.
+    fn allocate_native(&self, bytes: u64) -> Result<Block> {
         let (vulkan, device) = (self.vulkan()?, &self.lane.device);
         let block = self.block(bytes, Role::User, |_, bytes| vulkan.allocate_local(bytes))?;
         let clear = guarded(device, || {
@@ -172,6 +172,22 @@ impl Gpu {
             encoder.finish()
         })?;
         self.lane.submit([clear]).map(|_| block)
+    }
+
+    #[expect(
+        unsafe_code,
+        reason = "keeps the blocks of commands that wgpu does not track"
+    )]
+    fn encode_and_submit(&self, commands: &[Command<'_>]) -> Result<Ticket> {
+        let (buffers, blocks) = guarded(&self.lane.device, || {
+            // SAFETY: the lane keeps the blocks until the submit is complete.
+            match (self.vulkan.as_ref()).and_then(|v| unsafe { v.encode_copies(commands) }) {
+                Some((buffer, blocks)) => Ok((smallvec::smallvec![buffer], blocks)),
+                None => self.encode(commands).map(|buffers| (buffers, Vec::new())),
+            }
+        })
+        .flatten()?;
+        self.lane.submit_and_keep(buffers, blocks)
     }
 
     fn encode(&self, commands: &[Command<'_>]) -> Result<SmallVec<[wgpu::CommandBuffer; 3]>> {
@@ -233,7 +249,7 @@ impl Device for Gpu {
         let device = &self.lane.device;
         let block = match role {
             Role::Slot(SlotKind::Exported) => self.vulkan()?.allocate_exportable(bytes),
-            Role::User if self.copy_lanes.is_some() => self.allocate_concurrent(bytes),
+            Role::User if self.vulkan.is_some() => self.allocate_native(bytes),
             _ => self.block(bytes, role, |_, bytes| {
                 let descriptor = memory::descriptor(bytes, role);
                 guarded(device, || (device.create_buffer(&descriptor), None))
@@ -293,9 +309,7 @@ impl Device for Gpu {
         if commands.is_empty() {
             return self.lane.mark().map(|(ticket, _)| ticket);
         }
-        let buffers = guarded(&self.lane.device, || self.encode(commands)).flatten();
-        let submitted = buffers.and_then(|buffers| self.lane.submit(buffers));
-        submitted.map_err(|error| self.lane.cause(error))
+        (self.encode_and_submit(commands)).map_err(|error| self.lane.cause(error))
     }
 
     fn write_with_next(&self, to: Span<'_>, data: &[u8]) -> Result<bool> {

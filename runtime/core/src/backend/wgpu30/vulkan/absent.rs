@@ -71,6 +71,14 @@ unreachable_methods!(CopyLanes {
 });
 
 impl Vulkan {
+    #[expect(unsafe_code, reason = "has the signature of the real one")]
+    pub(super) unsafe fn encode_copies(
+        &self,
+        _: &[Command<'_>],
+    ) -> Option<(wgpu::CommandBuffer, Vec<Block>)> {
+        match *self {}
+    }
+
     pub(super) fn new(_: &wgpu::Device, _: Option<SpareQueues>) -> Option<Self> {
         None
     }

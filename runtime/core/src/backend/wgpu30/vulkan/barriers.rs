@@ -34,6 +34,28 @@ impl Vulkan {
         }
     }
 
+    /// The barriers for wgpu's queue, where any work may come before and after.
+    pub(super) fn barriers_beside_wgpu(&self) -> Barriers {
+        Barriers {
+            work: Stage::ALL_COMMANDS,
+            reads: Access::MEMORY_READ,
+            writes: Access::MEMORY_WRITE,
+            ..self.barriers(self.queue_family)
+        }
+    }
+
+    /// A command buffer for wgpu's queue with only the commands of `record`.
+    pub(super) fn encode_raw(
+        &self,
+        label: &str,
+        record: impl FnOnce(vk::CommandBuffer),
+    ) -> wgpu::CommandBuffer {
+        let mut encoder = encoder(&self.device, label);
+        // SAFETY: the encoder is open, takes no wgpu command, and is left for wgpu to end.
+        unsafe { encoder.as_hal_mut::<Api, _, _>(|hal| hal.map(|hal| record(hal.raw_handle()))) };
+        encoder.finish()
+    }
+
     /// The command buffers for wgpu's queue that go before and after a submission's steps.
     pub(crate) fn ownership_transfers(
         &self,
@@ -43,26 +65,15 @@ impl Vulkan {
         if acquired.is_empty() && released.is_empty() {
             return [None, None];
         }
-        let mut barriers = self.barriers(self.queue_family);
-        barriers.work |= Stage::COMPUTE_SHADER;
-        barriers.reads |= Access::SHADER_READ;
-        barriers.writes |= Access::SHADER_WRITE;
-        let record = |label, barrier: &dyn Fn(vk::CommandBuffer)| {
-            let mut encoder = encoder(&self.device, label);
-            // SAFETY: the encoder is open, takes no wgpu command, and is left for wgpu to end.
-            unsafe {
-                encoder.as_hal_mut::<Api, _, _>(|hal| hal.map(|hal| barrier(hal.raw_handle())))
-            };
-            encoder.finish()
-        };
+        let barriers = self.barriers_beside_wgpu();
         // SAFETY: the steps use these blocks through wgpu, which keeps them alive until the
         // submission is complete.
         let acquire = |to| unsafe { barriers.acquire(to, &[], acquired) };
         // SAFETY: likewise.
         let release = |to| unsafe { barriers.release(to, released) };
         [
-            (!acquired.is_empty()).then(|| record("allfold acquire", &acquire)),
-            (!released.is_empty()).then(|| record("allfold release", &release)),
+            (!acquired.is_empty()).then(|| self.encode_raw("allfold acquire", acquire)),
+            (!released.is_empty()).then(|| self.encode_raw("allfold release", release)),
         ]
     }
 }
@@ -116,6 +127,18 @@ impl Barriers {
             self.record(to, [self.work, Stage::HOST], &[to_host], &[]);
             self.record(to, [self.work, self.work], &[], &given);
         }
+    }
+
+    /// Orders what follows after the queue's earlier work.
+    ///
+    /// # Safety
+    /// `to` is recording for this family.
+    pub(super) unsafe fn separate(&self, to: vk::CommandBuffer) {
+        let earlier = vk::MemoryBarrier::default()
+            .src_access_mask(self.writes)
+            .dst_access_mask(self.reads | self.writes);
+        // SAFETY: as the caller promises.
+        unsafe { self.record(to, [self.work, self.work], &[earlier], &[]) };
     }
 
     /// The family that stands for the other devices that use `block`.

@@ -1,16 +1,13 @@
 //! One submission of a copy lane: a command buffer that is recorded again and again, and what must
 //! outlive each run of it.
 
-use std::sync::Arc;
-
 use ash::vk;
 
 use super::barriers::Barriers;
-use super::failed;
+use super::{copies, failed};
 use crate::Result;
 use crate::backend::wgpu30::hazards::Hazards;
-use crate::backend::wgpu30::memory::Buffers;
-use crate::backend::{Block, Command, Span};
+use crate::backend::{Block, Command};
 
 /// Its owner uses and drops it only while it is not pending, and drops it before the device.
 pub(super) struct Frame {
@@ -71,7 +68,14 @@ impl Frame {
             barriers.acquire(to, &hazards.from_host, &hazards.acquired);
             for command in commands {
                 match *command {
-                    Command::Copy { from, to, bytes } => self.copy(from, to, bytes),
+                    Command::Copy { from, to, bytes } => {
+                        copies::record(
+                            &self.raw,
+                            self.commands,
+                            (from, to, bytes),
+                            &mut self.blocks,
+                        );
+                    }
                     Command::Stamp(slot) if is_timed => {
                         let (stage, query) =
                             (vk::PipelineStageFlags::BOTTOM_OF_PIPE, self.stamps.len());
@@ -111,38 +115,6 @@ impl Frame {
         (self.stamps.drain(..).zip(ticks)).for_each(|(slot, ticks)| keep(slot, ticks));
     }
 
-    /// # Safety
-    /// The command buffer is recording.
-    unsafe fn copy(&mut self, from: Span<'_>, to: Span<'_>, bytes: u64) {
-        for block in [from.block, to.block] {
-            if !self
-                .blocks
-                .iter()
-                .rev()
-                .take(2)
-                .any(|held| Arc::ptr_eq(held, block))
-            {
-                self.blocks.push(block.clone());
-            }
-        }
-        let mut done = 0;
-        while done < bytes {
-            let [(source, source_at, source_room), (destination, at, room)] =
-                [from, to].map(|span| locate(Buffers::of(span.block), span.offset_bytes + done));
-            let region = vk::BufferCopy {
-                src_offset: source_at,
-                dst_offset: at,
-                size: (bytes - done).min(source_room).min(room),
-            };
-            // SAFETY: both ranges are within their buffers, of which one is the user's and one a slot.
-            unsafe {
-                self.raw
-                    .cmd_copy_buffer(self.commands, source, destination, &[region])
-            };
-            done += region.size;
-        }
-    }
-
     fn reset_queries(&mut self, count: u32) -> Result<()> {
         if count > self.query_count {
             let info = vk::QueryPoolCreateInfo::default()
@@ -163,18 +135,6 @@ impl Frame {
         }
         Ok(())
     }
-}
-
-/// The buffer that holds a byte of `block`, the byte's offset in it, and the bytes from there on.
-fn locate(block: &Buffers, offset_bytes: u64) -> (vk::Buffer, u64, u64) {
-    let part_bytes = block.parts[0].size();
-    let (index, at) = (
-        (offset_bytes / part_bytes) as usize,
-        offset_bytes % part_bytes,
-    );
-    let room = block.parts[index].size().saturating_sub(at);
-    assert!(room > 0, "a copy leaves its block");
-    (block.natives[index].buffer, at, room)
 }
 
 impl Drop for Frame {

@@ -3,6 +3,7 @@
 
 mod barriers;
 mod clock;
+mod copies;
 mod copy_lanes;
 #[cfg(unix)]
 mod descriptors;
