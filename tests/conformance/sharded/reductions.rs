@@ -1,5 +1,7 @@
 //! Reductions to one value: the same bits for every sharding, engine and driver.
 
+use std::time::Duration;
+
 use allfold::wgpu30::{BuilderExt, wgpu};
 use allfold::{Engine, ErrorKind, Group, Memory, Op, Result, Sharded, bf16, f16};
 
