@@ -274,3 +274,17 @@ fn with_no_driver_for_tests_fails_and_the_default_is_the_cpu() {
         links_used(&group).unwrap();
     });
 }
+
+#[test]
+fn for_tests_refuses_an_environment_that_puts_every_rank_on_the_cpu() {
+    in_children(1, &[("ALLFOLD_DEVICES", "cpu")], |_| {
+        let builder = Group::builder().for_tests(2, 0);
+        expect_error(builder.build(), Config, &["GPU driver", "ALLFOLD_DEVICES"]);
+        for builder in [builder.devices("cpu"), Group::builder()] {
+            assert_eq!(
+                builder.build().unwrap().ranks()[0].info().kind(),
+                DeviceKind::Cpu
+            );
+        }
+    });
+}

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use allfold::ErrorKind::{self, *};
-use allfold::wgpu30::{BufferExt, BuilderExt, GroupExt, RankExt};
+use allfold::wgpu30::{BufferExt, BuilderExt, GroupExt, RankExt, wgpu};
 use allfold::{Builder, Error, Group, Op, Rank, Result};
 
 use crate::harness::Driver::*;
@@ -21,6 +21,7 @@ fn sum(rank: &Rank) -> Result<()> {
 fn stays_ended(group: &Group, kind: ErrorKind, words: &[&str]) {
     for rank in group.ranks() {
         expect_error(rank.barrier(), kind, words);
+        expect_error(rank.synchronize(), kind, words);
     }
 }
 
@@ -224,6 +225,43 @@ fn f3_abort_stops_calls_that_are_running() {
         expect_error(queued.wait(), Aborted, &["aborted"]);
         Ok(())
     });
+}
+
+#[test]
+fn synchronize_ends_the_group_at_its_deadline_and_does_not_outlast_an_abort() {
+    let slow = "fn each(old: u32) -> u32 {
+        var x = global_index().x + 1u;
+        for (var i = 0u; i < 20000u; i++) { x ^= x << 13u; x ^= x >> 17u; x ^= x << 5u; }
+        return x;
+    }";
+    for (timeout_ms, kind, word) in [
+        (5, Timeout, "did not finish"),
+        (120_000, Aborted, "aborted"),
+    ] {
+        on(&[Lavapipe], |builder| {
+            let group = builder.timeout(Duration::from_millis(timeout_ms)).build()?;
+            let rank = &group.ranks()[0];
+            let (x, kernel) = (
+                group.join(&[rank.zeros::<u32>(1 << 18)?])?,
+                group.kernel(slow)?,
+            );
+            let (device, mut result) = (rank.device()?, Ok(()));
+            let drain = || drop(device.poll(wgpu::PollType::wait_indefinitely()).unwrap());
+            drain();
+            kernel.run(&x)?;
+            std::thread::scope(|scope| {
+                scope.spawn(|| result = group.synchronize());
+                if kind == Aborted {
+                    std::thread::sleep(Duration::from_millis(5));
+                    group.abort();
+                }
+            });
+            drain();
+            expect_error(result, kind, &[word]);
+            stays_ended(&group, kind, &[word]);
+            Ok(())
+        });
+    }
 }
 
 /// Ends `group` of three ranks in one of the ways that leave the devices of ranks 0 and 2 alone.

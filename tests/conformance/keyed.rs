@@ -257,6 +257,22 @@ fn a_rings_result_does_not_depend_on_what_else_is_in_flight() {
 }
 
 #[test]
+fn to_the_ring_a_list_is_one_message_of_padded_tensors() {
+    on(&[Cpu; 3], |builder| {
+        let group = builder.algorithm(Algorithm::Ring).build()?;
+        let tensors = Tensor::<f32>::many(&group, &[61, 70, 50], &[Kind::Own])?;
+        let list =
+            |rank: usize| Vec::from_iter(tensors.iter().map(|t| t.places[rank].buffer.clone()));
+        group.all_reduce_list(&[0, 1, 2].map(list), Op::Sum)?;
+        (tensors.iter().zip([0, 64, 136])).try_for_each(|(tensor, start)| {
+            let in_list =
+                |index: usize, column: &[f32]| ring(Op::Sum, column, (start + index) / 64);
+            tensor.expect(&columns(&tensor.inputs, in_list))
+        })
+    });
+}
+
+#[test]
 fn a_list_may_be_empty() {
     on(&[Lavapipe, Cpu], |builder| {
         let reports = builder.build()?.run(|rank| {

@@ -131,7 +131,7 @@ fn every_collective(group: &Group, offset: usize, long: usize) -> Result<()> {
     bench.expect("all_gather", |_| gathered())?;
     group.gather(&shares, Some(&all[last]), last)?;
     bench.expect("gather", |r| only(r == last, gathered()))?;
-    group.scatter(&shares, Some(&all[last]), last)?;
+    group.scatter(Some(&all[last]), &shares, last)?;
     bench.expect("scatter", |r| vec![bench.original(last, share(r))])?;
     group.send(0, &all[0], last, &all[last])?;
     bench.expect("send", |r| only(r == last, vec![bench.original(0, 0..len)]))?;

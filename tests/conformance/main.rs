@@ -8,6 +8,7 @@ mod harness;
 
 mod buffers;
 mod building;
+mod callbacks;
 mod collectives;
 mod corners;
 mod faults;
@@ -29,6 +30,7 @@ mod sharded;
 #[cfg(target_os = "linux")]
 mod soak;
 mod started;
+mod sub_groups;
 mod types;
 mod validation;
 mod values;

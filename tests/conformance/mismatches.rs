@@ -109,7 +109,7 @@ fn f1_parts_that_do_not_add_up_to_the_whole() {
         rank.reduce_scatter(x, &part(y, odd)?, Op::Sum)
     });
     refused(Mismatch, &words, |rank, x, y, odd| {
-        rank.scatter(&part(y, odd)?, Some(x), 1)
+        rank.scatter(Some(x), &part(y, odd)?, 1)
     });
 }
 

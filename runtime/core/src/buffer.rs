@@ -9,6 +9,10 @@ use crate::{Element, Error, ErrorKind, Result};
 
 /// A range of elements on one rank. Clones and slices refer to the same memory, which lives for as
 /// long as any of them, or any call that uses it.
+///
+/// [`read`](Self::read), [`write`](Self::write) and [`to_vec`](Self::to_vec) stand apart from the
+/// group, so that data can be saved after it has ended. They have its deadline, but passing that
+/// does not end the group, and an abort does not stop them.
 #[derive(Clone)]
 pub struct Buffer<T: Element> {
     pub(crate) view: View,

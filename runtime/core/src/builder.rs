@@ -139,7 +139,8 @@ impl Builder {
     ///
     /// Calls and their execution are delayed at random, from `seed`, so that a missing
     /// [`wait`](crate::Pending::wait) shows. With no GPU driver, not even a software one, building
-    /// fails, so that a CI job can't pass on nothing.
+    /// fails, so that a CI job can't pass on nothing. So it does if `ALLFOLD_DEVICES` puts every
+    /// rank on the CPU; only [`devices`](Self::devices) can ask for that.
     pub fn for_tests(mut self, ranks: usize, seed: u64) -> Self {
         self.seed = Some(seed);
         (self.ranks(ranks).memory(Memory::Discrete)).timeout(Duration::from_secs(30))
@@ -177,7 +178,7 @@ impl Builder {
         };
         let members: Vec<_> = (0..).zip(seats).map(member).collect();
         let team = Arc::new(Team {
-            id: 0,
+            id: Team::WHOLE,
             ranks: (0..members.len() as u32).collect(),
         });
         let preferences = Preferences {
@@ -218,6 +219,13 @@ impl Builder {
         check_count(count)?;
         for &index in chosen.iter().cycle().take(count - adopted) {
             seats.push((all[index].clone(), openers[index](timed)?));
+        }
+        let has_gpu = seats.iter().any(|(_, device)| device.is_some());
+        if self.seed.is_some() && self.devices.is_none() && !has_gpu {
+            return Err(Error::config(
+                "a group for tests needs a GPU driver, but ALLFOLD_DEVICES puts every rank on the \
+                 CPU; unset it, or name the CPU in the builder's `devices`",
+            ));
         }
         Ok(seats)
     }

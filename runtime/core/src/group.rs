@@ -53,20 +53,24 @@ impl Group {
 
     /// Runs `work` for each rank on a thread of its own, and returns the results in rank order.
     ///
-    /// When a rank's `work` ends, calls that still wait for that rank fail at once. The error
-    /// returned is the first that happened, and so the cause of the rest. A panic is resumed here
-    /// after all threads have ended.
+    /// When a rank's `work` ends, calls that still wait for that rank fail at once: those on this
+    /// group and its sub-groups, or after a panic all. The error returned is the first that
+    /// happened, and so the cause of the rest. A panic is resumed here after all threads have ended.
     pub fn run<T: Send>(&self, work: impl Fn(&Rank) -> Result<T> + Sync) -> Result<Vec<T>> {
         let Rank { handle, team, .. } = &self.ranks[0];
         let (first_error, first_panic) = (OnceLock::new(), parking_lot::Mutex::new(None));
         let fail = |rank: &Rank, error: Error| {
             let fate = format!("failed: {error}");
             first_error.get_or_init(|| error);
-            handle.runtime.leave(rank.member().rank, fate);
+            handle.runtime.leave(rank.member().rank, team.id, fate);
         };
         let run_one = |rank: &Rank| {
-            let (value, fate) = match catch_unwind(AssertUnwindSafe(|| work(rank))) {
-                Ok(Ok(value)) => (Some(value), "returned without making that call".to_owned()),
+            let (value, left, fate) = match catch_unwind(AssertUnwindSafe(|| work(rank))) {
+                Ok(Ok(value)) => (
+                    Some(value),
+                    team.id,
+                    "returned without making that call".to_owned(),
+                ),
                 Ok(Err(error)) => {
                     fail(rank, error);
                     return None;
@@ -74,12 +78,13 @@ impl Group {
                 Err(panic) => {
                     let fate = format!("panicked: {}", panic_text(&*panic));
                     first_panic.lock().get_or_insert(panic);
-                    (None, fate)
+                    (None, Team::WHOLE, fate)
                 }
             };
-            handle.runtime.leave(rank.member().rank, fate);
+            handle.runtime.leave(rank.member().rank, left, fate);
             value
         };
+        let mut ids = vec![std::thread::current().id()];
         let values: Vec<Option<T>> = std::thread::scope(|scope| {
             let spawn = |rank| {
                 let thread =
@@ -88,12 +93,13 @@ impl Group {
                 thread.map_err(|error| fail(rank, no_thread(error))).ok()
             };
             let threads: Vec<_> = self.ranks.iter().map(spawn).collect();
+            ids.extend(threads.iter().flatten().map(|thread| thread.thread().id()));
             threads
                 .into_iter()
                 .map(|thread| thread?.join().ok()?)
                 .collect()
         });
-        handle.runtime.rejoin(&team.ranks);
+        handle.runtime.rejoin(&ids);
         if let Some(panic) = first_panic.into_inner() {
             resume_unwind(panic);
         }

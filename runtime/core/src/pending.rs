@@ -31,6 +31,9 @@ impl Pending {
     }
 
     /// Blocks until the call is done.
+    ///
+    /// Do not wait in a wgpu callback. If that runs within a collective's own submit or poll, this
+    /// returns an [`Invalid`](crate::ErrorKind::Invalid) error, and the call goes on, detached.
     pub fn wait(self) -> Result<Report> {
         match self.runtime.upgrade() {
             Some(runtime) => runtime.wait(&self.completion),

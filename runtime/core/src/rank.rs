@@ -13,6 +13,9 @@ use crate::{Buffer, DeviceInfo, Element, Result, Start};
 /// Every rank must make the same collectives, in the same order unless they have
 /// [keys](Start::key). A collective sees all that was submitted to the rank's queue before the
 /// call, and whatever is submitted after it returns sees the result.
+///
+/// In a wgpu callback, only [`start`](Self::start) calls. allfold's own submits and polls run
+/// callbacks too, and there a blocking call is invalid, since it would wait for itself.
 #[derive(Clone)]
 pub struct Rank {
     pub(crate) handle: Arc<Handle>,
@@ -62,14 +65,9 @@ impl Rank {
     }
 
     /// Waits for the last copies of calls that have returned. Only timing needs this, or work on
-    /// another queue than the rank's.
+    /// another queue than the rank's. It has a call's deadline, and fails once the group has ended.
     pub fn synchronize(&self) -> Result<()> {
-        let member = self.member();
-        let Some(device) = &member.device else {
-            return Ok(());
-        };
-        let waited = (device.last_ticket()).and_then(|ticket| device.wait(ticket, member.timeout));
-        waited.map_err(|error| member.blame(error))
+        self.handle.runtime.synchronize(self.member())
     }
 
     /// Ends the whole group at once: every pending and later call fails, on every rank.
@@ -85,7 +83,7 @@ impl Rank {
 impl Drop for Rank {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            (self.handle.runtime).leave(self.member().rank, "panicked".to_owned());
+            (self.handle.runtime).leave(self.member().rank, Team::WHOLE, "panicked".to_owned());
         }
     }
 }

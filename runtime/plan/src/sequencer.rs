@@ -62,6 +62,8 @@ impl fmt::Display for CallName {
 pub struct Turn<T> {
     /// Its name.
     pub name: CallName,
+    /// The group or sub-group.
+    pub team: u64,
     /// The rank of each party.
     pub ranks: Arc<[u32]>,
     /// The call of each party.
@@ -73,6 +75,8 @@ pub struct Turn<T> {
 pub struct Unmatched {
     /// Its name.
     pub name: CallName,
+    /// The group or sub-group.
+    pub team: u64,
     /// The ranks that have not made it.
     pub missing: Vec<u32>,
 }
@@ -134,7 +138,12 @@ impl<T> Sequencer<T> {
         let calls: Vec<_> = posts.iter().map(|post| &post.call).collect();
         let verdict = call::agree(&calls, &channel.ranks);
         let ranks = channel.ranks.clone();
-        let turn = Turn { name, ranks, posts };
+        let turn = Turn {
+            name,
+            team: channel.team,
+            ranks,
+            posts,
+        };
         match verdict {
             Ok(()) => self.ready.push_back(turn),
             Err(refusal) => return Some((turn, refusal)),
@@ -177,6 +186,18 @@ impl<T> Sequencer<T> {
         (call.missing.iter().any(|&rank| is_gone(rank))).then_some(call)
     }
 
+    /// The team of each channel that it keeps.
+    pub fn teams(&self) -> impl Iterator<Item = u64> {
+        self.channels.keys().map(|channel| channel.team)
+    }
+
+    /// Removes the channels of teams that will make no more calls, unless a call waits there.
+    pub fn forget(&mut self, is_over: impl Fn(u64) -> bool) {
+        self.channels.retain(|channel, queues| {
+            !is_over(channel.team) || queues.parties.iter().any(|party| !party.is_empty())
+        });
+    }
+
     /// Gives back every call that is not yet matched.
     pub fn take_unmatched(&mut self) -> Vec<(CallName, Post<T>)> {
         let mut calls = Vec::new();
@@ -214,6 +235,7 @@ impl<T> Queues<T> {
         let missing = parties.filter(|(party, _)| party.len() <= depth);
         Unmatched {
             name: self.name(channel, post.call.collective, depth),
+            team: channel.team,
             missing: missing.map(|(_, &rank)| rank).collect(),
         }
     }

@@ -321,7 +321,7 @@ impl Case {
             AllGather => call!(self, rank.all_gather(x, y)),
             Gather => call!(self, rank.gather(x, at_root(y), root)),
             ReduceScatter => call!(self, rank.reduce_scatter(x, y, op)),
-            Scatter => call!(self, rank.scatter(y, at_root(x), root)),
+            Scatter => call!(self, rank.scatter(at_root(x), y, root)),
             AllToAll => call!(self, rank.all_to_all(x, y)),
             AllToAllUneven => {
                 let (send, receive) = (self.sends(r), self.receives(r));
@@ -351,7 +351,7 @@ impl Case {
             AllGather => call!(self, group.all_gather(x, y)),
             Gather => call!(self, group.gather(x, Some(&y[root]), root)),
             ReduceScatter => call!(self, group.reduce_scatter(x, y, op)),
-            Scatter => call!(self, group.scatter(y, Some(&x[root]), root)),
+            Scatter => call!(self, group.scatter(Some(&x[root]), y, root)),
             AllToAll => call!(self, group.all_to_all(x, y)),
             AllToAllUneven => {
                 let send: Vec<_> = ranks().map(|r| self.sends(r)).collect();

@@ -56,7 +56,7 @@ impl<T: Sample> Operands<T> {
             (ReduceScatter, _) => group.reduce_scatter(inputs, outputs, op),
             (AllToAll, _) => group.all_to_all(inputs, outputs),
             (Gather, _) => group.gather(inputs, Some(&outputs[root]), root),
-            (Scatter, _) => group.scatter(outputs, Some(&inputs[root]), root),
+            (Scatter, _) => group.scatter(Some(&inputs[root]), outputs, root),
         }
     }
 

@@ -149,7 +149,7 @@ impl Stream<'_> {
             AllGather => group.all_gather(inputs, outputs),
             Gather => group.gather(inputs, Some(&outputs[root]), root),
             ReduceScatter => group.reduce_scatter(inputs, outputs, op),
-            Scatter => group.scatter(outputs, Some(&inputs[root]), root),
+            Scatter => group.scatter(Some(&inputs[root]), outputs, root),
             AllToAll => {
                 let len = |route: &Route| route.len() as usize;
                 let (send, receive): (Vec<Vec<_>>, Vec<Vec<_>>) = (0..group.size())

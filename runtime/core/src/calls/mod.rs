@@ -17,25 +17,26 @@ use crate::{Buffer, Element, Group, Op, Pending, Rank, Report, Result};
 /// Defines the four forms of each collective from its arguments and one rank's [`Part`].
 ///
 /// A group takes a slice of each argument before the `;`, with an entry for each of its ranks.
+/// One in brackets comes first, but is shared like those after the `;`.
 macro_rules! collectives {
     ($(
         $(#[$doc:meta])*
-        fn $name:ident$(<$element:ident>)?($($each:ident: $each_type:ty),*; $($shared:ident: $shared_type:ty),*)
+        fn $name:ident$(<$element:ident>)?($([$first:ident: $first_type:ty],)? $($each:ident: $each_type:ty),*; $($shared:ident: $shared_type:ty),*)
             = $collective:ident, |$part:ident| $body:expr;
     )*) => {
         impl Rank {$(
             $(#[$doc])*
             pub fn $name$(<$element: Element>)?(
-                &self, $($each: &$each_type,)* $($shared: $shared_type,)*
+                &self, $($first: $first_type,)? $($each: &$each_type,)* $($shared: $shared_type,)*
             ) -> Result<Report> {
-                Start::blocking(self).$name($($each,)* $($shared,)*)?.wait()
+                Start::blocking(self).$name($($first,)? $($each,)* $($shared,)*)?.wait()
             }
         )*}
 
         impl Start<'_, Rank> {$(
             #[doc = concat!("Starts [`Rank::", stringify!($name), "`].")]
             pub fn $name$(<$element: Element>)?(
-                self, $($each: &$each_type,)* $($shared: $shared_type,)*
+                self, $($first: $first_type,)? $($each: &$each_type,)* $($shared: $shared_type,)*
             ) -> Result<Pending> {
                 let $part = Part::new(self.on, Collective::$collective);
                 self.launch(smallvec::smallvec![$body])
@@ -45,16 +46,16 @@ macro_rules! collectives {
         impl Group {$(
             #[doc = concat!("[`Rank::", stringify!($name), "`] on every rank, from one thread.")]
             pub fn $name$(<$element: Element>)?(
-                &self, $($each: &[impl Borrow<$each_type>],)* $($shared: $shared_type,)*
+                &self, $($first: $first_type,)? $($each: &[impl Borrow<$each_type>],)* $($shared: $shared_type,)*
             ) -> Result<Report> {
-                Start::blocking(self).$name($($each,)* $($shared,)*)?.wait()
+                Start::blocking(self).$name($($first,)? $($each,)* $($shared,)*)?.wait()
             }
         )*}
 
         impl Start<'_, Group> {$(
             #[doc = concat!("Starts [`Group::", stringify!($name), "`].")]
             pub fn $name$(<$element: Element>)?(
-                self, $($each: &[impl Borrow<$each_type>],)* $($shared: $shared_type,)*
+                self, $($first: $first_type,)? $($each: &[impl Borrow<$each_type>],)* $($shared: $shared_type,)*
             ) -> Result<Pending> {
                 let lengths = [$((stringify!($each), $each.len())),*];
                 let parts = each_rank(self.on, Collective::$collective, &lengths, |_local, $part| {
@@ -121,6 +122,10 @@ collectives! {
         = AllReduce, |part| part.data(Some(input), Some(output)).same_lengths().op(op);
 
     /// [`all_reduce`](Self::all_reduce) of each of `tensors`, in one call and one plan.
+    ///
+    /// The bits are those of separate calls, except for floats under [`Ring`](crate::Algorithm::Ring).
+    /// Its order depends on where an element lies in the message, and a list is one message, with
+    /// each tensor padded to 16 bytes.
     fn all_reduce_list<T>(tensors: [Buffer<T>]; op: Op)
         = AllReduce, |part| part.tensors::<T>(tensors).op(op);
 
@@ -166,7 +171,7 @@ collectives! {
 
     /// Deals the root's `input` out in rank order. Each rank gets as many elements as its `output`
     /// has. Only the root needs an input, and its output may be its own part of it.
-    fn scatter<T>(output: Buffer<T>; input: Option<&Buffer<T>>, root: usize)
+    fn scatter<T>([input: Option<&Buffer<T>>], output: Buffer<T>; root: usize)
         = Scatter, |part| {
             let input = input.filter(|_| part.rank.index == root);
             part.data(input, Some(output)).root(root)

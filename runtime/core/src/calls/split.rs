@@ -1,23 +1,18 @@
 //! Sub-groups. They share their parent's devices, buffers and arena, and its fate.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use allfold_plan::Collective;
 
 use super::part::Part;
-use super::{Start, wrong_length};
-use crate::runtime::Team;
-use crate::{Error, Group, Pending, Rank, Result};
+use super::{Parts, Start, each_rank};
+use crate::runtime::Split;
+use crate::{Group, Rank, Result};
 
-fn start(rank: &Rank, color: Option<usize>) -> Result<Pending> {
-    let part = Part::new(rank, Collective::Split).color(color);
-    Start::new(rank).launch(smallvec::smallvec![part])
-}
-
-fn team(pending: Pending) -> Result<Option<Arc<Team>>> {
+/// The parts are one call, so that no other thread's split can come between them.
+fn split(parts: Parts<'_>) -> Result<Split> {
+    let pending = Start::blocking(parts[0].rank).launch(parts)?;
     let completion = pending.completion.clone();
-    pending.wait().map(|_| completion.team.get().cloned())
+    pending.wait()?;
+    Ok((completion.split.get().cloned()).expect("a split that has run has its teams"))
 }
 
 impl Rank {
@@ -27,7 +22,11 @@ impl Rank {
     /// on the same buffers, and its calls are matched apart from the parent's.
     pub fn split(&self, color: Option<usize>) -> Result<Option<Self>> {
         let rank = self.member().rank;
-        Ok(team(start(self, color)?)?.map(|team| Self {
+        let teams = split(smallvec::smallvec![
+            Part::new(self, Collective::Split).color(color)
+        ])?;
+        let team = color.map(|color| teams[&(color as u64)].clone());
+        Ok(team.map(|team| Self {
             handle: self.handle.clone(),
             index: team.ranks.partition_point(|&other| other < rank),
             team,
@@ -38,18 +37,13 @@ impl Rank {
 impl Group {
     /// [`Rank::split`] on every rank, from one thread: a sub-group for each color, in their order.
     pub fn split(&self, colors: &[Option<usize>]) -> Result<Vec<Self>> {
-        if let Some(why) = wrong_length(self, &[("colors", colors.len())]) {
-            return Err(Error::invalid(format_args!("split is invalid: {why}")));
-        }
-        let calls = self
-            .ranks()
-            .iter()
-            .zip(colors)
-            .map(|(rank, &color)| start(rank, color));
-        let mut teams = BTreeMap::new();
-        for (pending, color) in calls.collect::<Result<Vec<_>>>()?.into_iter().zip(colors) {
-            teams.extend(team(pending)?.map(|team| (color, team)));
-        }
+        let lengths = [("colors", colors.len())];
+        let teams = split(each_rank(
+            self,
+            Collective::Split,
+            &lengths,
+            |local, part| part.color(colors[local]),
+        ))?;
         let handle = &self.ranks()[0].handle;
         Ok(teams.values().map(|team| Self::new(handle, team)).collect())
     }

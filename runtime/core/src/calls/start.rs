@@ -10,7 +10,7 @@ use crate::claims::Claim;
 use crate::delays::Delays;
 use crate::executor::submit_early_marker;
 use crate::record::CallLog;
-use crate::runtime::{Completion, Entry, Guard, Work};
+use crate::runtime::{Completion, Entry, Guard, Work, callbacks};
 use crate::{Pending, Result};
 
 pub(super) type Parts<'a> = SmallVec<[Part<'a>; 2]>;
@@ -54,7 +54,7 @@ impl<'a, S> Start<'a, S> {
     }
 
     /// Keeps `guard` until the call is done, even if its handle is dropped: a pool's lease on a
-    /// buffer, for example. It may be dropped on any thread.
+    /// buffer, for example. It may be dropped on any thread, where it must not wait for a call.
     pub fn hold(mut self, guard: impl Send + 'static) -> Self {
         self.guards.push(Box::new(guard));
         self
@@ -72,6 +72,11 @@ impl<'a, S> Start<'a, S> {
             self.guards,
         );
         let (mut entries, mut refusal) = (SmallVec::<[Entry; 2]>::new(), None);
+        if self.will_wait && callbacks::is_in_batch() {
+            let error = callbacks::refusal("start the call there, and wait elsewhere");
+            let error = error.context(format_args!("rank {}", parts[0].rank.member().rank));
+            refusal = Some((parts[0].call.collective, error));
+        }
         for part in parts {
             let (member, collective) = (part.rank.member(), part.call.collective);
             let seat = part.has_turn().then(|| part.seat(self.key.clone()));
@@ -118,7 +123,7 @@ impl<'a, S> Start<'a, S> {
         if let Some((_, error)) = &refusal {
             for Entry { post, .. } in &mut entries {
                 post.call.invalid = Some(error.to_string());
-                (post.token.inputs, post.token.outputs, post.token.claims) = Default::default();
+                post.token.release();
             }
         }
         runtime.post(entries, self.will_wait && refusal.is_none())?;

@@ -6,7 +6,7 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
-use super::Team;
+use super::Split;
 use crate::{Report, Result};
 
 /// Something of the user's that must outlive a call.
@@ -15,8 +15,8 @@ pub(crate) type Guard = Box<dyn Send>;
 pub(crate) struct Completion {
     progress: Mutex<Progress>,
     outcome: OnceLock<Result<Report>>,
-    /// The sub-group that a split gave the rank.
-    pub(crate) team: OnceLock<Arc<Team>>,
+    /// What the call made, if it is a split.
+    pub(crate) split: OnceLock<Split>,
 }
 
 struct Progress {
@@ -36,7 +36,7 @@ impl Completion {
                 waker: None,
             }),
             outcome: OnceLock::new(),
-            team: OnceLock::new(),
+            split: OnceLock::new(),
         })
     }
 

@@ -3,20 +3,37 @@
 use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::thread::ThreadId;
 
 use allfold_plan::{Channel, Unmatched};
 
 use super::{Completion, Endings, Locked, Runtime, State};
-use crate::backend::Ticket;
+use crate::backend::{Ticket, spin};
 use crate::executor::wait_for_queue;
 use crate::member::Member;
 use crate::{Error, ErrorKind, Result};
 
+/// A rank that will make no more calls on a team, nor on those that were split from it.
+pub(super) struct Departure {
+    rank: u32,
+    team: u64,
+    /// What became of it.
+    fate: String,
+    /// The thread that said so.
+    thread: ThreadId,
+}
+
 impl Runtime {
-    /// Notes that `rank` will make no more calls, which fails those that wait for it.
-    pub(crate) fn leave(&self, rank: u32, fate: String) {
+    /// Notes that `rank` has left `team`, which fails the calls that wait for it there.
+    pub(crate) fn leave(&self, rank: u32, team: u64, fate: String) {
+        let thread = std::thread::current().id();
         let mut state = self.state.lock();
-        state.gone.push((rank, fate));
+        state.gone.push(Departure {
+            rank,
+            team,
+            fate,
+            thread,
+        });
         let calls = state.sequencer.unmatched();
         let error = calls.into_iter().find_map(|(call, _)| state.lost(&call));
         if let Some(error) = error {
@@ -24,12 +41,10 @@ impl Runtime {
         }
     }
 
-    /// Lets ranks that had left make calls again, if no one missed them.
-    pub(crate) fn rejoin(&self, ranks: &[u32]) {
-        self.state
-            .lock()
-            .gone
-            .retain(|(rank, _)| !ranks.contains(rank));
+    /// Lets the ranks that left on `threads` make calls again, if no one missed them.
+    pub(crate) fn rejoin(&self, threads: &[ThreadId]) {
+        let mut state = self.state.lock();
+        state.gone.retain(|gone| !threads.contains(&gone.thread));
     }
 
     pub(crate) fn abort(&self) {
@@ -45,8 +60,30 @@ impl Runtime {
 
     /// Waits for a rank's queue outside any plan. A failure ends the group, as it does in one.
     pub(crate) fn wait_for_queue(&self, member: &Member, ticket: Ticket) -> Result<()> {
-        wait_for_queue(member, ticket, &self.aborted)
-            .inspect_err(|error| self.cancel(&mut self.state.lock(), error.clone()))
+        wait_for_queue(member, ticket, &self.aborted).inspect_err(|error| self.end_with(error))
+    }
+
+    /// Waits for all of allfold's work on a rank's queue.
+    pub(crate) fn synchronize(&self, member: &Member) -> Result<()> {
+        self.check()?;
+        let Some(device) = &member.device else {
+            return Ok(());
+        };
+        // What is left is mostly one short copy, which costs less than a sleep.
+        let poll = |ticket| Ok((ticket, spin(|| device.reached(ticket))?));
+        let polled = device
+            .last_ticket()
+            .and_then(poll)
+            .map_err(|error| member.blame(error));
+        match polled.inspect_err(|error| self.end_with(error))? {
+            (_, true) => Ok(()),
+            (ticket, false) => self.wait_for_queue(member, ticket),
+        }
+    }
+
+    /// Ends the group for a failure outside any plan.
+    pub(crate) fn end_with(&self, error: &Error) {
+        self.cancel(&mut self.state.lock(), error.clone());
     }
 
     /// Ends the group if `completion` still waits for a rank to make its call.
@@ -104,15 +141,17 @@ impl Runtime {
 impl State {
     /// The error for a call on `channel` that waits for a rank that has left.
     pub(super) fn stranded_on(&self, channel: &Channel) -> Option<Error> {
-        let is_gone = |rank| self.gone.iter().any(|(gone, _)| *gone == rank);
+        let is_gone = |rank| self.gone_from(channel.team).any(|gone| gone.rank == rank);
         self.lost(&self.sequencer.stranded(channel, is_gone)?)
     }
 
+    fn gone_from(&self, team: u64) -> impl Iterator<Item = &Departure> {
+        (self.gone.iter()).filter(move |gone| self.teams.is_within(team, gone.team))
+    }
+
     fn lost(&self, call: &Unmatched) -> Option<Error> {
-        let (rank, fate) = self
-            .gone
-            .iter()
-            .find(|(rank, _)| call.missing.contains(rank))?;
+        let is_missed = |gone: &&Departure| call.missing.contains(&gone.rank);
+        let Departure { rank, fate, .. } = self.gone_from(call.team).find(is_missed)?;
         let message = format_args!("{} needs rank {rank}, which {fate}", call.name);
         Some(Error::new(ErrorKind::RankLost, message))
     }

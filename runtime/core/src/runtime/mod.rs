@@ -4,44 +4,38 @@
 //! that waits for a call takes it when it is free, so a blocking call costs no hand-off. The
 //! group's own thread takes it for calls that were only started, and keeps their deadlines.
 
+pub(crate) mod callbacks;
 mod completion;
 mod faults;
+mod handle;
 mod team;
+#[cfg(test)]
+mod tests;
+mod work;
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use allfold_plan::{Algorithm, Channel, Collective, Post, Preferences, Refusal, Sequencer, Turn};
+use allfold_plan::{Channel, Collective, Post, Refusal, Sequencer, Turn};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 pub(crate) use self::completion::{Completion, Guard};
-pub(crate) use self::team::Team;
-use crate::backend::Ticket;
-use crate::claims::Claim;
+use self::faults::Departure;
+pub(crate) use self::handle::{Handle, no_thread};
+use self::team::Teams;
+pub(crate) use self::team::{Split, Team};
+pub(crate) use self::work::Work;
 use crate::delays::Delays;
 use crate::error::panic_text;
 use crate::executor::{Executor, Failure};
 use crate::links::Topology;
 use crate::member::Member;
-use crate::record::{CallLog, Recorder};
-use crate::storage::View;
-use crate::{Builder, Error, ErrorKind, Report, Result};
-
-/// The memory of one rank's call, held until the call ends.
-pub(crate) struct Work {
-    pub(crate) inputs: SmallVec<[View; 1]>,
-    pub(crate) outputs: SmallVec<[View; 1]>,
-    pub(crate) claims: SmallVec<[Claim; 2]>,
-    /// Its marker, if that was submitted when the call started.
-    pub(crate) marker: Option<Ticket>,
-    pub(crate) completion: Arc<Completion>,
-    pub(crate) log: CallLog,
-}
+use crate::record::Recorder;
+use crate::{Error, ErrorKind, Report, Result};
 
 /// One rank's call on its way to the sequencer.
 pub(crate) struct Entry {
@@ -71,11 +65,10 @@ struct State {
     driving: bool,
     /// What ended the group.
     failure: Option<Error>,
-    /// The ranks that will make no more calls, and what became of each.
-    gone: Vec<(u32, String)>,
+    gone: Vec<Departure>,
     /// Calls that are polled or awaited, with their deadlines in order.
     watched: VecDeque<(Instant, Weak<Completion>)>,
-    last_team: u64,
+    teams: Teams,
     closing: bool,
 }
 
@@ -83,82 +76,6 @@ type Locked<'a> = MutexGuard<'a, State>;
 
 /// Calls whose memory has been let go, and how each ended.
 type Endings = SmallVec<[(Arc<Completion>, Result<Report>); 8]>;
-
-/// Keeps the group's thread running. Dropping it lets matched calls finish and fails the rest.
-pub(crate) struct Handle {
-    pub(crate) runtime: Arc<Runtime>,
-    /// What the group was built from.
-    pub(crate) builder: Builder,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Handle {
-    pub(crate) fn start(
-        members: Vec<Arc<Member>>,
-        topology: Topology,
-        preferences: Preferences,
-        builder: Builder,
-    ) -> Result<Self> {
-        // The ring's order depends on where an element lies, which fusion would change.
-        let fuses = preferences.algorithm != Some(Algorithm::Ring);
-        let executor = Executor::new(members.clone(), &topology, preferences);
-        let runtime = Arc::new(Runtime {
-            members,
-            topology,
-            timeout: builder.timeout,
-            state: Mutex::new(State {
-                sequencer: Sequencer::new(fuses),
-                driving: false,
-                failure: None,
-                gone: Vec::new(),
-                watched: VecDeque::new(),
-                last_team: 0,
-                closing: false,
-            }),
-            progress: Condvar::new(),
-            chores: Condvar::new(),
-            executor: Mutex::new(executor),
-            aborted: AtomicBool::new(false),
-            delays: builder.seed.map(|seed| Delays::new(seed, u32::MAX)),
-        });
-        let shared = runtime.clone();
-        let thread = std::thread::Builder::new().name("allfold group".to_owned());
-        let thread = thread.spawn(move || shared.serve()).map_err(no_thread)?;
-        Ok(Self {
-            runtime,
-            builder,
-            thread: Some(thread),
-        })
-    }
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        let mut state = self.runtime.state.lock();
-        state.closing = true;
-        let why = "the group was dropped before every rank had made the call";
-        self.runtime
-            .fail(&mut state, Error::new(ErrorKind::Aborted, why));
-        drop(state);
-        self.runtime.chores.notify_one();
-        // A guard of the user's can hold the last handle, and be dropped by that very thread.
-        let is_other =
-            |thread: &JoinHandle<()>| thread.thread().id() != std::thread::current().id();
-        if let Some(thread) = self.thread.take().filter(is_other) {
-            let _ = thread.join();
-        }
-        self.runtime
-            .recorder()
-            .inspect(|recorder| recorder.finish());
-    }
-}
-
-pub(crate) fn no_thread(error: std::io::Error) -> Error {
-    Error::new(
-        ErrorKind::OutOfMemory,
-        format_args!("could not start a thread: {error}"),
-    )
-}
 
 impl Runtime {
     /// Hands calls to the sequencer. `will_wait` promises that this thread waits for them next.
@@ -210,6 +127,9 @@ impl Runtime {
             if let Some(outcome) = completion.outcome() {
                 self.hand_over(&state);
                 return outcome;
+            }
+            if callbacks::is_in_batch() {
+                return Err(callbacks::refusal("the call goes on, detached").context("wait"));
             }
             let until = *deadline.get_or_insert_with(|| Instant::now() + self.timeout);
             if !self.drive(&mut state) {
@@ -273,7 +193,11 @@ impl Runtime {
             return false;
         };
         if batch[0].posts[0].call.collective == Collective::Split {
-            Team::split(&batch[0], &mut state.last_team);
+            let State {
+                teams, sequencer, ..
+            } = &mut **state;
+            teams.forget_dropped(sequencer);
+            teams.split(&batch[0]);
         }
         state.driving = true;
         let mut endings = Endings::new();
@@ -303,7 +227,7 @@ impl Runtime {
     fn execute(&self, batch: &[Turn<Work>], id: &mut Option<u64>) -> Result<Report, Failure> {
         self.delays.iter().for_each(Delays::pause);
         let execute = AssertUnwindSafe(|| self.executor.lock().execute(batch, id, &self.aborted));
-        catch_unwind(execute).unwrap_or_else(|panic| {
+        callbacks::in_batch(|| catch_unwind(execute)).unwrap_or_else(|panic| {
             Err(Error::device(format_args!("a bug in allfold: {}", panic_text(&*panic))).into())
         })
     }

@@ -5,6 +5,7 @@
 //! shard that one launch can take.
 
 mod arguments;
+mod download;
 mod kernel;
 mod levels;
 mod pieces;

@@ -7,7 +7,7 @@ use allfold_plan::{Aggregate, Measure};
 use super::Sharded;
 use super::shard_fold::ShardFold;
 use crate::host::Subtrees;
-use crate::{Buffer, Element, Error, Report, Result};
+use crate::{Buffer, Element, Error, ErrorKind, Report, Result};
 
 /// The reductions of an array that leave their result on the devices. See [`Sharded::on_devices`].
 #[derive(Debug)]
@@ -119,7 +119,16 @@ impl<T: Element> OnDevices<'_, T> {
 }
 
 fn reduce<T: Element, R: Element>(measure: Measure, arrays: &[&Sharded<T>]) -> Result<(R, Report)> {
-    let (bits, report) = fold(measure, arrays).map_err(|error| error.context(measure))?;
+    let (bits, report) = fold(measure, arrays).map_err(|error| {
+        // Probes and mappings keep their own deadlines.
+        if error.kind() == ErrorKind::Timeout {
+            arrays[0].layout.group.ranks()[0]
+                .handle
+                .runtime
+                .end_with(&error);
+        }
+        error.context(measure)
+    })?;
     let value = bytemuck::pod_read_unaligned(&bits.to_le_bytes()[..size_of::<R>()]);
     Ok((value, report))
 }

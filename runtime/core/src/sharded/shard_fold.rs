@@ -3,9 +3,10 @@
 use allfold_plan::Aggregate;
 use smallvec::SmallVec;
 
+use super::download::Download;
 use super::levels::{Folder, Folding};
 use super::pieces::{self, Operand};
-use crate::backend::{Command, Device, Ticket, transfer};
+use crate::backend::{Command, Device, Ticket};
 use crate::claims::Claim;
 use crate::host::Subtrees;
 use crate::storage::View;
@@ -118,8 +119,9 @@ impl<'a> ShardFold<'a> {
             true => bytes,
             false => DOWNLOAD_BYTES,
         };
-        let mut downloads = [Vec::new(), Vec::new()];
+        let mut downloads = [Download::default(), Download::default()];
         for start in (0..bytes).step_by(step as usize) {
+            self.rank.handle.runtime.check()?;
             let chunks = (self.views.iter()).map(|view| view.slice(start..bytes.min(start + step)));
             let inputs = (chunks.zip(&mut downloads))
                 .map(|(chunk, room)| self.on_host(&chunk, room))
@@ -131,17 +133,12 @@ impl<'a> ShardFold<'a> {
 
     /// The bytes of a part of a shard, once the queue has caught up: in place, or else in `room`.
     #[expect(unsafe_code, reason = "reads a buffer through its pointer")]
-    fn on_host<'b>(&'b self, chunk: &View, room: &'b mut Vec<u64>) -> Result<&'b [u8]> {
-        let (member, bytes) = (self.rank.member(), chunk.bytes as usize);
+    fn on_host<'b>(&'b self, chunk: &View, room: &'b mut Download) -> Result<&'b [u8]> {
+        let bytes = chunk.bytes as usize;
         if let Some(data) = chunk.host_data() {
             // SAFETY: `self` keeps the shard alive and claimed, so nothing writes these bytes.
             return Ok(unsafe { std::slice::from_raw_parts(data, bytes) });
         }
-        room.resize(bytes.div_ceil(8), 0);
-        let data = &mut bytemuck::cast_slice_mut(room)[..bytes];
-        let from = chunk.span().expect("it has a block");
-        let read = transfer::read(member.gpu(), from, data, member.timeout);
-        read.map_err(|error| member.blame(error))?;
-        Ok(data)
+        room.read(self.rank, chunk)
     }
 }

@@ -70,14 +70,18 @@ fn call(collective: Collective, input: Option<u64>, output: Option<u64>) -> Call
     }
 }
 
-/// The request for `calls`. Ranks differ in what can touch their buffers.
+/// The request for a call of each rank.
 fn request(machine: &Machine, calls: &[Call]) -> Request {
+    request_of(machine, calls, &Vec::from_iter(0..calls.len() as u32))
+}
+
+/// The request for the `calls` of `ranks`, which differ in what can touch their buffers.
+fn request_of(machine: &Machine, calls: &[Call], ranks: &[u32]) -> Request {
     let calls: Vec<_> = calls.iter().collect();
-    let ranks: Vec<u32> = (0..calls.len() as u32).collect();
-    assert_eq!(crate::call::agree(&calls, &ranks), Ok(()));
+    assert_eq!(crate::call::agree(&calls, ranks), Ok(()));
     let mut request = Request::default();
     let mut ports = Vec::new();
-    for (call, &rank) in calls.iter().zip(&ranks) {
+    for (call, &rank) in calls.iter().zip(ranks) {
         let node = machine.node(rank);
         let mut buffer = || {
             request.buffers.push(UserBuffer {

@@ -67,6 +67,25 @@ fn every_other_collective_verifies_for_1_to_17_ranks() {
 }
 
 #[test]
+fn send_and_receive_verify_for_1_to_17_ranks() {
+    let pairs = |n: u32| (0..n).flat_map(move |from| (0..n).map(move |to| [from, to]));
+    for machine in (1..=17).flat_map(machines) {
+        for pair in pairs(machine.nodes.len() as u32) {
+            let elements = [700, 1, 129, 0][(pair[0] + 3 * pair[1]) as usize % 4];
+            let send = call(Collective::Transfer, Some(elements), None);
+            let receive = call(Collective::Transfer, None, Some(elements));
+            let request = request_of(&machine, &[send, receive], &pair);
+            let bytes: u64 = request.flows.iter().map(|flow| flow.bytes).sum();
+            assert_eq!(bytes, 2 * elements);
+            for choice in choices(256) {
+                let verdict = verify_passes(&machine, &request, choice);
+                assert_eq!(verdict, Ok(()), "{pair:?} {choice:?} on {machine:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn s8_all_to_all_of_88_gb_over_16_ranks_verifies() {
     let machine = machine(16, &[gpu(true, None, 8)]);
     let calls: Vec<_> = (0..16)

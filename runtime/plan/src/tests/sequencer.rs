@@ -67,3 +67,27 @@ fn a_mismatch_names_both_values_and_takes_its_turn() {
     assert!(sequencer.post(&channel(None), 1, post(8, 3)).is_none());
     assert_eq!(batches(&mut sequencer), [[1, 3]]);
 }
+
+#[test]
+fn the_idle_channels_of_a_team_that_is_over_are_forgotten() {
+    let mut sequencer = Sequencer::new(false);
+    for (team, parties) in [(0, 2), (1, 2), (2, 1)] {
+        for party in 0..parties {
+            sequencer.post(
+                &Channel {
+                    team,
+                    ..channel(None)
+                },
+                party,
+                post(4, team as u32),
+            );
+        }
+    }
+    sequencer.forget(|team| team > 0);
+    let mut teams: Vec<_> = sequencer.teams().collect();
+    teams.sort_unstable();
+    assert_eq!(teams, [0, 2]);
+    assert_eq!(batches(&mut sequencer), [[0, 0], [1, 1]]);
+    let waiting: Vec<_> = sequencer.unmatched().map(|(call, _)| call.team).collect();
+    assert_eq!(waiting, [2]);
+}

@@ -1,0 +1,94 @@
+//! The life of a group's runtime and of its thread.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::thread::JoinHandle;
+
+use allfold_plan::{Algorithm, Preferences, Sequencer};
+use parking_lot::{Condvar, Mutex};
+
+use super::{Runtime, State, Teams, callbacks};
+use crate::delays::Delays;
+use crate::executor::Executor;
+use crate::links::Topology;
+use crate::member::Member;
+use crate::{Builder, Error, ErrorKind, Result};
+
+/// Keeps the group's thread running. Dropping it lets matched calls finish and fails the rest.
+pub(crate) struct Handle {
+    pub(crate) runtime: Arc<Runtime>,
+    /// What the group was built from.
+    pub(crate) builder: Builder,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Handle {
+    pub(crate) fn start(
+        members: Vec<Arc<Member>>,
+        topology: Topology,
+        preferences: Preferences,
+        builder: Builder,
+    ) -> Result<Self> {
+        // The ring's order depends on where an element lies, which fusion would change.
+        let fuses = preferences.algorithm != Some(Algorithm::Ring);
+        let executor = Executor::new(members.clone(), &topology, preferences);
+        let runtime = Arc::new(Runtime {
+            members,
+            topology,
+            timeout: builder.timeout,
+            state: Mutex::new(State {
+                sequencer: Sequencer::new(fuses),
+                driving: false,
+                failure: None,
+                gone: Vec::new(),
+                watched: VecDeque::new(),
+                teams: Teams::default(),
+                closing: false,
+            }),
+            progress: Condvar::new(),
+            chores: Condvar::new(),
+            executor: Mutex::new(executor),
+            aborted: AtomicBool::new(false),
+            delays: builder.seed.map(|seed| Delays::new(seed, u32::MAX)),
+        });
+        let shared = runtime.clone();
+        let thread = std::thread::Builder::new().name("allfold group".to_owned());
+        let thread = thread.spawn(move || shared.serve()).map_err(no_thread)?;
+        Ok(Self {
+            runtime,
+            builder,
+            thread: Some(thread),
+        })
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let mut state = self.runtime.state.lock();
+        state.closing = true;
+        let why = "the group was dropped before every rank had made the call";
+        self.runtime
+            .fail(&mut state, Error::new(ErrorKind::Aborted, why));
+        drop(state);
+        self.runtime.chores.notify_one();
+        // A guard of the user's can hold the last handle, and be dropped by that very thread.
+        let is_other =
+            |thread: &JoinHandle<()>| thread.thread().id() != std::thread::current().id();
+        // So can a callback, and the thread can't run what is left until that has returned.
+        let thread = self.thread.take().filter(|_| !callbacks::is_in_batch());
+        if let Some(thread) = thread.filter(is_other) {
+            let _ = thread.join();
+        }
+        self.runtime
+            .recorder()
+            .inspect(|recorder| recorder.finish());
+    }
+}
+
+pub(crate) fn no_thread(error: std::io::Error) -> Error {
+    Error::new(
+        ErrorKind::OutOfMemory,
+        format_args!("could not start a thread: {error}"),
+    )
+}

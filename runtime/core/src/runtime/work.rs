@@ -1,0 +1,33 @@
+//! What one rank's call holds.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Completion;
+use crate::backend::Ticket;
+use crate::claims::Claim;
+use crate::record::CallLog;
+use crate::storage::View;
+
+/// The memory of one rank's call, held until the call ends.
+pub(crate) struct Work {
+    /// These are dropped before the views. A claim names memory by its address, which a new buffer
+    /// can have as soon as the last view is gone.
+    pub(crate) claims: SmallVec<[Claim; 2]>,
+    pub(crate) inputs: SmallVec<[View; 1]>,
+    pub(crate) outputs: SmallVec<[View; 1]>,
+    /// Its marker, if that was submitted when the call started.
+    pub(crate) marker: Option<Ticket>,
+    pub(crate) completion: Arc<Completion>,
+    pub(crate) log: CallLog,
+}
+
+impl Work {
+    /// Lets go of the memory of a call that will not run.
+    pub(crate) fn release(&mut self) {
+        self.claims.clear();
+        self.inputs.clear();
+        self.outputs.clear();
+    }
+}

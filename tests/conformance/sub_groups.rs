@@ -1,0 +1,200 @@
+//! Sub-groups beside their parent and each other: what they share, and what they keep apart.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Barrier;
+use std::time::Duration;
+
+use allfold::ErrorKind::{Invalid, Other, RankLost, Timeout};
+use allfold::{Error, Group, Op, Pending, Rank, Result};
+
+use crate::harness::Driver::*;
+use crate::harness::buffers::{expect_all, upload};
+use crate::harness::{expect_error, on, on_cpus_and_gpus};
+
+const ROWS: [Option<usize>; 4] = [Some(0), Some(0), Some(1), Some(1)];
+const COLUMNS: [Option<usize>; 4] = [Some(0), Some(1), Some(0), Some(1)];
+
+#[test]
+fn a_run_on_a_sub_group_spares_the_parents_calls() {
+    on_cpus_and_gpus(4, |builder| {
+        let group = builder.build()?;
+        let (ranks, rows) = (group.ranks(), group.split(&ROWS)?);
+        let (x, y) = (ranks[0].upload(&[7u8; 3])?, ranks[2].zeros::<u8>(3)?);
+        let pending = ranks[2].start().receive(&y, 0)?;
+        rows[0].run(Rank::barrier)?;
+        let failed = rows[0].run(|_| Result::<()>::Err(Error::other("no such file")));
+        expect_error(failed, Other, &["no such file"]);
+        ranks[0].send(&x, 2)?;
+        pending.wait()?;
+        expect_all(&[y], &[7; 3])
+    });
+}
+
+#[test]
+fn rows_and_columns_run_on_threads_of_their_own() {
+    on(&[Cpu; 4], |builder| {
+        let group = builder.build()?;
+        let teams = [group.split(&ROWS)?, group.split(&COLUMNS)?].concat();
+        let sum = |rank: &Rank| {
+            let x = rank.upload(&[1u8])?;
+            rank.all_reduce(&x, Op::Sum).and_then(|_| x.to_vec())
+        };
+        std::thread::scope(|scope| {
+            for team in &teams {
+                scope.spawn(|| (0..100).for_each(|_| assert_eq!(team.run(sum).unwrap(), [[2]; 2])));
+            }
+        });
+        Ok(())
+    });
+}
+
+#[test]
+fn a_rank_stays_gone_while_another_sub_groups_run_ends() {
+    on(&[Cpu; 4], |builder| {
+        let group = builder.build()?;
+        let (rows, columns) = (group.split(&ROWS)?, group.split(&COLUMNS)?);
+        let run = rows[0].run(|rank| {
+            if rank.index() == 1 {
+                std::thread::sleep(Duration::from_millis(50));
+                columns[0].run(|_| Ok(()))?;
+                rank.barrier()?;
+            }
+            Ok(())
+        });
+        expect_error(run, RankLost, &["rank 0", "returned"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_rank_that_leaves_a_sub_group_fails_the_calls_on_it_and_on_those_split_from_it() {
+    on_cpus_and_gpus(4, |builder| {
+        for depth in 0..3 {
+            let group = builder.build()?;
+            let run = group.split(&ROWS)?[1].run(|rank| {
+                let mut inner = rank.clone();
+                // Enough splits that the dropped teams in between are forgotten.
+                for _ in 0..20 * depth {
+                    inner = inner.split(Some(0))?.unwrap();
+                }
+                (rank.index() == 0).then(|| inner.barrier()).transpose()
+            });
+            expect_error(run, RankLost, &["barrier #1", "rank 3", "returned"]);
+            expect_error(group.barrier(), RankLost, &["rank 3"]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_panic_in_a_sub_groups_run_fails_the_parents_calls() {
+    on(&[Cpu; 4], |builder| {
+        let group = builder.build()?;
+        let rows = group.split(&ROWS)?;
+        let pending = group.ranks()[2].start().barrier()?;
+        let work = |rank: &Rank| {
+            assert_eq!(rank.index(), 0, "out of cheese");
+            Ok(())
+        };
+        assert!(catch_unwind(AssertUnwindSafe(|| rows[0].run(work))).is_err());
+        expect_error(pending.wait(), RankLost, &["rank 1", "out of cheese"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_timeout_names_the_rank_in_the_whole_group_and_ends_all_of_it() {
+    on(&[Cpu; 4], |builder| {
+        let group = builder.timeout(Duration::from_millis(100)).build()?;
+        let rows = group.split(&ROWS)?;
+        let pending = rows[1].ranks()[0].start().key("late").barrier()?;
+        let words = ["\"late\"", "rank 3 never"];
+        expect_error(pending.wait(), Timeout, &words);
+        expect_error(rows[0].barrier(), Timeout, &words);
+        expect_error(group.barrier(), Timeout, &words);
+        Ok(())
+    });
+}
+
+#[test]
+fn each_sub_group_has_keys_of_its_own() {
+    on_cpus_and_gpus(4, |builder| {
+        let group = builder.build()?;
+        let sums = group.run(|rank| {
+            let r = rank.index();
+            let (row, column) = (
+                rank.split(ROWS[r])?.unwrap(),
+                rank.split(COLUMNS[r])?.unwrap(),
+            );
+            let calls = [(rank, "a"), (&row, "a"), (&row, "b"), (&column, "a")];
+            let buffers = (0..4).map(|call| rank.upload(&[1u32 << (4 * call + r)]));
+            let buffers = buffers.collect::<Result<Vec<_>>>()?;
+            let start = |call: usize| {
+                let (team, key) = calls[call];
+                team.start().key(key).all_reduce(&buffers[call], Op::Sum)
+            };
+            let pending = (0..4).map(|turn| start(turn ^ r));
+            let pending = pending.collect::<Result<Vec<Pending>>>()?;
+            pending
+                .into_iter()
+                .try_for_each(|call| call.wait().map(drop))?;
+            Ok(buffers
+                .iter()
+                .map(|x| x.to_vec())
+                .collect::<Result<Vec<_>>>()?
+                .concat())
+        })?;
+        for (r, sums) in sums.iter().enumerate() {
+            let (row, column) = (0b11 << (r / 2 * 2), 0b101 << (r % 2));
+            assert_eq!(sums, &[0xf, row << 4, row << 8, column << 12]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn threads_that_split_one_group_at_once_each_get_their_own_colors() {
+    on(&[Cpu; 4], |builder| {
+        let group = builder.build()?;
+        let (buffers, gate) = (upload(&group, |_| vec![0u8])?, Barrier::new(2));
+        let is_right = |colors: [Option<usize>; 4], members: [[usize; 2]; 2]| {
+            gate.wait();
+            // Only a team of exactly these ranks can join their buffers.
+            let has = |(team, ranks): (&Group, [usize; 2])| {
+                team.join(&ranks.map(|rank| buffers[rank].clone())).is_ok()
+            };
+            let teams = group.split(&colors);
+            teams.is_ok_and(|teams| teams.len() == 2 && teams.iter().zip(members).all(has))
+        };
+        let wrong = |colors, members| (0..2000).filter(|_| !is_right(colors, members)).count();
+        std::thread::scope(|scope| {
+            let rows = scope.spawn(|| wrong(ROWS, [[0, 1], [2, 3]]));
+            let columns = wrong(COLUMNS, [[0, 2], [1, 3]]);
+            assert_eq!([rows.join().unwrap(), columns], [0, 0]);
+        });
+        Ok(())
+    });
+}
+
+#[test]
+fn a_sharded_array_lives_on_a_sub_group() {
+    on(&[Cpu, Lavapipe, Cpu, Lavapipe], |builder| {
+        let group = builder.build()?;
+        let columns = group.split(&COLUMNS)?;
+        let data = Vec::from_iter(0..5001u32);
+        let (on_cpus, on_gpus) = (columns[0].shard(&data)?, columns[1].shard(&data)?);
+        assert_eq!(on_gpus.offsets(), [0, 2501, 5001]);
+        let add_index = "fn each(x: u32) -> u32 { return x + global_index().x; }";
+        columns[1].kernel(add_index)?.run(&on_gpus)?;
+        assert_eq!((on_cpus.sum()?, on_gpus.sum()?), (2500 * 5001, 5000 * 5001));
+        let last = on_gpus.on_devices().argmax()?;
+        columns[1].all_reduce(last.buffers(), Op::Sum)?;
+        expect_all(last.buffers(), &[10_000])?;
+        expect_error(
+            on_cpus.dot(&on_gpus),
+            Invalid,
+            &["rank 0 belongs to rank 1"],
+        );
+        Ok(())
+    });
+}
