@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allfold_plan::{MAX_RANKS, Preferences};
+use parking_lot::ReentrantMutex;
 
 use crate::backend::Device;
 #[cfg(feature = "wgpu-30")]
@@ -20,6 +21,10 @@ use crate::{Algorithm, DeviceInfo, DeviceKind, Engine, Error, Group, Link, Memor
 
 /// A longer timeout is cut to this, which a clock can always add.
 const MAX_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// Held while adapters are listed, opened and dropped. Those of GL share one EGL context, and wgpu
+/// panics if two threads make that current.
+static LISTING: ReentrantMutex<()> = ReentrantMutex::new(());
 
 /// Chooses the devices and options of a [`Group`].
 #[derive(Clone)]
@@ -45,7 +50,9 @@ type Open<'a> = Box<dyn Fn(bool) -> Result<Option<Arc<dyn Device>>> + 'a>;
 
 /// Every device that can be a rank: the GPU adapters, then the CPU.
 pub fn devices() -> Vec<DeviceInfo> {
-    Builder::default().candidates().0
+    let (_listing, builder) = (LISTING.lock(), Builder::default());
+    let (all, _openers) = builder.candidates();
+    all
 }
 
 impl Default for Builder {
@@ -209,6 +216,7 @@ impl Builder {
         {
             return check_count(adopted).map(|()| seats);
         }
+        let _listing = LISTING.lock();
         let (all, openers) = self.candidates();
         let chosen = match (&self.devices, from_environment) {
             (Some(list), _) => select(&all, list)?,

@@ -1,4 +1,4 @@
-//! What the public API can't show.
+//! What the conformance suite, with the public API and its own instances, does not see.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,4 +55,19 @@ fn splitting_in_a_loop_leaves_nothing_behind() {
         teams < 32 && channels < 32,
         "{teams} teams, {channels} channels"
     );
+}
+
+/// As the tests of a user's program do, with the default instance.
+#[test]
+fn threads_build_groups_at_once() {
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                for _ in 0..10 {
+                    assert_eq!(two_cpus().size(), 2);
+                    assert_eq!(crate::devices().last().unwrap().backend(), "cpu");
+                }
+            });
+        }
+    });
 }
