@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use allfold_profiler::{App, Document, Selection, Source, install_theme};
 use allfold_trace::SpanId;
-use egui::{Event, Key, Modifiers, PointerButton, Pos2};
+use egui::{Color32, Event, Key, Modifiers, PointerButton, Pos2, Rect, Shape};
 use egui_kittest::Harness;
 use egui_kittest::kittest::Queryable;
 use tempfile::TempDir;
@@ -104,6 +104,27 @@ impl Driver {
             .query_all_by_label_contains(text)
             .next()
             .is_some()
+    }
+
+    /// The colour in which the last frame filled a span.
+    pub(crate) fn fill_of(&self, id: SpanId) -> Color32 {
+        let at = self
+            .document()
+            .span_rect(id)
+            .expect("it is in view")
+            .center();
+        let meshes = self
+            .harness
+            .output()
+            .shapes
+            .iter()
+            .filter_map(|it| match &it.shape {
+                Shape::Mesh(mesh) => Some(mesh),
+                _ => None,
+            });
+        let mut quads = meshes.flat_map(|mesh| mesh.vertices.chunks_exact(4));
+        let quad = quads.rfind(|quad| Rect::from_two_pos(quad[0].pos, quad[3].pos).contains(at));
+        quad.expect("it is painted")[0].color
     }
 
     pub(crate) fn until(&mut self, is_done: impl Fn(&App) -> bool) {

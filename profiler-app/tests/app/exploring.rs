@@ -82,6 +82,39 @@ fn a_click_selects_and_the_keys_follow_dependencies_and_rows() {
 }
 
 #[test]
+fn hovering_shows_a_spans_details_until_the_pointer_leaves() {
+    let mut driver = Driver::with_run();
+    for (name, at_ns, details) in [
+        ("all_reduce", 5 * MS, "Last to arrive: rank 1, +6.00 ms"),
+        ("download", 10 * MS, "500 µs  ·  1.00 MiB"),
+    ] {
+        let rect = driver
+            .document()
+            .span_rect(driver.span("rank 0", name, at_ns));
+        assert!(!driver.shows(details));
+        driver.harness.hover_at(rect.unwrap().center());
+        driver.settle();
+        assert!(driver.shows(details), "{details}");
+        driver.harness.hover_at(egui::Pos2::ZERO);
+        driver.settle();
+        assert!(!driver.shows(details));
+    }
+    assert_eq!(*driver.document().selection(), Selection::None);
+}
+
+#[test]
+fn highlighting_the_critical_path_dims_only_what_is_off_it() {
+    let mut driver = Driver::with_run();
+    let ids = ["rank 1", "rank 0"].map(|rank| driver.span(rank, "forward", 41 * MS));
+    let usual = ids.map(|id| driver.fill_of(id));
+    driver.press(Key::C);
+    assert_eq!(driver.fill_of(ids[0]), usual[0], "the late rank's kernel");
+    assert_ne!(driver.fill_of(ids[1]), usual[1]);
+    driver.press(Key::C);
+    assert_eq!(ids.map(|id| driver.fill_of(id)), usual);
+}
+
+#[test]
 fn a_dragged_range_is_measured() {
     let mut driver = Driver::with_run();
     let rect = |at_ns| {

@@ -18,8 +18,8 @@ mod tests;
 
 pub use analysis::{
     Activity, Analysis, Change, Collective, CriticalPath, Diff, Finding, FindingKind, Intervals,
-    Link, NameStatistics, Overlap, Part, Place, Segment, Split, Statistics, Summary, Totals, diff,
-    statistics,
+    Link, NameStatistics, Overlap, Part, Place, Segment, Split, Statistics, Subject, Summary,
+    Totals, diff, statistics,
 };
 pub use model::{
     Block, Group, GroupId, Kind, Matches, Row, Span, SpanId, Timing, Trace, Track, TrackId,

@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use allfold_trace::units::duration;
 use allfold_trace::{Analysis, Change, Diff};
-use serde_json::{Value, json};
 
-use super::{open, print_json, table};
-use crate::error::{Result, failed, usage};
+use super::{gate, json, open, print_json, table};
+use crate::error::{Result, failed};
 
 /// How many kernels and steps are listed. JSON has them all.
 const NAMES: usize = 10;
@@ -37,20 +36,17 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 
 pub(super) fn run(options: &Options) -> Result<()> {
     let is_gate = options.threshold.is_some();
-    let before = analyse(&options.before, is_gate)?;
-    let diff = allfold_trace::diff(&before, &analyse(&options.after, is_gate)?);
+    let (before, ranks_before) = analyse(&options.before, is_gate)?;
+    let (after, ranks_after) = analyse(&options.after, is_gate)?;
+    gate::check_ranks(
+        (&options.before, &ranks_before),
+        (&options.after, &ranks_after),
+    )?;
+    let diff = allfold_trace::diff(&before, &after);
     let threshold = options.threshold.unwrap_or(f64::INFINITY);
     let regressions: Vec<_> = diff.regressions(threshold).collect();
     if options.json {
-        let list = |changes: &[Change]| changes.iter().map(change).collect::<Value>();
-        print_json(&json!({
-            "total": change(&diff.total),
-            "collectives": list(&diff.collectives),
-            "critical_path": list(&diff.critical_path),
-            "ranks": list(&diff.ranks),
-            "names": list(&diff.names),
-            "regressions": regressions.iter().copied().map(change).collect::<Value>(),
-        }))?;
+        print_json(&json::diff(&diff, &regressions))?;
     } else {
         show(&diff)?;
     }
@@ -65,32 +61,14 @@ pub(super) fn run(options: &Options) -> Result<()> {
     ))
 }
 
-/// A gate refuses a run that crashed or did nothing, which would pass for a fast one.
-fn analyse(path: &PathBuf, is_gate: bool) -> Result<Analysis> {
+/// Also returns the run's ranks, if it is to be judged.
+fn analyse(path: &PathBuf, is_gate: bool) -> Result<(Analysis, Vec<u32>)> {
     let (trace, analysis) = open(std::slice::from_ref(path))?;
-    let flaw = if trace.is_cut_off() {
-        Some("is cut off")
-    } else if analysis.time_ns.is_empty() {
-        Some("records nothing")
-    } else {
-        (analysis.collectives.iter().any(|c| c.failed)).then_some("has a collective that failed")
+    let ranks = match is_gate {
+        true => gate::check_run(path, &trace, &analysis)?,
+        false => Vec::new(),
     };
-    match flaw.filter(|_| is_gate) {
-        Some(flaw) => Err(usage!(
-            "{} {flaw}, so --threshold can't judge it",
-            path.display()
-        )),
-        None => Ok(analysis),
-    }
-}
-
-fn change(change: &Change) -> Value {
-    json!({
-        "name": change.name,
-        "before_ns": change.before_ns,
-        "after_ns": change.after_ns,
-        "percent": change.percent(),
-    })
+    Ok((analysis, ranks))
 }
 
 fn growth(change: &Change) -> String {

@@ -1,7 +1,8 @@
-//! The keys of `trace summary --json`, which scripts rely on.
+//! The keys of `trace summary --json` and `trace diff --json`, which scripts rely on.
 
 use allfold_trace::{
-    Activity, Analysis, Collective, Finding, FindingKind, Link, Part, Place, Trace,
+    Activity, Analysis, Change, Collective, Diff, Finding, FindingKind, Link, Part, Place, Subject,
+    Trace,
 };
 use serde_json::{Value, json};
 
@@ -12,7 +13,7 @@ pub(super) fn summary(trace: &Trace, analysis: &Analysis) -> Value {
         chosen.map(|a| activity(trace, a)).collect::<Value>()
     };
     let path = &analysis.critical_path;
-    let parts = Part::ALL.map(|part| (format!("{}_ns", part.label()), path.total_ns(part)));
+    let parts = Part::ALL.map(|part| (format!("{}_ns", part.key()), path.total_ns(part)));
     json!({
         "spans": trace.spans().len(),
         "dropped": trace.dropped(),
@@ -45,11 +46,14 @@ fn activity(trace: &Trace, activity: &Activity) -> Value {
     })
 }
 
-fn link(link: &Link) -> Value {
-    let place = |place| match place {
+fn place(place: Place) -> Value {
+    match place {
         Place::Host => json!("host"),
         Place::Rank(rank) => json!(rank),
-    };
+    }
+}
+
+fn link(link: &Link) -> Value {
     json!({
         "from": place(link.from),
         "to": place(link.to),
@@ -65,6 +69,7 @@ fn link(link: &Link) -> Value {
 fn collective(collective: &Collective) -> Value {
     json!({
         "name": collective.name,
+        "operation": &*collective.operation,
         "ranks": collective.spans.len(),
         "bytes": collective.bytes,
         "start_ns": collective.time_ns.start,
@@ -81,16 +86,54 @@ fn collective(collective: &Collective) -> Value {
 }
 
 fn finding(finding: &Finding) -> Value {
-    let rank = match finding.kind {
-        FindingKind::LateRank(rank) => Some(rank),
-        _ => None,
+    let (rank, from, to) = match finding.kind {
+        FindingKind::LateRank(rank) => (Some(rank), None, None),
+        FindingKind::SlowLink { from, to } => (None, Some(from), Some(to)),
+        _ => (None, None, None),
     };
     json!({
         "kind": finding.kind.label(),
         "text": finding.text,
         "rank": rank,
+        "from": from.map(place),
+        "to": to.map(place),
         "start_ns": finding.time_ns.start,
         "end_ns": finding.time_ns.end,
         "cost_ns": finding.cost_ns,
     })
+}
+
+pub(super) fn diff(diff: &Diff, regressions: &[&Change]) -> Value {
+    let list = |changes: &[Change]| changes.iter().map(change).collect::<Value>();
+    json!({
+        "total": change(&diff.total),
+        "collectives": list(&diff.collectives),
+        "critical_path": list(&diff.critical_path),
+        "ranks": list(&diff.ranks),
+        "names": list(&diff.names),
+        "regressions": regressions.iter().copied().map(change).collect::<Value>(),
+    })
+}
+
+fn change(change: &Change) -> Value {
+    let mut row = match &change.subject {
+        Subject::Total => json!({"kind": "total"}),
+        Subject::Collectives { operation, bytes } => {
+            json!({"kind": "collective", "operation": &**operation, "bytes": bytes})
+        }
+        Subject::Path(part) => json!({"kind": "critical-path", "part": part.key()}),
+        Subject::Figure {
+            group,
+            rank,
+            figure,
+        } => {
+            json!({"kind": "rank", "rank": rank, "group": group, "figure": figure})
+        }
+        Subject::Work(_) => json!({"kind": "name"}),
+    };
+    row["name"] = json!(change.name);
+    row["before_ns"] = json!(change.before_ns);
+    row["after_ns"] = json!(change.after_ns);
+    row["percent"] = json!(change.percent());
+    row
 }

@@ -1,6 +1,7 @@
 //! `allfold trace`: the profiler's figures, without a window.
 
 mod diff;
+mod gate;
 mod json;
 mod summary;
 mod table;

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
-use crate::program::{Folder, Outcome};
+use crate::program::{Folder, Outcome, npy};
 
 /// A rank's step as PyTorch records it: a kernel, a copy, and an all-reduce that ends at `end_us`.
 fn step(rank: u32, arrival_us: u32, end_us: u32) -> String {
@@ -106,6 +106,185 @@ fn a_killed_or_empty_run_does_not_pass_for_a_fast_one() {
         "trace diff a.json empty.json --threshold 5",
         &["records nothing"],
     );
+}
+
+#[test]
+fn a_gate_refuses_runs_that_are_incomplete_mixed_or_of_other_ranks() {
+    let folder = Folder::new();
+    let rank = |rank| step(rank, 1000, 2000);
+    let ours = |last: Value| {
+        let header = json!({"ph": "M", "name": "allfold", "args": {"version": 1}});
+        let kernel = json!({"ph": "X", "cat": "kernel", "pid": 2, "ts": 0, "dur": 1});
+        json!([header, kernel, last]).to_string()
+    };
+    let dropped = ours(json!({"ph": "i", "name": "dropped", "args": {"count": 7}}));
+    let skipped = ours(json!({"ph": "X", "ts": "soon"}));
+    for (name, files, words) in [
+        ("whole", vec![rank(0), rank(1)], ""),
+        ("dropped", vec![rank(0), dropped], "lacks 7 events"),
+        (
+            "skipped",
+            vec![rank(0), skipped],
+            "1 events that could not be read",
+        ),
+        (
+            "unread",
+            vec![rank(0), String::new()],
+            "1.json, which could not be read",
+        ),
+        (
+            "twice",
+            vec![rank(0), rank(1), rank(1)],
+            "rank 1 of more than one run",
+        ),
+        (
+            "fewer",
+            vec![rank(0)],
+            "rank 1 is in whole and not in fewer",
+        ),
+        ("other", vec![rank(0), rank(2)], "can't compare"),
+    ] {
+        std::fs::create_dir(folder.path(name)).unwrap();
+        for (index, file) in files.iter().enumerate() {
+            folder.write(&format!("{name}/{index}.json"), file);
+        }
+        folder.run(&format!("trace diff whole {name}"));
+        for pair in [format!("whole {name}"), format!("{name} whole")] {
+            let gate = format!("trace diff {pair} --threshold 5");
+            match words {
+                "" => drop(folder.run(&gate)),
+                _ => folder.refuses(&gate, &[words]),
+            }
+        }
+    }
+}
+
+/// The keys of an object, in the order of the alphabet.
+fn keys(object: &Value) -> String {
+    let mut keys: Vec<_> = object.as_object().unwrap().keys().cloned().collect();
+    keys.sort();
+    keys.join(" ")
+}
+
+/// Keys may be added here, but never changed or removed.
+#[test]
+fn the_keys_of_a_summary_are_those_documented() {
+    let summary = two_ranks().json("trace summary .");
+    for (pointer, expected) in [
+        (
+            "",
+            "collectives critical_path dropped findings hosts links ranks spans warnings",
+        ),
+        (
+            "/ranks/0",
+            "comm_and_compute_ns comm_ns compute_ns copy_and_comm_ns copy_and_compute_ns copy_ns \
+             device_spans exposed_ns hidden_ns idle_ns name rank span_ns",
+        ),
+        (
+            "/links/0",
+            "busy_ns by_host bytes bytes_per_second copies from link to",
+        ),
+        (
+            "/collectives/0",
+            "arithmetic_ns bytes failed late_ns late_rank name operation queued_ns ranks relay_ns \
+             start_ns time_ns transfer_ns waiting_ns",
+        ),
+        (
+            "/critical_path",
+            "arithmetic_ns compute_ns host_ns relay_ns transfer_ns",
+        ),
+        (
+            "/findings/0",
+            "cost_ns end_ns from kind rank start_ns text to",
+        ),
+    ] {
+        assert_eq!(keys(summary.pointer(pointer).unwrap()), expected);
+    }
+}
+
+#[test]
+fn a_slow_link_is_named_by_its_ends() {
+    let folder = Folder::new();
+    for (rank, dur) in [100, 900, 100].into_iter().enumerate() {
+        let copy = json!({"ph": "X", "cat": "gpu_memcpy", "name": "Memcpy DtoH", "ts": 0, "dur": dur, "args": {"bytes": 1 << 20}});
+        folder.write(&format!("{rank}.json"), json!([copy]).to_string());
+    }
+    let finding = &folder.json("trace summary .")["findings"][0];
+    let found = json!([finding["kind"], finding["from"], finding["to"]]);
+    assert_eq!(found, json!(["slow-link", 1, "host"]));
+}
+
+#[test]
+fn each_row_of_a_diff_says_what_it_is_of() {
+    let diff = two_ranks().json("trace diff . .");
+    assert_eq!(
+        keys(&diff),
+        "collectives critical_path names ranks regressions total"
+    );
+    for (pointer, ns, mut row) in [
+        (
+            "/total",
+            10_000_000,
+            json!({"kind": "total", "name": "whole run"}),
+        ),
+        (
+            "/collectives/0",
+            9_450_000,
+            json!({"kind": "collective", "operation": "AllReduce", "bytes": 4096, "name": "AllReduce, 4.00 KiB"}),
+        ),
+        (
+            "/critical_path/1",
+            1_200_000,
+            json!({"kind": "critical-path", "part": "transfer", "name": "transfer"}),
+        ),
+        (
+            "/ranks/5",
+            8_400_000,
+            json!({"kind": "rank", "rank": 1, "group": "rank 1", "figure": "idle", "name": "rank 1 idle"}),
+        ),
+        (
+            "/names/1",
+            1_000_000,
+            json!({"kind": "name", "name": "gemm"}),
+        ),
+    ] {
+        (row["before_ns"], row["after_ns"], row["percent"]) = (json!(ns), json!(ns), json!(0.0));
+        assert_eq!(diff.pointer(pointer), Some(&row));
+    }
+    let figures = (0..5).map(|index| &diff["ranks"][index]["figure"]);
+    assert_eq!(
+        figures.collect::<Vec<_>>(),
+        ["idle", "compute", "comm", "copy", "exposed"]
+    );
+}
+
+#[test]
+fn the_option_and_the_variable_record_a_trace_and_the_option_wins() {
+    let folder = Folder::new();
+    folder.write("x.npy", npy("<i4", "(2,)", &[1, 2]));
+    std::fs::create_dir(folder.path("traces")).unwrap();
+    for (index, (option, variable, written)) in [
+        ("--trace option.json", "", "option.json"),
+        ("", "variable.json.gz", "variable.json.gz"),
+        ("", "traces", "traces"),
+        ("--trace both.json", "unused.json", "both.json"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let run = format!("run all-reduce x.npy x.npy --devices cpu --out out{index} {option}");
+        let outcome = Outcome::of(folder.command(&run).env("ALLFOLD_TRACE", variable));
+        assert_eq!(outcome.status, Some(0), "{outcome:?}");
+        let summary = folder.json(&format!("trace summary {written}"));
+        assert_eq!(summary["warnings"], json!([]));
+        let mut collectives = summary["collectives"].as_array().unwrap().iter();
+        let is_sum =
+            |c: &Value| c["operation"] == "all_reduce" && c["ranks"] == 2 && c["bytes"] == 8;
+        assert!(collectives.any(is_sum), "{summary}");
+    }
+    assert_eq!(folder.names_in("traces").len(), 1);
+    assert_eq!(folder.read("variable.json.gz")[..2], [0x1f, 0x8b]);
+    assert!(!folder.path("unused.json").exists());
 }
 
 #[test]

@@ -3,9 +3,11 @@
 //! The threads that work only append to a bounded list. Threads of the recorder's own wake a few
 //! times a second, read the devices' timestamps, and write the file.
 
+mod calibration;
 mod calls;
 mod kernel;
 mod path;
+mod queue;
 mod scope;
 mod stamps;
 mod steps;
@@ -24,6 +26,7 @@ use parking_lot::{Condvar, Mutex};
 pub(crate) use self::calls::CallLog;
 pub(crate) use self::kernel::submit_kernel;
 pub(crate) use self::path::from_environment;
+use self::queue::{PATIENCE, Queue};
 pub use self::scope::Scope;
 use self::stamps::StampPool;
 pub(crate) use self::stamps::Stamps;
@@ -39,6 +42,8 @@ const HURRY_EVENTS: usize = MAX_EVENTS / 4;
 
 pub(crate) struct Recorder {
     origin: Instant,
+    /// Of each rank that is a device.
+    queues: Vec<Option<Arc<Queue>>>,
     /// The timestamps of each rank's device, where it has them.
     pools: Vec<Option<Arc<StampPool>>>,
     backlog: Mutex<Backlog>,
@@ -106,12 +111,17 @@ impl Recorder {
                 path.display()
             ))
         })?;
-        let pool = |(rank, (_, device)): (u32, &(_, Option<Arc<dyn Device>>))| {
-            StampPool::new(rank, device.as_ref()?, origin)
+        let queues = seats
+            .iter()
+            .map(|(_, device)| device.as_ref().map(Queue::new));
+        let queues: Vec<_> = queues.collect();
+        let pool = |(rank, queue): (u32, &Option<Arc<Queue>>)| {
+            StampPool::new(rank, queue.as_ref()?, origin)
         };
         let recorder = Arc::new(Self {
             origin,
-            pools: (0..).zip(seats).map(pool).collect(),
+            pools: (0..).zip(&queues).map(pool).collect(),
+            queues,
             backlog: Mutex::default(),
             filling: Condvar::new(),
             thread: Mutex::default(),
@@ -125,7 +135,13 @@ impl Recorder {
 
     /// Writes what is left and closes the file. Later events are ignored.
     pub(crate) fn finish(&self) {
-        self.collect_scopes(true);
+        let until = Instant::now() + PATIENCE;
+        for (queue, pool) in self.queues.iter().zip(&self.pools) {
+            if let Some(queue) = queue {
+                queue.close(until, pool.as_ref().is_some_and(|pool| pool.has_lent()));
+            }
+        }
+        self.queues.iter().flatten().for_each(|queue| queue.drain());
         self.backlog.lock().closed = true;
         self.filling.notify_one();
         // The recorder's threads run the user's callbacks, which can hold the group's last handle.
@@ -159,11 +175,10 @@ impl Recorder {
         }
     }
 
-    fn collect_scopes(&self, all: bool) {
-        self.pools
-            .iter()
-            .flatten()
-            .for_each(|pool| pool.collect_scopes(all));
+    fn collect_scopes(&self) {
+        for queue in self.queues.iter().flatten() {
+            queue.collect_scopes();
+        }
     }
 
     fn push(&self, message: Message) {

@@ -9,7 +9,8 @@ use super::{Recorder, Stamps};
 use crate::Rank;
 use crate::member::Member;
 
-/// Shows host code in the trace, from [`Rank::scope`] until this is dropped.
+/// Shows host code in the trace, from [`Rank::scope`] until this is dropped. One that outlives
+/// its group is not recorded.
 #[must_use = "the scope ends when this is dropped"]
 pub struct Scope(Option<Open>);
 
@@ -19,6 +20,8 @@ struct Open {
     site: Site,
     start_ns: u64,
     stamps: Option<Stamps>,
+    /// Keeps the recorder polling the device.
+    _watch: Option<Arc<()>>,
 }
 
 impl Rank {
@@ -42,6 +45,10 @@ impl Scope {
             stamps: match site {
                 Site::HostScope(_) => None,
                 _ => recorder.stamps(member.rank, 2),
+            },
+            _watch: match (site, &recorder.queues[member.rank as usize]) {
+                (Site::HostScope(_), _) | (_, None) => None,
+                (_, Some(queue)) => Some(queue.watch()),
             },
             name: name.into(),
             start_ns: recorder.now_ns(),

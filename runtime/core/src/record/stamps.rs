@@ -8,16 +8,20 @@ use allfold_trace::write::DeviceClock;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::calibration::Calibration;
+use super::queue::Queue;
 use crate::Result;
-use crate::backend::{Device, STAMP_SLOTS};
+use crate::backend::STAMP_SLOTS;
 
-/// A queue that is busy for longer than this leaves its spans unmeasured.
-const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const CALIBRATION_PERIOD: Duration = Duration::from_secs(1);
+/// Of the clock, for each calibration.
+const READINGS: usize = 3;
+/// The very first are slow, and so uncertain.
+const FIRST_READINGS: usize = 5;
 
 pub(crate) struct StampPool {
     rank: u32,
-    device: Arc<dyn Device>,
+    queue: Arc<Queue>,
     slots: Mutex<Slots>,
     clock: Mutex<Clock>,
 }
@@ -32,8 +36,7 @@ struct Clock {
     clock: DeviceClock,
     origin: Instant,
     calibrated: Instant,
-    /// The least uncertainty that any reading has had.
-    best_window: Duration,
+    calibration: Calibration,
 }
 
 /// Timestamp slots, which go back to their pool when this is dropped.
@@ -51,24 +54,21 @@ pub(super) struct Readings {
 
 impl StampPool {
     /// `None` if the device has no timestamps that can be put on the host's clock.
-    pub(super) fn new(rank: u32, device: &Arc<dyn Device>, origin: Instant) -> Option<Arc<Self>> {
-        let stopwatch = device.stopwatch()?;
+    pub(super) fn new(rank: u32, queue: &Arc<Queue>, origin: Instant) -> Option<Arc<Self>> {
+        let stopwatch = queue.device.stopwatch()?;
         let pool = Self {
             rank,
-            device: device.clone(),
+            queue: queue.clone(),
             slots: Mutex::default(),
             clock: Mutex::new(Clock {
                 clock: DeviceClock::new(stopwatch.valid_bits, stopwatch.period_ns)?,
                 origin,
                 calibrated: origin,
-                best_window: Duration::MAX,
+                calibration: Calibration::default(),
             }),
         };
-        // The first readings are slow, and so uncertain.
-        (0..5)
-            .try_for_each(|_| pool.calibrate(&mut pool.clock.lock()))
-            .ok()?;
-        Some(Arc::new(pool))
+        let is_calibrated = pool.calibrate(&mut pool.clock.lock(), FIRST_READINGS);
+        is_calibrated.then(|| Arc::new(pool))
     }
 
     pub(super) fn take(self: &Arc<Self>, count: usize) -> Option<Stamps> {
@@ -90,26 +90,18 @@ impl StampPool {
         })
     }
 
-    /// Runs the callbacks that record device scopes, which the program may never poll for. With
-    /// `all`, it first waits for the queue.
-    pub(super) fn collect_scopes(&self, all: bool) {
+    pub(super) fn has_lent(&self) -> bool {
         let slots = self.slots.lock();
-        let any_lent = slots.free.len() < slots.ever_used as usize;
-        drop(slots);
-        if any_lent
-            && let Ok(ticket) = self.device.submit(&[])
-            && all
-        {
-            let _ = self.device.wait(ticket, READ_TIMEOUT);
-        }
+        slots.free.len() < slots.ever_used as usize
     }
 
     /// Reads `slots` once all that is on the queue has run.
     pub(super) fn read(&self, slots: Range<u32>) -> Result<Readings> {
-        let ticks = self.device.read_stamps(slots.clone(), READ_TIMEOUT)?;
+        let queue = &self.queue;
+        let ticks = queue.device.read_stamps(slots.clone(), queue.timeout())?;
         let mut clock = self.clock.lock();
         if clock.calibrated.elapsed() >= CALIBRATION_PERIOD {
-            self.calibrate(&mut clock)?;
+            self.calibrate(&mut clock, READINGS);
         }
         Ok(Readings {
             first: slots.start,
@@ -118,17 +110,22 @@ impl StampPool {
         })
     }
 
-    fn calibrate(&self, clock: &mut Clock) -> Result<()> {
-        let (ticks, window) = self.device.read_clock(STAMP_SLOTS - 1, READ_TIMEOUT)?;
-        let length = window.end - window.start;
-        clock.best_window = clock.best_window.min(length);
-        clock.calibrated = window.end;
-        // A reading that waited behind other work says less than the last one still does.
-        if length <= 2 * clock.best_window {
-            let host = window.start + length / 2 - clock.origin;
-            clock.clock.calibrate(ticks, host.as_nanos() as u64);
+    /// Says whether any of `count` readings was good enough. If not, the last calibration holds.
+    fn calibrate(&self, clock: &mut Clock, count: usize) -> bool {
+        let queue = &self.queue;
+        let read = |_| {
+            queue
+                .device
+                .read_clock(STAMP_SLOTS - 1, queue.timeout())
+                .ok()
+        };
+        let chosen = clock.calibration.choose((0..count).map_while(read));
+        clock.calibrated = Instant::now();
+        if let Some((ticks, at)) = chosen {
+            let host_ns = (at - clock.origin).as_nanos() as u64;
+            clock.clock.calibrate(ticks, host_ns);
         }
-        Ok(())
+        chosen.is_some()
     }
 }
 

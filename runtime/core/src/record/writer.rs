@@ -83,7 +83,7 @@ fn write_stamped(
     awaited: Receiver<Vec<Message>>,
 ) -> io::Result<()> {
     loop {
-        recorder.collect_scopes(false);
+        recorder.collect_scopes();
         let mut messages = match awaited.recv_timeout(PERIOD) {
             Ok(messages) => messages,
             Err(RecvTimeoutError::Timeout) => continue,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::order::{BatchKey, Order, Visited};
+use super::order::{BatchKey, Order, Visited, arrival_ns};
 use crate::model::args::Key;
 use crate::{Kind, SpanId, Trace};
 
@@ -41,7 +41,8 @@ pub struct Collective {
     pub time_ns: Range<i64>,
     /// Where that went.
     pub split: Split,
-    /// The span of the rank that the others waited for longest, be it ever so little.
+    /// The span of the rank that the others waited for longest, be it ever so little. It is a
+    /// step if that rank's queue was late, and not its call.
     pub late: Option<SpanId>,
     /// That rank.
     pub late_rank: Option<u32>,
@@ -83,11 +84,7 @@ impl Collective {
 
     /// From when the first rank was ready until the late one was, if one was late.
     pub fn wait_ns(&self, trace: &Trace) -> Option<Range<i64>> {
-        let late = trace.span(self.late?);
-        let ready_ns = match late.kind {
-            Kind::Marker => late.end_ns,
-            _ => late.start_ns,
-        };
+        let ready_ns = arrival_ns(trace.span(self.late?));
         Some(ready_ns - self.late_ns..ready_ns)
     }
 
@@ -146,8 +143,8 @@ struct Chain {
     start_ns: i64,
     end_ns: i64,
     split: Split,
-    /// The marker on it, and how long after the batch's first marker that ended.
-    marker: Option<(SpanId, i64)>,
+    /// The entry step on it whose queue was latest, and by how much.
+    late: Option<(SpanId, i64)>,
 }
 
 impl Chain {
@@ -160,7 +157,8 @@ impl Chain {
     ) -> Option<Self> {
         let batch = order.batch(key)?;
         let end_ns = trace.span(batch.last_step).end_ns.max(floor_ns);
-        let (mut split, mut marker, mut cursor_ns) = (Split::default(), None, end_ns);
+        let (mut split, mut cursor_ns) = (Split::default(), end_ns);
+        let mut late = None::<(SpanId, i64)>;
         let mut spend = |part: &mut i64, back_to_ns: i64| {
             let back_to_ns = back_to_ns.clamp(floor_ns, cursor_ns);
             *part += cursor_ns - back_to_ns;
@@ -180,10 +178,13 @@ impl Chain {
             match span.kind {
                 Kind::Copy => spend(&mut split.transfer_ns, span.start_ns),
                 Kind::Comm => spend(&mut split.arithmetic_ns, span.start_ns),
-                _ => {
-                    spend(&mut split.waiting_ns, submit_ns.max(ready_ns));
-                    marker = Some((id, span.end_ns - batch.first_marker_end_ns.max(submit_ns)));
-                }
+                _ => {}
+            }
+            if order.is_entry(id) {
+                let due_ns = submit_ns.max(ready_ns);
+                spend(&mut split.waiting_ns, due_ns);
+                let late_ns = arrival_ns(span) - batch.first_entry_ns.max(due_ns);
+                late = late.filter(|late| late.1 > late_ns).or(Some((id, late_ns)));
             }
             // On a shared queue, a step takes turns with the user's kernels.
             let kernel = order.previous_on_lane(id).map(|id| trace.span(id));
@@ -197,7 +198,7 @@ impl Chain {
             start_ns: cursor_ns,
             end_ns,
             split,
-            marker,
+            late,
         })
     }
 
@@ -209,9 +210,9 @@ impl Chain {
             relay_ns: self.split.relay_ns + (collective.time_ns.end - self.end_ns),
             ..self.split
         };
-        if let Some((marker, late_ns)) = self.marker.filter(|m| m.1 > collective.late_ns) {
-            collective.late = Some(marker);
-            collective.late_rank = trace.owner(marker).rank;
+        if let Some((step, late_ns)) = self.late.filter(|late| late.1 > collective.late_ns) {
+            collective.late = Some(step);
+            collective.late_rank = trace.owner(step).rank;
             collective.late_ns = late_ns;
         }
     }

@@ -5,9 +5,10 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Collective;
+use super::findings::LATE_NS;
 use super::order::{Order, Visited};
 use crate::{Kind, SpanId, Trace};
 
@@ -18,7 +19,7 @@ const START_LATENCY_NS: i64 = 20_000;
 /// What the critical path is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Part {
-    /// The user's work.
+    /// The user's work, also where it shows only as a queue that is late.
     Compute,
     /// A copy, or an NCCL kernel once all ranks have joined it.
     Transfer,
@@ -44,6 +45,17 @@ impl Part {
     pub fn label(self) -> &'static str {
         ["compute", "transfer", "arithmetic", "relay", "host"][self as usize]
     }
+
+    /// Its name in JSON, which scripts rely on.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Compute => "compute",
+            Self::Transfer => "transfer",
+            Self::Arithmetic => "arithmetic",
+            Self::Relay => "relay",
+            Self::Host => "host",
+        }
+    }
 }
 
 /// A span's stretch of the critical path.
@@ -51,7 +63,7 @@ impl Part {
 pub struct Segment {
     /// Where the path enters the span.
     pub start_ns: i64,
-    /// Where it leaves. The time until the next segment is [`Part::Relay`] or [`Part::Host`].
+    /// Where it leaves. The time until the next segment counts for some part too.
     pub end_ns: i64,
     /// The span.
     pub span: SpanId,
@@ -108,7 +120,15 @@ pub(super) fn critical_path(
         let end_ns = walk.ready_ns(id).min(cursor_ns);
         let start_ns;
         (start_ns, next) = walk.enter(id, end_ns);
-        let (start_ns, part) = (start_ns.min(end_ns), part_of(trace, id));
+        let (start_ns, mut part) = (start_ns.min(end_ns), part_of(trace, id));
+        // What a late queue was doing is the user's work, whether or not a scope shows it.
+        if walk.held_up.contains(&id) {
+            match (trace.span(id).kind, &mut next) {
+                (Kind::Marker, _) => part = Part::Compute,
+                (_, Some((_, gap))) => *gap = Part::Compute,
+                (_, None) => {}
+            }
+        }
         totals_ns[gap as usize] += cursor_ns - end_ns;
         totals_ns[part as usize] += end_ns - start_ns;
         segments.push(Segment {
@@ -146,6 +166,8 @@ struct Walk<'a> {
     order: &'a Order,
     /// For each NCCL kernel that waited, the one that it waited for.
     awaited: HashMap<SpanId, SpanId>,
+    /// The steps of queues that were late.
+    held_up: HashSet<SpanId>,
     /// For each group, what its host code did or may have waited for, in order of end.
     host: Vec<Vec<SpanId>>,
     /// For each group of PyTorch's, its work, in order of end.
@@ -171,12 +193,14 @@ impl<'a> Walk<'a> {
         for list in host.iter_mut().chain(&mut device) {
             list.sort_by_key(|&id| trace.span(id).end_ns);
         }
-        let mut awaited = HashMap::default();
+        let (mut awaited, mut held_up) = (HashMap::default(), HashSet::default());
         for collective in collectives {
-            if let Some(late) = collective
-                .late
-                .filter(|&id| trace.span(id).kind == Kind::Comm)
-            {
+            let Some(late) = collective.late else {
+                continue;
+            };
+            if trace.is_step(late) {
+                held_up.extend((collective.late_ns >= LATE_NS).then_some(late));
+            } else if trace.span(late).kind == Kind::Comm {
                 let others = collective.spans.iter().filter(|&&id| id != late);
                 awaited.extend(others.map(|&id| (id, late)));
             }
@@ -188,6 +212,7 @@ impl<'a> Walk<'a> {
             trace,
             order,
             awaited,
+            held_up,
             host,
             device,
             hosts,

@@ -1,16 +1,63 @@
 //! Two runs side by side.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::{Analysis, Part};
 use crate::units;
 
+/// What a time is of.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    /// The whole run.
+    Total,
+    /// The collectives of one operation and size.
+    Collectives {
+        /// Such as `all_reduce`.
+        operation: Arc<str>,
+        /// Their size, if the trace says.
+        bytes: Option<u64>,
+    },
+    /// A part of the critical path.
+    Path(Part),
+    /// A figure of a rank or a host.
+    Figure {
+        /// The name of its group.
+        group: String,
+        /// Its number, if it is a rank that has one.
+        rank: Option<u32>,
+        /// Such as `idle`. Scripts rely on these.
+        figure: &'static str,
+    },
+    /// The work of one name.
+    Work(String),
+}
+
+impl Subject {
+    fn label(&self) -> String {
+        match self {
+            Self::Total => "whole run".into(),
+            Self::Collectives { operation, bytes } => match *bytes {
+                // Sizes that round to one text must stay apart.
+                Some(bytes) if !bytes.is_power_of_two() => format!("{operation}, {bytes} B"),
+                Some(bytes) => format!("{operation}, {}", units::bytes(bytes)),
+                None => operation.to_string(),
+            },
+            Self::Path(part) => part.label().into(),
+            Self::Figure { group, figure, .. } => format!("{group} {figure}"),
+            Self::Work(name) => name.clone(),
+        }
+    }
+}
+
 /// One time in both runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
     /// What was measured.
+    pub subject: Subject,
+    /// That, in words.
     pub name: String,
     /// In the first run, if it has it.
     pub before_ns: Option<i64>,
@@ -54,17 +101,21 @@ impl Diff {
 pub fn diff(before: &Analysis, after: &Analysis) -> Diff {
     let compare = |figures: fn(&Analysis) -> Figures| pair(figures(before), figures(after));
     let length = |run: &Analysis| Some(run.time_ns.end - run.time_ns.start);
-    let mut names = compare(|run| run.work_by_name.clone());
+    let mut names = compare(|run| {
+        let work = run.work_by_name.iter().cloned();
+        work.map(|(name, ns)| (Subject::Work(name), ns)).collect()
+    });
     names.sort_by_key(|c| -(c.after_ns.unwrap_or(0) - c.before_ns.unwrap_or(0)).abs());
     Diff {
         total: Change {
-            name: "whole run".into(),
+            subject: Subject::Total,
+            name: Subject::Total.label(),
             before_ns: length(before),
             after_ns: length(after),
         },
         collectives: compare(collectives),
         critical_path: compare(|run| {
-            let total = |part: Part| (part.label().into(), run.critical_path.total_ns(part));
+            let total = |part: Part| (Subject::Path(part), run.critical_path.total_ns(part));
             Part::ALL.map(total).into()
         }),
         ranks: compare(ranks),
@@ -72,16 +123,17 @@ pub fn diff(before: &Analysis, after: &Analysis) -> Diff {
     }
 }
 
-type Figures = Vec<(String, i64)>;
+type Figures = Vec<(Subject, i64)>;
 
-/// Joins figures by name, in order of first appearance. Those of one name in one run add up.
+/// Joins figures by subject, in order of first appearance. Those of one subject in one run add up.
 fn pair(before: Figures, after: Figures) -> Vec<Change> {
     let (mut changes, mut places) = (Vec::new(), HashMap::default());
     for (figures, is_before) in [(before, true), (after, false)] {
-        for (name, ns) in figures {
-            let place = *places.entry(name.clone()).or_insert_with(|| {
+        for (subject, ns) in figures {
+            let place = *places.entry(subject.clone()).or_insert_with(|| {
                 changes.push(Change {
-                    name,
+                    name: subject.label(),
+                    subject,
                     before_ns: None,
                     after_ns: None,
                 });
@@ -100,7 +152,7 @@ fn pair(before: Figures, after: Figures) -> Vec<Change> {
 fn collectives(run: &Analysis) -> Figures {
     let mut lengths = BTreeMap::<_, Vec<i64>>::new();
     for collective in run.collectives.iter().filter(|c| !c.failed) {
-        let key = (&collective.operation, collective.bytes);
+        let key = (collective.operation.clone(), collective.bytes);
         lengths
             .entry(key)
             .or_default()
@@ -108,13 +160,8 @@ fn collectives(run: &Analysis) -> Figures {
     }
     let median = |((operation, bytes), mut lengths): ((_, Option<u64>), Vec<i64>)| {
         lengths.sort_unstable();
-        let name = match bytes {
-            // Sizes that round to one text must stay apart.
-            Some(bytes) if !bytes.is_power_of_two() => format!("{operation}, {bytes} B"),
-            Some(bytes) => format!("{operation}, {}", units::bytes(bytes)),
-            None => format!("{operation}"),
-        };
-        (name, lengths[lengths.len() / 2])
+        let subject = Subject::Collectives { operation, bytes };
+        (subject, lengths[lengths.len() / 2])
     };
     lengths.into_iter().map(median).collect()
 }
@@ -129,7 +176,17 @@ fn ranks(run: &Analysis) -> Figures {
             ("copy", summary.copy_ns),
             ("exposed", summary.exposed_ns),
         ];
-        figures.map(|(figure, ns)| (format!("{} {figure}", activity.name), ns))
+        figures.map(|(figure, ns)| {
+            let (group, rank) = (activity.name.clone(), activity.rank);
+            (
+                Subject::Figure {
+                    group,
+                    rank,
+                    figure,
+                },
+                ns,
+            )
+        })
     });
     figures.collect()
 }

@@ -11,7 +11,7 @@ use crate::{Kind, Place, SpanId, Timing, Trace};
 /// What costs less than this share of the run is not worth a sentence.
 const NOTEWORTHY: f64 = 0.1;
 /// Below this, one late arrival is the scheduler's noise.
-const LATE_NS: i64 = 1_000_000;
+pub(super) const LATE_NS: i64 = 1_000_000;
 /// Below this, even a rank that is nearly always last is just the last to be woken.
 const HABITUALLY_LATE_NS: i64 = 100_000;
 /// Smaller copies measure latency, not bandwidth.
@@ -146,11 +146,11 @@ impl Run<'_> {
                 return None;
             }
             let (amount, name) = (duration(worst.late_ns), &worst.name);
-            let what = match self.trace.span(culprit).kind {
-                Kind::Marker => {
+            let what = match self.trace.is_step(culprit) {
+                true => {
                     format!("'s queue was busy {amount} longer than the others at {name}")
                 }
-                _ => format!(" arrived {amount} late at {name}"),
+                false => format!(" arrived {amount} late at {name}"),
             };
             let excuse = self.excuse(worst);
             let doing = excuse.map_or_else(String::new, |id| {
@@ -196,7 +196,7 @@ impl Run<'_> {
             // held nothing up.
             let can_delay = match trace.span(late).kind {
                 Kind::Call => span.kind != Kind::Compute || span.timing == Timing::Host,
-                Kind::Marker => span.kind == Kind::Compute,
+                _ if trace.is_step(late) => span.kind == Kind::Compute,
                 _ => true,
             };
             matches!(span.kind, Kind::Compute | Kind::Host | Kind::Launch)
@@ -210,10 +210,10 @@ impl Run<'_> {
 
     /// From the mean arrival of the other ranks to that of the late one.
     fn mean_wait(&self, collective: &Collective) -> Option<Range<i64>> {
-        let late = self.trace.span(collective.late?);
-        if late.kind == Kind::Marker {
-            return Some(late.end_ns - collective.late_ns..late.end_ns);
+        if self.trace.is_step(collective.late?) {
+            return collective.wait_ns(self.trace);
         }
+        let late = self.trace.span(collective.late?);
         let others = &collective.spans[..collective.spans.len() - 1];
         let arrivals = others
             .iter()
@@ -231,11 +231,14 @@ impl Run<'_> {
                 l.by_host,
             )
         };
+        // A device's copy that the host timed includes whatever stood before it on the queue.
+        let is_exact = |l: &Link| l.by_host || self.trace.span(l.longest).timing == Timing::Device;
         let speed = link
             .bandwidth()
-            .filter(|_| size(link) >= LARGE_COPY_BYTES)?;
+            .filter(|_| size(link) >= LARGE_COPY_BYTES && is_exact(link))?;
         let alike = self.analysis.links.iter().filter(|other| {
             class(other) == class(link)
+                && is_exact(other)
                 && (other.from, other.to) != (link.from, link.to)
                 && size(other).max(size(link)) / 4 <= size(other).min(size(link))
         });

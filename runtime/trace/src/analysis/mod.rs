@@ -14,7 +14,7 @@ use std::ops::Range;
 
 pub use self::collectives::{Collective, Split};
 pub use self::critical::{CriticalPath, Part, Segment};
-pub use self::diff::{Change, Diff, diff};
+pub use self::diff::{Change, Diff, Subject, diff};
 pub use self::findings::{Finding, FindingKind};
 pub use self::intervals::Intervals;
 pub use self::links::{Link, Place};
@@ -27,6 +27,8 @@ use crate::{GroupId, Kind, Trace};
 pub struct Activity {
     /// Its group's name.
     pub name: String,
+    /// Its group's rank.
+    pub rank: Option<u32>,
     /// Its figures.
     pub summary: Summary,
     /// Its strip.
@@ -69,6 +71,7 @@ impl Analysis {
                 let (summary, overlap) = summary::measure(trace, id, &whole)?;
                 Some(Activity {
                     name: group.name.clone(),
+                    rank: group.rank,
                     summary,
                     overlap,
                 })

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::model::args::Key;
-use crate::{Kind, SpanId, Trace};
+use crate::{Kind, Span, SpanId, Timing, Trace};
 
 const NONE: SpanId = SpanId(u32::MAX);
 
@@ -14,23 +14,32 @@ pub(super) type BatchKey = (u64, u64);
 pub(super) struct BatchSteps {
     /// The one that ended last.
     pub(super) last_step: SpanId,
-    /// When the first rank was ready.
-    pub(super) first_marker_end_ns: i64,
+    /// When the first rank's queue came to it.
+    pub(super) first_entry_ns: i64,
     /// The call that completed the batch.
     pub(super) last_call: Option<SpanId>,
 }
 
 pub(super) struct Order {
     previous: Vec<SpanId>,
+    entries: Visited,
     batches: HashMap<BatchKey, BatchSteps>,
 }
 
 impl Order {
     pub(super) fn new(trace: &Trace) -> Self {
+        let (previous, entries) = follow_lanes(trace);
         Self {
-            previous: previous_on_lanes(trace),
-            batches: batches(trace),
+            batches: batches(trace, &entries),
+            previous,
+            entries,
         }
+    }
+
+    /// Whether a step is the one with which a rank's queue comes to its batch, having done the
+    /// user's earlier work: a marker, or else the batch's first step there.
+    pub(super) fn is_entry(&self, id: SpanId) -> bool {
+        self.entries.contains(id)
     }
 
     /// The work or marker that a span had to follow on its track.
@@ -47,9 +56,19 @@ impl Order {
     }
 }
 
-fn previous_on_lanes(trace: &Trace) -> Vec<SpanId> {
+/// When the rank of a call, an NCCL kernel or an entry step was ready.
+pub(super) fn arrival_ns(span: &Span) -> i64 {
+    match span.kind {
+        Kind::Marker => span.end_ns,
+        _ => span.start_ns,
+    }
+}
+
+/// Each span's predecessor on its lane, and the entry steps.
+fn follow_lanes(trace: &Trace) -> (Vec<SpanId>, Visited) {
+    let mut entries = Visited::new(trace);
     let mut previous = vec![NONE; trace.spans().len()];
-    for track in trace.tracks().iter().filter(|track| track.has_work) {
+    for track in trace.tracks() {
         let ids = track.rows.iter().flat_map(|row| row.spans()).copied();
         let mut ids: Vec<_> = ids
             .filter(|&id| trace.span(id).kind <= Kind::Marker)
@@ -59,11 +78,26 @@ fn previous_on_lanes(trace: &Trace) -> Vec<SpanId> {
         for pair in ids.windows(2) {
             previous[pair[1].0 as usize] = pair[0];
         }
+        if trace.group(track.group).is_host {
+            continue;
+        }
+        let is_copy_queue = matches!(&*track.name, "upload" | "download");
+        let mut batch = None;
+        for id in ids.into_iter().filter(|&id| trace.is_step(id)) {
+            let span = trace.span(id);
+            let is_marker = span.kind == Kind::Marker;
+            if is_marker || !(is_copy_queue || span.timing == Timing::Unmeasured) {
+                let before = std::mem::replace(&mut batch, trace.number(id, Key::Batch));
+                if is_marker || before != batch {
+                    entries.insert(id);
+                }
+            }
+        }
     }
-    previous
+    (previous, entries)
 }
 
-fn batches(trace: &Trace) -> HashMap<BatchKey, BatchSteps> {
+fn batches(trace: &Trace, entries: &Visited) -> HashMap<BatchKey, BatchSteps> {
     let mut batches = HashMap::default();
     for (id, span) in trace.iter().filter(|&(id, _)| trace.is_step(id)) {
         let Some(key) = Order::batch_key(trace, id) else {
@@ -71,14 +105,14 @@ fn batches(trace: &Trace) -> HashMap<BatchKey, BatchSteps> {
         };
         let batch = batches.entry(key).or_insert(BatchSteps {
             last_step: id,
-            first_marker_end_ns: i64::MAX,
+            first_entry_ns: i64::MAX,
             last_call: None,
         });
         if span.end_ns >= trace.span(batch.last_step).end_ns {
             batch.last_step = id;
         }
-        if span.kind == Kind::Marker {
-            batch.first_marker_end_ns = batch.first_marker_end_ns.min(span.end_ns);
+        if entries.contains(id) {
+            batch.first_entry_ns = batch.first_entry_ns.min(arrival_ns(span));
         }
     }
     for (id, span) in trace.iter().filter(|(_, span)| span.kind == Kind::Call) {

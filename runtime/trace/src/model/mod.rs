@@ -39,6 +39,8 @@ pub struct Group {
     pub rank: Option<u32>,
     /// Whether it holds allfold's executor and host engine.
     pub is_host: bool,
+    /// Whether it is a CPU rank, whose work the host times exactly.
+    pub(crate) is_cpu: bool,
     /// Such as `rank 3` or `host`.
     pub name: String,
     /// Such as the device and backend; may be empty.
@@ -95,6 +97,8 @@ pub struct Trace {
     pub(crate) warnings: Vec<String>,
     pub(crate) end_ns: i64,
     pub(crate) dropped: u64,
+    pub(crate) skipped: u64,
+    pub(crate) left_out: Vec<PathBuf>,
     pub(crate) is_cut_off: bool,
 }
 
@@ -132,6 +136,16 @@ impl Trace {
     /// How many events the recorder had to drop.
     pub fn dropped(&self) -> u64 {
         self.dropped
+    }
+
+    /// How many events had no phase or no valid time.
+    pub fn skipped(&self) -> u64 {
+        self.skipped
+    }
+
+    /// The files in its folders that are no traces.
+    pub fn left_out(&self) -> &[PathBuf] {
+        &self.left_out
     }
 
     /// Whether a file ends early, as that of a killed run does. Never while following.

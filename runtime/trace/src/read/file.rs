@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::event::Event;
 use super::json::member;
@@ -20,6 +20,8 @@ pub(super) struct File {
     pub(super) device: String,
     /// By pid.
     pub(super) process_names: HashMap<String, String>,
+    /// Of allfold's CPU ranks.
+    pub(super) cpu_pids: HashSet<String>,
     /// By pid and tid, packed.
     pub(super) threads: HashMap<Box<[u8]>, TrackId>,
     pub(super) events: u64,
@@ -27,6 +29,8 @@ pub(super) struct File {
     pub(super) skipped: u64,
     pub(super) dropped: u64,
     pub(super) is_cut_off: bool,
+    /// It was found in a folder and is no trace.
+    pub(super) is_left_out: bool,
     /// A warning about the file as a whole.
     pub(super) remark: Option<String>,
 }
@@ -49,9 +53,9 @@ impl File {
 
     /// Takes allfold's first event.
     pub(super) fn header(&mut self, event: &Event<'_>) -> Result<(), String> {
-        if unsigned(event.arg("version")) != Some(FORMAT_VERSION) {
+        if !matches!(unsigned(event.arg("version")), Some(1..=FORMAT_VERSION)) {
             return Err(format!(
-                "the trace has format version `{}` and this allfold reads version \
+                "the trace has format version `{}` and this allfold reads up to version \
                  {FORMAT_VERSION}: open it with the allfold that wrote it",
                 text(event.arg("version")),
             ));
@@ -68,6 +72,9 @@ impl File {
             (Some(_), []) => String::new(),
             (Some(_), device) => format!("{} ({})", text(device), text(event.arg("backend"))),
         };
+        if event.arg("backend") == b"cpu" {
+            self.cpu_pids.insert(text(event.pid));
+        }
         self.process_names.insert(text(event.pid), name);
     }
 

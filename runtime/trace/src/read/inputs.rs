@@ -101,6 +101,7 @@ impl Input {
                 if self.in_folder && collector.files[self.file].events == 0 =>
             {
                 collector.files[self.file].remark = Some(format!("left out: {problem}"));
+                collector.files[self.file].is_left_out = true;
                 self.is_stranger = true;
                 Ok(())
             }

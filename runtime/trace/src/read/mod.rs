@@ -13,6 +13,7 @@ mod inputs;
 mod json;
 mod limits;
 mod pack;
+mod padding;
 mod progress;
 mod scalar;
 mod stream;

@@ -7,11 +7,14 @@ use flate2::write::MultiGzDecoder;
 use super::collect::Collector;
 use super::document::{Document, Flaw};
 use super::limits::{FREE_INFLATION_BYTES, MAX_INFLATION};
+use super::padding::Padding;
 
 /// The first byte of a gzip file, which starts no JSON.
 const GZIP: u8 = 0x1f;
 /// Inflates to 16 MiB at the very most.
 const DEFLATED_PIECE_BYTES: usize = 16 << 10;
+/// As many as an empty gzip member ends with.
+const MAX_TRAILER_ZEROS: u64 = 9;
 
 #[derive(Debug)]
 pub(super) struct Stream {
@@ -19,6 +22,8 @@ pub(super) struct Stream {
     file: usize,
     document: Document,
     inflater: Option<Box<MultiGzDecoder<Vec<u8>>>>,
+    gzip_padding: Padding,
+    text_padding: Padding,
     /// Before inflation.
     pub(super) read_bytes: u64,
 }
@@ -29,6 +34,8 @@ impl Stream {
             file,
             document: Document::default(),
             inflater: None,
+            gzip_padding: Padding::default(),
+            text_padding: Padding::default(),
             read_bytes: 0,
         }
     }
@@ -37,30 +44,62 @@ impl Stream {
         if self.read_bytes == 0 && bytes.first() == Some(&GZIP) {
             self.inflater = Some(Box::new(MultiGzDecoder::new(Vec::new())));
         }
-        let piece_bytes = match self.inflater {
-            Some(_) => DEFLATED_PIECE_BYTES,
-            None => usize::MAX,
-        };
-        for piece in bytes.chunks(piece_bytes) {
+        if self.inflater.is_none() {
+            self.read_bytes += bytes.len() as u64;
+            return self.push_text(bytes, collector);
+        }
+        for piece in bytes.chunks(DEFLATED_PIECE_BYTES) {
             self.read_bytes += piece.len() as u64;
-            match &mut self.inflater {
-                None => self.document.pending.extend_from_slice(piece),
-                Some(inflater) => {
-                    let inflated = inflater.write_all(piece).and_then(|()| inflater.flush());
-                    self.document.pending.append(inflater.get_mut());
-                    inflated.map_err(|error| self.flaw(format!("damaged gzip data: {error}")))?;
-                }
+            for piece in self.gzip_padding.strip(piece) {
+                self.inflate(piece, collector)?;
             }
-            if self.document.length() > FREE_INFLATION_BYTES + MAX_INFLATION * self.read_bytes {
-                let problem =
-                    format!("inflates beyond the limit of {MAX_INFLATION} times its size");
-                return Err(self.flaw(problem));
-            }
+        }
+        Ok(())
+    }
+
+    fn inflate(&mut self, piece: &[u8], collector: &mut Collector) -> Result<(), Flaw> {
+        let Some(inflater) = &mut self.inflater else {
+            return Ok(());
+        };
+        let inflated = inflater.write_all(piece).and_then(|()| inflater.flush());
+        let mut text = std::mem::take(inflater.get_mut());
+        inflated.map_err(|error| self.flaw(format!("damaged gzip data: {error}")))?;
+        let length = self.document.length() + self.text_padding.held_bytes + text.len() as u64;
+        if length > FREE_INFLATION_BYTES + MAX_INFLATION * self.read_bytes {
+            let problem = format!("inflates beyond the limit of {MAX_INFLATION} times its size");
+            return Err(self.flaw(problem));
+        }
+        self.push_text(&text, collector)?;
+        if let Some(inflater) = &mut self.inflater {
+            text.clear();
+            *inflater.get_mut() = text;
+        }
+        Ok(())
+    }
+
+    fn push_text(&mut self, text: &[u8], collector: &mut Collector) -> Result<(), Flaw> {
+        for piece in self.text_padding.strip(text) {
+            self.document.pending.extend_from_slice(piece);
             if self.document.is_due() {
                 self.document.parse(self.file, collector)?;
             }
         }
         Ok(())
+    }
+
+    /// Whether the checksum is right, given the zeros that belong to the trailer.
+    fn close_gzip(&mut self) -> bool {
+        let Some(inflater) = &mut self.inflater else {
+            return true;
+        };
+        let held_bytes = &mut self.gzip_padding.held_bytes;
+        for _ in 0..MAX_TRAILER_ZEROS.min(*held_bytes) {
+            if inflater.try_finish().is_ok() || inflater.write_all(&[0]).is_err() {
+                break;
+            }
+            *held_bytes -= 1;
+        }
+        inflater.try_finish().is_ok()
     }
 
     /// Parses all that has come. More may follow.
@@ -86,8 +125,10 @@ impl Stream {
             file.remark = Some(format!(
                 "cut off at byte {length}; all before that was read"
             ));
-        } else if (self.inflater.as_mut()).is_some_and(|gzip| gzip.try_finish().is_err()) {
+        } else if !self.close_gzip() {
             file.remark = Some("its gzip checksum is missing or wrong".into());
+        } else if let count @ 1.. = self.gzip_padding.held_bytes + self.text_padding.held_bytes {
+            file.remark = Some(format!("zero bytes after its end were ignored: {count}"));
         }
         Ok(())
     }

@@ -127,3 +127,42 @@ fn a_device_clock_that_is_ahead_or_jumps_puts_no_effect_before_its_cause() {
         assert_eq!(jumping.span(id).duration_ns(), Hub::COPY_NS as i64);
     }
 }
+
+#[test]
+fn one_wild_timestamp_moves_no_other_span() {
+    let hubs = || (0..4).flat_map(|turn| Hub::at(turn, 5000 * MS + turn * 5 * MS).events());
+    let healthy = record(&hubs().collect::<Vec<_>>());
+    for wild_ns in [0, 9000 * MS] {
+        let mut events: Vec<_> = hubs().collect();
+        let Event::Step(download) = &mut events[2] else {
+            panic!()
+        };
+        download.time_ns = wild_ns..wild_ns + MS;
+        let trace = record(&events);
+        let moved =
+            (trace.spans().iter().zip(healthy.spans())).filter(|(a, b)| a.time_ns() != b.time_ns());
+        let moved: Vec<_> = moved
+            .map(|(span, _)| (span.timing, span.time_ns()))
+            .collect();
+        assert_eq!(moved, [(Timing::Unmeasured, 13_000..13_000)]);
+        assert!(trace.warnings()[0].contains("impossible times"));
+    }
+}
+
+#[test]
+fn a_kernel_at_time_0_neither_moves_its_rank_nor_stretches_the_trace() {
+    for (correlation, at_ns) in [(2, 20_000), (3, 0)] {
+        let trace = super::parse(&format!(
+            r#"[{{"ph":"X","cat":"Runtime","ts":1712195495000000,"dur":5,"args":{{"correlation":1}}}},
+            {{"ph":"X","cat":"kernel","tid":7,"ts":1712195495000010,"dur":90,"args":{{"correlation":1}}}},
+            {{"ph":"X","cat":"Runtime","ts":1712195495000020,"dur":5,"args":{{"correlation":2}}}},
+            {{"ph":"X","cat":"kernel","tid":7,"ts":0,"dur":0,"args":{{"correlation":{correlation}}}}}]"#
+        ));
+        let times: Vec<_> = trace.spans().iter().map(|span| span.time_ns()).collect();
+        assert_eq!(
+            times,
+            [0..5000, 10_000..100_000, 20_000..25_000, at_ns..at_ns]
+        );
+        assert_eq!(trace.warnings().len(), 1);
+    }
+}

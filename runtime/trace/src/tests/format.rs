@@ -102,6 +102,36 @@ fn a_file_cut_off_at_any_byte_opens_with_all_its_whole_events() {
     }
 }
 
+#[test]
+fn zeros_after_a_whole_or_cut_file_cost_only_a_warning() {
+    let events = Hub::at(0, 0).events();
+    for name in ["run.json", "run.json.gz"] {
+        let bytes = bytes_of(name, &events);
+        assert_eq!(load_bytes(name, &bytes).unwrap().warnings(), [""; 0]);
+        let padded = |length, zeros| [&bytes[..length], &vec![0; zeros]].concat();
+        for zeros in [1, 512, 300_000] {
+            let trace = load_bytes(name, &padded(bytes.len(), zeros)).unwrap();
+            assert_eq!(
+                (trace.spans().len(), trace.is_cut_off()),
+                (events.len(), false)
+            );
+            assert!(trace.warnings()[0].ends_with(&format!("ignored: {zeros}")));
+        }
+        for length in (1..bytes.len() - 20).step_by(7) {
+            let cut = load_bytes(name, &bytes[..length]).unwrap();
+            let trace = load_bytes(name, &padded(length, 4096)).unwrap();
+            assert_eq!(
+                (trace.spans(), trace.warnings()),
+                (cut.spans(), cut.warnings())
+            );
+        }
+        let holed = [padded(bytes.len(), 300_000), b"[]".into()].concat();
+        assert!(load_bytes(name, &holed).is_err());
+    }
+    let zeros = load_bytes("zeros", &[0; 4096]).unwrap_err().to_string();
+    assert!(zeros.contains("at byte 0: not a trace"), "{zeros}");
+}
+
 /// The example in `docs/trace-format.md`. Never change it: files like it exist.
 #[test]
 fn version_1_reads_as_documented() {

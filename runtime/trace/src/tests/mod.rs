@@ -5,9 +5,11 @@ mod diagnoses;
 mod files;
 mod format;
 mod properties;
+mod queues;
 mod reading;
 mod real;
 mod run;
+mod version1;
 
 use crate::{SpanId, Trace, load_bytes};
 

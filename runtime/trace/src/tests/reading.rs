@@ -111,6 +111,10 @@ fn what_is_no_trace_is_refused_with_the_place() {
             r#"[{"ph":"M","name":"allfold","args":{"version":2}}]"#,
             "format version `2`",
         ),
+        (
+            r#"[{"ph":"M","name":"allfold","args":{"version":0}}]"#,
+            "format version `0`",
+        ),
     ] {
         assert!(refusal(input).contains(expected), "{}", refusal(input));
     }

@@ -3,6 +3,7 @@
 //! A device's clock is mostly off by a constant, so first all its spans move together, which keeps
 //! their lengths and overlaps. In allfold's traces, what is then still early moves alone.
 
+use super::{queues, strays};
 use crate::model::MAX_TIME_NS;
 use crate::{Kind, Span, SpanId, Timing, Trace, units};
 
@@ -10,37 +11,73 @@ use crate::{Kind, Span, SpanId, Timing, Trace, units};
 const NOTEWORTHY_NS: i64 = 100_000;
 
 pub(super) fn restore(trace: &mut Trace) {
-    shift_devices(trace);
+    strays::mend_zeros(trace);
+    let mut ranges = shift_ranges(trace);
+    let tolerance_ns = strays::TOLERANCE_NS;
+    if (ranges.iter()).any(|&(least, greatest)| least > tolerance_ns || greatest < -tolerance_ns) {
+        strays::mend_outliers(trace);
+        ranges = shift_ranges(trace);
+    }
+    shift_devices(trace, &ranges);
+    queues::end_markers(trace);
     delay_effects(trace);
+    queues::take_turns(trace);
 }
 
-fn shift_devices(trace: &mut Trace) {
-    // The least and the greatest shift that would suit each group.
-    let mut bounds = vec![(i64::MIN, i64::MAX); trace.groups.len()];
+/// What a device's span asks of the shift of its rank.
+#[derive(Clone, Copy)]
+pub(super) enum Bound {
+    /// Or it would start before its launch.
+    AtLeast(i64),
+    /// Or it would end after the host saw it end.
+    AtMost(i64),
+}
+
+pub(super) fn launch_ns(trace: &Trace, id: SpanId) -> Option<i64> {
+    let causes = trace.causes(id).map(|cause| trace.span(cause));
+    let launches = causes.filter(|cause| cause.kind == Kind::Launch);
+    let last_ns = launches.map(|launch| launch.start_ns).max();
+    last_ns.or_else(|| trace.submit_ns(id))
+}
+
+pub(super) fn bounds(trace: &Trace, mut visit: impl FnMut(SpanId, Bound)) {
     for (id, span) in trace.iter() {
-        let causes = trace.causes(id).map(|cause| (cause, trace.span(cause)));
         if span.timing == Timing::Device {
-            let launches = causes.filter(|(_, cause)| cause.kind == Kind::Launch);
-            let submit_ns = launches.map(|(_, launch)| launch.start_ns).max();
-            let submit_ns = submit_ns.or_else(|| trace.submit_ns(id)).unwrap_or(0);
-            let least = &mut bounds[trace.group_of(id).0 as usize].0;
-            *least = (*least).max(submit_ns - span.start_ns);
+            if let Some(launch_ns) = launch_ns(trace, id) {
+                visit(id, Bound::AtLeast(launch_ns - span.start_ns));
+            }
         } else if trace.owner(id).is_host {
             let seen_ns = match span.kind {
                 Kind::Relay => span.end_ns,
                 _ => span.start_ns,
             };
+            let causes = trace.causes(id).map(|cause| (cause, trace.span(cause)));
             for (id, cause) in causes.filter(|(_, cause)| cause.timing == Timing::Device) {
-                let greatest = &mut bounds[trace.group_of(id).0 as usize].1;
-                *greatest = (*greatest).min(seen_ns - cause.end_ns);
+                visit(id, Bound::AtMost(seen_ns - cause.end_ns));
             }
         }
     }
+}
+
+/// The least and the greatest shift that would suit each group.
+fn shift_ranges(trace: &Trace) -> Vec<(i64, i64)> {
+    let mut ranges = vec![(i64::MIN, i64::MAX); trace.groups.len()];
+    bounds(trace, |id, bound| {
+        let (least, greatest) = &mut ranges[trace.group_of(id).0 as usize];
+        match bound {
+            Bound::AtLeast(ns) => *least = ns.max(*least),
+            Bound::AtMost(ns) => *greatest = ns.min(*greatest),
+        }
+    });
+    ranges
+}
+
+fn shift_devices(trace: &mut Trace, ranges: &[(i64, i64)]) {
     let shift = |&(least, greatest): &(i64, i64)| match least > 0 {
         true => least.min(greatest.max(0)),
         false => greatest.clamp(least, 0),
     };
-    let shifts_ns: Vec<_> = bounds.iter().map(shift).collect();
+    let shifts_ns: Vec<_> = ranges.iter().map(shift).collect();
     for span in (trace.spans.iter_mut()).filter(|span| span.timing == Timing::Device) {
         let group = trace.tracks[span.track.0 as usize].group;
         move_by(span, shifts_ns[group.0 as usize]);

@@ -109,6 +109,7 @@ fn describe(owner: Owner<'_>, file: &File, pid: &str) -> Group {
             _ => None,
         },
         is_host: matches!(owner, Owner::Host(_)),
+        is_cpu: file.cpu_pids.contains(pid),
         name,
         detail,
         tracks: Vec::new(),

@@ -4,6 +4,8 @@ mod causality;
 mod dependencies;
 mod groups;
 mod layout;
+mod queues;
+mod strays;
 
 use super::collect::{Bracket, Collector};
 use super::{Error, Progress};
@@ -60,6 +62,7 @@ fn describe_files(trace: &mut Trace, collector: &Collector) {
         }
         if file.skipped > 0 && file.events > 0 {
             let count = file.skipped;
+            trace.skipped += count;
             warn(&format!(
                 "events skipped for want of a phase or a valid time: {count}"
             ));
@@ -72,6 +75,9 @@ fn describe_files(trace: &mut Trace, collector: &Collector) {
         }
         trace.dropped = trace.dropped.saturating_add(file.dropped);
         trace.is_cut_off |= file.is_cut_off;
+        if file.is_left_out {
+            trace.left_out.push(file.path.clone());
+        }
         trace.files.push(file.path.clone());
     }
 }
