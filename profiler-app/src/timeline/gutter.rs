@@ -86,7 +86,8 @@ fn header(ui: &Ui, painter: &Painter, scene: &Scene<'_>, rect: Rect, id: GroupId
     response.clicked()
 }
 
-/// Writes how much of a rank's transfers compute hid, and returns where the text begins.
+/// Writes how much of a rank's transfers its compute hid, if it has both. Returns where the text
+/// begins.
 fn hidden_share(
     painter: &Painter,
     scene: &Scene<'_>,
@@ -96,7 +97,7 @@ fn hidden_share(
     let at = rect.right_center() - vec2(10.0, 0.0);
     let Some(summary) = activity
         .map(|a| &a.summary)
-        .filter(|s| s.hidden_ns + s.exposed_ns > 0)
+        .filter(|s| s.compute_ns > 0 && s.hidden_ns + s.exposed_ns > 0)
     else {
         return at.x;
     };
