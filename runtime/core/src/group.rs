@@ -116,7 +116,7 @@ impl Group {
 
     /// [`Rank::synchronize`] for every rank.
     pub fn synchronize(&self) -> Result<()> {
-        self.ranks.iter().try_for_each(Rank::synchronize)
+        self.ranks[0].handle.runtime.synchronize(&self.ranks)
     }
 
     /// Ends the whole group at once: every pending and later call fails, on every rank.

@@ -67,7 +67,7 @@ impl Rank {
     /// Waits for the last copies of calls that have returned. Only timing needs this, or work on
     /// another queue than the rank's. It has a call's deadline, and fails once the group has ended.
     pub fn synchronize(&self) -> Result<()> {
-        self.handle.runtime.synchronize(self.member())
+        self.handle.runtime.synchronize(std::slice::from_ref(self))
     }
 
     /// Ends the whole group at once: every pending and later call fails, on every rank.

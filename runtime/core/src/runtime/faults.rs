@@ -6,12 +6,13 @@ use std::sync::atomic::Ordering;
 use std::thread::ThreadId;
 
 use allfold_plan::{Channel, Unmatched};
+use smallvec::SmallVec;
 
 use super::{Completion, Endings, Locked, Runtime, State};
 use crate::backend::{Ticket, spin};
 use crate::executor::wait_for_queue;
 use crate::member::Member;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Rank, Result};
 
 /// A rank that will make no more calls on a team, nor on those that were split from it.
 pub(super) struct Departure {
@@ -63,22 +64,28 @@ impl Runtime {
         wait_for_queue(member, ticket, &self.aborted).inspect_err(|error| self.end_with(error))
     }
 
-    /// Waits for all of allfold's work on a rank's queue.
-    pub(crate) fn synchronize(&self, member: &Member) -> Result<()> {
+    /// Waits for all of allfold's work on the queues of `ranks`.
+    pub(crate) fn synchronize(&self, ranks: &[Rank]) -> Result<()> {
         self.check()?;
-        let Some(device) = &member.device else {
-            return Ok(());
+        let fail = |member: &Member, error| {
+            let error = member.blame(error);
+            self.end_with(&error);
+            error
         };
-        // What is left is mostly one short copy, which costs less than a sleep.
-        let poll = |ticket| Ok((ticket, spin(|| device.reached(ticket))?));
-        let polled = device
-            .last_ticket()
-            .and_then(poll)
-            .map_err(|error| member.blame(error));
-        match polled.inspect_err(|error| self.end_with(error))? {
-            (_, true) => Ok(()),
-            (ticket, false) => self.wait_for_queue(member, ticket),
+        // A ticket may take a submit, and all queues should have theirs before any is waited for.
+        let mut tickets = SmallVec::<[_; 8]>::new();
+        for member in ranks.iter().map(Rank::member) {
+            if let Some(device) = &member.device {
+                tickets.push((member, device.last_ticket().map_err(|e| fail(member, e))?));
+            }
         }
+        for (member, ticket) in tickets {
+            // What is left is mostly one short copy, which costs less than a sleep.
+            if !spin(|| member.gpu().reached(ticket)).map_err(|e| fail(member, e))? {
+                self.wait_for_queue(member, ticket)?;
+            }
+        }
+        Ok(())
     }
 
     /// Ends the group for a failure outside any plan.
