@@ -191,13 +191,14 @@ fn a_failure_at_each_allocation_of_start_up_is_clean() {
         let builder = builder.timeout(TIMEOUT).engine(Engine::Host);
         rig.set("fail-allocation=1");
         assert!(ran_out(&builder.build())?);
-        // wgpu 30 leaks a semaphore when it fails halfway through opening a device, so the count
-        // starts once the devices are open.
+        // wgpu 30 leaks a semaphore when it fails halfway through opening a device, and destroys
+        // one twice when its first submit fails. So the count starts after that.
         let adapters = pollster::block_on(rig.instance.enumerate_adapters(wgpu::Backends::VULKAN));
         fail_each_allocation(rig, |start| {
             let mut builder = builder.clone();
             for _ in 0..2 {
                 let (device, queue) = allfold::wgpu30::open(&adapters[0], &Default::default())?;
+                queue.submit([]);
                 builder = builder.adopt(device, queue);
             }
             start();

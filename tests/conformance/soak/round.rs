@@ -291,7 +291,7 @@ impl<T: Scalar> Round<T> {
                     (Some(Ok(_)), Some(values)) => {
                         self.contents[rank][output].copy_from_slice(&values)
                     }
-                    (Some(Err(error)), Some(_)) if may_have_written(error) => {
+                    (Some(Err(error)), Some(_)) if may_have_written(&step.case, error) => {
                         undefined.push((rank, output))
                     }
                     _ => {}
@@ -335,8 +335,9 @@ impl<T: Scalar> Round<T> {
 const PLANTED: &str = "a planted panic";
 
 /// As docs/results-and-errors.md has it.
-fn may_have_written(error: &Error) -> bool {
+fn may_have_written(case: &Case, error: &Error) -> bool {
     match error.kind() {
+        _ if case.collective == Collective::SendReceive => true,
         ErrorKind::Aborted | ErrorKind::Device => true,
         ErrorKind::Timeout => !error.to_string().contains("never started"),
         _ => false,

@@ -22,7 +22,6 @@ pub(crate) struct CopyLanes {
     lanes: [Lane; 2],
     main: Arc<Timeline>,
     raw: ash::Device,
-    can_export: bool,
     drain_timeout: Duration,
 }
 
@@ -39,6 +38,9 @@ struct State {
     frames: [Frames; 2],
     /// The ticks of the timestamp slots that these lanes, and not wgpu's queue, wrote last.
     stamps: HashMap<u32, u64>,
+    /// Twins of the lanes' timelines, for other ranks. The lanes' own stay private, since the
+    /// validation layer (1.4.341) takes a wait on an exported timeline for no wait at all.
+    exported: Option<[Timeline; 2]>,
     /// The imported timelines, by rank.
     peers: HashMap<u32, [Timeline; 2]>,
 }
@@ -49,6 +51,19 @@ struct Frames {
     pending: VecDeque<Frame>,
     idle: Vec<Frame>,
     done: Ticket,
+    /// The last ticket that the exported twin was given.
+    last_exported: Ticket,
+}
+
+impl State {
+    fn signalled<'a>(
+        &'a self,
+        lane: &'a Lane,
+        way: Direction,
+    ) -> impl Iterator<Item = &'a Timeline> {
+        let twin = self.exported.iter().map(move |both| &both[way as usize]);
+        [&*lane.timeline].into_iter().chain(twin)
+    }
 }
 
 impl Frames {
@@ -69,13 +84,12 @@ impl Vulkan {
         let Some(spare) = self.spare_queues else {
             return Ok(None);
         };
-        let handle = self.timeline_handle();
         let [download, upload] = spare.0.map(|(family, index)| -> Result<Lane> {
             Ok(Lane {
                 // SAFETY: the device was opened with this queue, for this one rank.
                 queue: unsafe { self.raw.get_device_queue(family, index) },
                 family,
-                timeline: Arc::new(self.create_timeline(handle)?),
+                timeline: Arc::new(self.create_timeline(Default::default())?),
                 barriers: self.barriers(family),
                 is_timed: self.shares_clock(family, period_ns),
             })
@@ -85,7 +99,6 @@ impl Vulkan {
             lanes: [download?, upload?],
             main: main.clone(),
             raw: self.raw.clone(),
-            can_export: !handle.is_empty(),
             drain_timeout,
         }))
     }
@@ -123,12 +136,14 @@ impl CopyLanes {
         let stages =
             SmallVec::<[_; 4]>::from_elem(vk::PipelineStageFlags::ALL_COMMANDS, values.len());
 
+        let signalled = state.signalled(lane, direction).map(|t| t.semaphore);
+        let signalled: SmallVec<[_; 2]> = signalled.collect();
         let frames = &mut state.frames[direction as usize];
-        let (signalled, ticket) = ([lane.timeline.semaphore], [frames.last_ticket() + 1]);
+        let ticket = [frames.last_ticket() + 1; 2];
         let buffers = [frame.commands];
         let mut timelines = vk::TimelineSemaphoreSubmitInfo::default()
             .wait_semaphore_values(&values)
-            .signal_semaphore_values(&ticket);
+            .signal_semaphore_values(&ticket[..signalled.len()]);
         let batch = vk::SubmitInfo::default()
             .wait_semaphores(&awaited)
             .wait_dst_stage_mask(&stages)
@@ -144,6 +159,9 @@ impl CopyLanes {
         }
         .map_err(failed("vkQueueSubmit"))?;
         frames.pending.push_back(frame);
+        if signalled.len() > 1 {
+            frames.last_exported = ticket[0];
+        }
         Ok(ticket[0])
     }
 
@@ -214,20 +232,30 @@ impl CopyLanes {
         vulkan: &Vulkan,
         timeout: Duration,
     ) -> Result<Option<TimelineExport>> {
-        if !self.can_export {
+        let handle = vulkan.timeline_handle();
+        if handle.is_empty() {
             return Ok(None);
         }
+        if self.state.lock().exported.is_none() {
+            let twins = [
+                vulkan.create_timeline(handle)?,
+                vulkan.create_timeline(handle)?,
+            ];
+            self.state.lock().exported = Some(twins);
+        }
         for direction in Direction::ALL {
-            if self.state.lock().frames[direction as usize].last_ticket() == 0 {
+            if self.state.lock().frames[direction as usize].last_exported == 0 {
                 self.submit(direction, &[], &[])?;
             }
-            if !self.wait_until(direction, 1, Instant::now() + timeout)? {
+        }
+        let (state, until) = (self.state.lock(), Instant::now() + timeout);
+        let twins = state.exported.as_ref().expect("they were just made");
+        for twin in twins {
+            if !twin.wait_until(1, until)? {
                 return Err(crate::backend::queue_timeout(timeout));
             }
         }
-        vulkan
-            .export_timelines(self.lanes.each_ref().map(|lane| &*lane.timeline))
-            .map(Some)
+        vulkan.export_timelines(twins.each_ref()).map(Some)
     }
 
     pub(crate) fn import(&self, vulkan: &Vulkan, rank: u32, export: TimelineExport) -> Result<()> {
@@ -250,13 +278,13 @@ impl Drop for CopyLanes {
     fn drop(&mut self) {
         let (state, until) = (self.state.get_mut(), Instant::now() + self.drain_timeout);
         // A lost device runs nothing more, so an error is as good as the signal.
-        let is_busy = |(lane, frames): (&Lane, &Frames)| {
-            matches!(
-                lane.timeline.wait_until(frames.last_ticket(), until),
-                Ok(false)
-            )
+        let is_busy = |(lane, way): (&Lane, Direction)| {
+            let frames = &state.frames[way as usize];
+            let values = [frames.last_ticket(), frames.last_exported];
+            (state.signalled(lane, way).zip(values))
+                .any(|(timeline, value)| matches!(timeline.wait_until(value, until), Ok(false)))
         };
-        if self.lanes.iter().zip(&state.frames).any(is_busy) {
+        if self.lanes.iter().zip(Direction::ALL).any(is_busy) {
             tracing::warn!("leaking a device whose copy queues are still busy");
             let timelines = self.lanes.each_ref().map(|lane| lane.timeline.clone());
             std::mem::forget((std::mem::take(state), timelines, self.main.clone()));
