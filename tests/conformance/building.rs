@@ -12,7 +12,7 @@ use crate::harness::Driver::{self, *};
 use crate::harness::buffers::{Kind, Placed, expect_all, upload};
 use crate::harness::case::Case;
 use crate::harness::child::in_children;
-use crate::harness::{expect_error, gpu, on};
+use crate::harness::{expect_error, gpu, is_one_device, on};
 
 type Owned = (wgpu::Device, wgpu::Queue);
 
@@ -77,7 +77,10 @@ fn adopted_devices_get_the_best_link_that_their_extensions_allow() {
 fn adopted_and_opened_devices_share_a_group() {
     on(&[Lavapipe], |builder| {
         let (builder, _) = adopting(&builder, &[true])?;
-        let group = builder.devices("cpu,llvmpipe").build()?;
+        let group = builder
+            .devices("cpu,vulkan")
+            .memory(Memory::Discrete)
+            .build()?;
         let backends: Vec<_> = group.ranks().iter().map(|r| r.info().backend()).collect();
         assert_eq!(backends, ["vulkan", "cpu", "vulkan"]);
         assert_eq!(links_used(&group)?, [Link::HostImport]);
@@ -191,7 +194,8 @@ fn each_pair_gets_its_best_link_and_a_better_one_cannot_be_forced() {
         ),
         ([Cpu, Gl], Link::Staged, &[Link::OpaqueFd, Link::HostImport]),
     ];
-    for (drivers, best, lacking) in pairs {
+    // The first pair must share a device.
+    for (drivers, best, lacking) in pairs.into_iter().skip(usize::from(!is_one_device())) {
         on(&drivers, |builder| {
             let builder = builder.engine(Engine::Device);
             let group = builder.build()?;

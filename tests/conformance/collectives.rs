@@ -6,9 +6,9 @@ use crate::harness::Driver::*;
 use crate::harness::buffers::{Kind, expect_all, upload};
 use crate::harness::case::Collective::{self, *};
 use crate::harness::case::{Case, Form};
-use crate::harness::on;
 use crate::harness::reference::Scalar;
 use crate::harness::values::Random;
+use crate::harness::{on, over};
 
 /// Each of `collectives` in each form, in place and not, with everything else drawn at random.
 fn sweep<T: Scalar>(
@@ -37,7 +37,7 @@ fn sweep<T: Scalar>(
 
 fn every_collective(link: Link, engine: Engine, memory: Memory) {
     on(&[Lavapipe], |builder| {
-        let builder = builder.link(link).engine(engine).memory(memory);
+        let builder = over(builder, link).engine(engine).memory(memory);
         let group = builder.chunk_bytes(1024).ranks(3).build()?;
         sweep::<f16>(&group, &Collective::ALL, &[1201, 256, 7], |case, report| {
             let stays_home = (case.collective, case.root) == (SendReceive, 0);

@@ -5,9 +5,9 @@ use allfold::{Algorithm, Builder, Engine, Link, Memory, Op, Result};
 use crate::harness::Driver::*;
 use crate::harness::buffers::{Kind, expect_all, upload};
 use crate::harness::case::{Case, Form};
-use crate::harness::on;
 use crate::harness::reference::reduced;
 use crate::harness::values::Random;
+use crate::harness::{on, over};
 
 const ALGORITHMS: [Algorithm; 4] = [
     Algorithm::OneShot,
@@ -20,7 +20,7 @@ const SIZES: [usize; 5] = [1, 2, 3, 5, 8];
 /// Every algorithm at every size, with both kinds of memory.
 fn sweep(link: Link, engine: Engine) {
     on(&[Lavapipe], |builder| {
-        let builder = builder.link(link).engine(engine).chunk_bytes(1024);
+        let builder = over(builder, link).engine(engine).chunk_bytes(1024);
         let combinations = ALGORITHMS.iter().flat_map(|&a| SIZES.map(|size| (a, size)));
         let combinations = combinations.flat_map(|c| [(c, Memory::Auto), (c, Memory::Discrete)]);
         for (turn, ((algorithm, size), memory)) in combinations.enumerate() {

@@ -9,7 +9,7 @@ use allfold::{Builder, Error, ErrorKind, Op, Result};
 use crate::harness::Driver::*;
 use crate::harness::buffers::{expect_all, upload};
 use crate::harness::child::{forbid_panics, in_children, status_bytes};
-use crate::harness::{PATHS, on};
+use crate::harness::{PATHS, on, over};
 
 const MIB: usize = 1 << 20;
 
@@ -17,7 +17,7 @@ const MIB: usize = 1 << 20;
 fn on_path(variant: usize, test: impl FnOnce(&Builder) -> Result<()>) {
     let (link, engine, memory) = PATHS[variant];
     on(&[Lavapipe; 2], |builder| {
-        let (builder, mut result) = (builder.link(link).engine(engine).memory(memory), Ok(()));
+        let (builder, mut result) = (over(builder, link).engine(engine).memory(memory), Ok(()));
         sum(&builder, 1000, || {})?;
         forbid_panics(|| result = test(&builder));
         result
@@ -75,7 +75,7 @@ fn f5_no_link_uses_dev_shm() {
         }
         for (link, engine, memory) in PATHS {
             on(&[Lavapipe; 2], |builder| {
-                let builder = builder.link(link).engine(engine).memory(memory);
+                let builder = over(builder, link).engine(engine).memory(memory);
                 sum(&builder, 2 * MIB, || assert!(!uses_shm(), "{link}"))
             });
         }

@@ -1,7 +1,7 @@
 //! The machine's own devices wherever a test asks for lavapipe. `tests/hardware` names them in
 //! `ALLFOLD_TEST_DEVICES`, as a list for [`Builder::devices`].
 
-use allfold::{Builder, ErrorKind, Result};
+use allfold::{Builder, ErrorKind, Link, Result};
 
 use super::{Driver, skip};
 
@@ -10,10 +10,23 @@ pub(super) fn devices() -> Option<String> {
 }
 
 /// Whether all ranks that a test puts on lavapipe are on one device.
-#[cfg(target_os = "linux")]
 pub(crate) fn is_one_device() -> bool {
-    let list = devices().or_else(|| std::env::var("ALLFOLD_RIG").ok());
-    list.is_none_or(|list| !list.contains(','))
+    first_of_several().is_none()
+}
+
+fn first_of_several() -> Option<String> {
+    match devices() {
+        Some(list) => Some(list.split_once(',')?.0.to_owned()),
+        None => (std::env::var("ALLFOLD_RIG").ok()?.contains(',')).then(|| "rig card 0".to_owned()),
+    }
+}
+
+/// `builder` with `link` forced. `opaque-fd` stays within a card, so for it all ranks go on one.
+pub(crate) fn over(builder: Builder, link: Link) -> Builder {
+    match first_of_several().filter(|_| link == Link::OpaqueFd) {
+        Some(card) => builder.devices(card).link(link),
+        None => builder.link(link),
+    }
 }
 
 /// `builder` with a rank for each of `drivers`, or `None` if the test is about another driver.

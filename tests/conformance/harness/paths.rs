@@ -4,7 +4,7 @@ use allfold::{Builder, Engine, Link, Memory, Result};
 
 use super::Driver::*;
 use super::hardware::unless_unlinked;
-use super::on;
+use super::{on, over};
 
 pub(crate) const PATHS: [(Link, Engine, Memory); 6] = [
     (Link::HostImport, Engine::Host, Memory::Auto),
@@ -20,7 +20,11 @@ pub(crate) fn on_every_path(size: usize, test: impl Fn(Builder) -> Result<()>) {
     on(&[Lavapipe], |builder| {
         PATHS.into_iter().try_for_each(|(link, engine, memory)| {
             println!("over {link}, with the {engine} engine and {memory} memory");
-            let builder = builder.clone().link(link).engine(engine);
+            let mut builder = over(builder.clone(), link).engine(engine);
+            if std::env::var_os("ALLFOLD_RIG").is_some() {
+                // A message of several chunks takes the copy queues, however small it is.
+                builder = builder.chunk_bytes(2048);
+            }
             unless_unlinked(test(builder.memory(memory).ranks(size)))
         })
     });
