@@ -3,11 +3,12 @@
 //! The host reads and writes buffers through raw pointers, so this is what keeps safe programs
 //! free of data races: every such access holds a [`Claim`].
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use allfold_plan::Channel;
+use foldhash::HashSet;
 
 use crate::backend::Extents;
 use crate::member::Member;

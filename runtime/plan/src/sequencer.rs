@@ -3,10 +3,11 @@
 //! A pure state machine: no thread, clock or memory of the user's. Each call travels with a token
 //! of the caller's choosing, and comes back in a batch, a refusal, or when the sequencer closes.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{Call, Collective, DType, Refusal, call};
@@ -99,7 +100,7 @@ impl<T> Sequencer<T> {
     /// `fuses` says whether small all-reduces may share a plan.
     pub fn new(fuses: bool) -> Self {
         Self {
-            channels: HashMap::new(),
+            channels: HashMap::default(),
             ready: VecDeque::new(),
             fuses,
         }

@@ -1,10 +1,10 @@
 //! The long-lived memory that chunks pass through. It grows to what plans need, within a budget.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use allfold_plan::{self as plan, ARENA_BYTES, Lane, Plan, Pool, SlotKind};
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::Result;

@@ -7,7 +7,6 @@ mod progress;
 mod relay;
 mod steps;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -16,6 +15,7 @@ use allfold_plan::{
     Turn,
 };
 use allfold_trace::write::{Batch, Event};
+use foldhash::HashMap;
 
 use self::arena::Arena;
 use self::job::Job;
@@ -100,7 +100,7 @@ impl Executor {
             link_is_forced: topology.forced != Link::Auto,
             preferences,
             arena: Arena::default(),
-            plans: HashMap::new(),
+            plans: HashMap::default(),
             cached_steps: 0,
             batches_run: 0,
             steps_run: 0,
@@ -108,10 +108,12 @@ impl Executor {
     }
 
     /// Runs `batch`. If that takes a plan, `id` gets the number under which it is recorded.
+    /// `is_awaited` says that this thread is one of the user's, which waits for a call.
     pub(crate) fn execute(
         &mut self,
         batch: &[Turn<Work>],
         id: &mut Option<u64>,
+        is_awaited: bool,
         aborted: &AtomicBool,
     ) -> Result<Report, Failure> {
         if batch[0].posts[0].call.collective == Collective::Barrier {
@@ -126,7 +128,7 @@ impl Executor {
         self.batches_run += 1;
         *id = Some(self.batches_run);
         let (choice, first_report) = (pass.plan.choice, pass.report);
-        let outcome = self.run_passes(&job, pass, aborted);
+        let outcome = self.run_passes(&job, pass, is_awaited, aborted);
         if let Some((recorder, start_ns)) = self.recorder().zip(start_ns) {
             recorder.event(Event::Batch(Batch {
                 id: self.batches_run,
@@ -143,6 +145,7 @@ impl Executor {
         &mut self,
         job: &Job<'_>,
         mut pass: Arc<Pass>,
+        is_awaited: bool,
         aborted: &AtomicBool,
     ) -> Result<Report, Failure> {
         let mut report = pass.report;
@@ -162,7 +165,10 @@ impl Executor {
                 )
             });
             self.steps_run += pass.plan.steps.len() as u64;
-            relay::run(&bound, &pass, log, aborted)?;
+            // A pipeline hides the cost of sleeping, and has better uses for the core. So has a
+            // program that goes on working.
+            let spins = is_awaited && pass.plan.rounds == 1;
+            relay::run(&bound, &pass, log, spins, aborted)?;
             let Some(round) = pass.plan.next_round else {
                 return Ok(report);
             };

@@ -46,6 +46,8 @@ struct Relay<'a> {
     /// For each rank, the last ticket of its main queue that its copy queues wait for.
     main_gates: SmallVec<[Ticket; 8]>,
     log: Option<(&'a Recorder, PassLog)>,
+    /// Whether it polls for a moment before it sleeps.
+    spins: bool,
 }
 
 /// When a plan fails or panics, puts the user's later work behind the copies that still run.
@@ -67,6 +69,7 @@ pub(super) fn run<'a>(
     bound: &'a Bound<'a>,
     pass: &'a Pass,
     log: Option<(&'a Recorder, PassLog)>,
+    spins: bool,
     aborted: &AtomicBool,
 ) -> Result<()> {
     let mut relay = Relay {
@@ -76,6 +79,7 @@ pub(super) fn run<'a>(
         tickets: smallvec::smallvec![None; bound.plan.steps.len()],
         main_gates: smallvec::smallvec![0; bound.members.len()],
         log,
+        spins,
     };
     let unfinished = Unfinished(bound);
     let outcome = (relay.issue_all(aborted)).and_then(|()| relay.drain_copy_queues(aborted));
@@ -135,8 +139,7 @@ impl<'a> Relay<'a> {
         if self.log.is_some() {
             self.watch_markers(point, aborted)?;
         }
-        // A pipeline hides the cost of sleeping, and has better uses for the core.
-        point.wait(self.bound.plan.rounds == 1, aborted)?;
+        point.wait(self.spins, aborted)?;
         if let Some((recorder, log)) = &mut self.log {
             let end_ns = recorder.now_ns();
             log.reached(point.lane, point.ticket, || end_ns);

@@ -132,7 +132,7 @@ impl Runtime {
                 return Err(callbacks::refusal("the call goes on, detached").context("wait"));
             }
             let until = *deadline.get_or_insert_with(|| Instant::now() + self.timeout);
-            if !self.drive(&mut state) {
+            if !self.drive(&mut state, true) {
                 self.progress.wait_until(&mut state, until);
             }
             if !completion.is_done() && Instant::now() >= until {
@@ -167,7 +167,7 @@ impl Runtime {
                 if let Some(call) = call.upgrade().filter(|call| !call.is_done()) {
                     self.expire(&mut state, &call);
                 }
-            } else if !self.drive(&mut state) {
+            } else if !self.drive(&mut state, false) {
                 match state.watched.front() {
                     _ if state.closing && !state.sequencer.has_batch() => return,
                     Some(&(deadline, _)) => drop(self.chores.wait_until(&mut state, deadline)),
@@ -185,7 +185,7 @@ impl Runtime {
     }
 
     /// Runs one batch, if there is one and no other driver.
-    fn drive(&self, state: &mut Locked<'_>) -> bool {
+    fn drive(&self, state: &mut Locked<'_>, is_awaited: bool) -> bool {
         let Some(batch) = (!state.driving)
             .then(|| state.sequencer.next_batch())
             .flatten()
@@ -203,7 +203,7 @@ impl Runtime {
         let mut endings = Endings::new();
         let fatal = MutexGuard::unlocked(state, || {
             let mut id = None;
-            let outcome = self.execute(&batch, &mut id);
+            let outcome = self.execute(&batch, &mut id, is_awaited);
             let fatal = outcome.as_ref().err().filter(|failure| failure.fatal);
             let fatal = fatal.map(|failure| failure.error.clone().context(&batch[0].name));
             let outcome = outcome.map_err(|failure| failure.error);
@@ -224,9 +224,18 @@ impl Runtime {
         true
     }
 
-    fn execute(&self, batch: &[Turn<Work>], id: &mut Option<u64>) -> Result<Report, Failure> {
+    fn execute(
+        &self,
+        batch: &[Turn<Work>],
+        id: &mut Option<u64>,
+        is_awaited: bool,
+    ) -> Result<Report, Failure> {
         self.delays.iter().for_each(Delays::pause);
-        let execute = AssertUnwindSafe(|| self.executor.lock().execute(batch, id, &self.aborted));
+        let execute = AssertUnwindSafe(|| {
+            self.executor
+                .lock()
+                .execute(batch, id, is_awaited, &self.aborted)
+        });
         callbacks::in_batch(|| catch_unwind(execute)).unwrap_or_else(|panic| {
             Err(Error::device(format_args!("a bug in allfold: {}", panic_text(&*panic))).into())
         })
