@@ -157,6 +157,15 @@ impl<T> Sequencer<T> {
         !self.ready.is_empty()
     }
 
+    /// How many turns are ready, if the newest is of a kind to be fused with the oldest.
+    pub fn burst(&self) -> usize {
+        let kinds = [self.ready.front(), self.ready.back()].map(|end| end.and_then(fusion_kind));
+        match self.fuses && kinds[0].is_some() && kinds[0] == kinds[1] {
+            true => self.ready.len(),
+            false => 0,
+        }
+    }
+
     /// The next turn, with those after it that can share its plan.
     pub fn next_batch(&mut self) -> Option<Vec<Turn<T>>> {
         let mut batch = vec![self.ready.pop_front()?];

@@ -40,6 +40,7 @@ impl Handle {
             state: Mutex::new(State {
                 sequencer: Sequencer::new(fuses),
                 driving: false,
+                is_lingering: false,
                 failure: None,
                 gone: Vec::new(),
                 watched: VecDeque::new(),

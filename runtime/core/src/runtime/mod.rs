@@ -44,6 +44,10 @@ pub(crate) struct Entry {
     pub(crate) post: Post<Work>,
 }
 
+/// The pause that ends a burst of started calls, and how long a burst can hold up its first call.
+const BURST_GAP: Duration = Duration::from_micros(100);
+const LONGEST_BURST: Duration = Duration::from_millis(1);
+
 pub(crate) struct Runtime {
     pub(crate) members: Vec<Arc<Member>>,
     pub(crate) topology: Topology,
@@ -63,6 +67,8 @@ pub(crate) struct Runtime {
 struct State {
     sequencer: Sequencer<Work>,
     driving: bool,
+    /// Whether the group's thread is about to look for batches by itself.
+    is_lingering: bool,
     /// What ended the group.
     failure: Option<Error>,
     gone: Vec<Departure>,
@@ -167,7 +173,11 @@ impl Runtime {
                 if let Some(call) = call.upgrade().filter(|call| !call.is_done()) {
                     self.expire(&mut state, &call);
                 }
-            } else if !self.drive(&mut state, false) {
+            } else {
+                self.linger(&mut state);
+                if self.drive(&mut state, false) {
+                    continue;
+                }
                 match state.watched.front() {
                     _ if state.closing && !state.sequencer.has_batch() => return,
                     Some(&(deadline, _)) => drop(self.chores.wait_until(&mut state, deadline)),
@@ -177,9 +187,21 @@ impl Runtime {
         }
     }
 
+    /// Lets a burst of small calls end, so that they run as one plan. A thread that waits for one
+    /// of them does not linger.
+    fn linger(&self, state: &mut Locked<'_>) {
+        let (start, mut seen) = (Instant::now(), 1);
+        while !state.closing && state.sequencer.burst() > seen && start.elapsed() < LONGEST_BURST {
+            seen = state.sequencer.burst();
+            state.is_lingering = true;
+            self.chores.wait_for(state, BURST_GAP);
+            state.is_lingering = false;
+        }
+    }
+
     /// Leaves the batches that no one drives to the group's thread.
     fn hand_over(&self, state: &State) {
-        if !state.driving && state.sequencer.has_batch() {
+        if !state.driving && !state.is_lingering && state.sequencer.has_batch() {
             self.chores.notify_one();
         }
     }
