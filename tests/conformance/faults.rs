@@ -246,7 +246,9 @@ fn synchronize_ends_the_group_at_its_deadline_and_does_not_outlast_an_abort() {
                 group.kernel(slow)?,
             );
             let (device, mut result) = (rank.device()?, Ok(()));
-            let drain = || drop(device.poll(wgpu::PollType::wait_indefinitely()).unwrap());
+            let drain = || {
+                device.poll(wgpu::PollType::wait_indefinitely()).unwrap();
+            };
             drain();
             kernel.run(&x)?;
             std::thread::scope(|scope| {

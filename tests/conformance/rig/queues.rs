@@ -109,8 +109,8 @@ fn timestamps_have_their_valid_bits_and_agree_with_calibration() {
             let domain = [
                 vk::CalibratedTimestampInfoEXT::default().time_domain(vk::TimeDomainEXT::DEVICE)
             ];
-            // SAFETY: the device has the extension.
             let now = || {
+                // SAFETY: the device has the extension.
                 unsafe { clock.get_calibrated_timestamps(&domain) }
                     .unwrap()
                     .0[0]
