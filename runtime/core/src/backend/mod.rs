@@ -17,7 +17,9 @@ use std::time::{Duration, Instant};
 use allfold_plan::{Kernel, SlotKind};
 use smallvec::SmallVec;
 
-pub(crate) use self::copy_queues::{CopyQueues, Gate, TimelineExport};
+#[cfg(feature = "wgpu-30")]
+pub(crate) use self::copy_queues::TimelineExport;
+pub(crate) use self::copy_queues::{CopyQueues, Gate};
 pub(crate) use self::pages::Pages;
 use self::program::{Launch, Program, Script, TreeUse};
 use crate::{Error, ErrorKind, Result};
