@@ -142,6 +142,11 @@ fn f5_no_room_for_a_thread_is_an_error() {
     in_children(1, &[], |_| {
         on(&[Cpu; 16], |builder| {
             let group = builder.build()?;
+            // The group's own thread must be up first: Rust aborts one that is half started.
+            let pending = group.start().barrier()?;
+            while !pending.is_done() {
+                std::thread::yield_now();
+            }
             let room = status_bytes("VmSize:") + 5 * MIB;
             let result = limited(libc::RLIMIT_AS as _, room, || {
                 group.run(|rank| rank.barrier())

@@ -49,17 +49,38 @@ pub(crate) fn can_measure() -> bool {
 pub(crate) fn status_bytes(field: &str) -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(field));
-    let kib = line.unwrap().trim().trim_end_matches(" kB");
-    kib.parse::<usize>().unwrap() << 10
+    bytes_of(line.unwrap())
+}
+
+fn bytes_of(kib: &str) -> usize {
+    kib.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
 }
 
 /// How far the resident memory rises at most while `work` runs.
 pub(crate) fn peak_growth_bytes<T>(work: impl FnOnce() -> T) -> (usize, T) {
     // This resets the peak. Where it is not allowed, an earlier peak can only add to the figure.
     let _ = std::fs::write("/proc/self/clear_refs", "5");
-    let before = status_bytes("VmRSS:");
+    let before = status_bytes("VmRSS:") - repeated_bytes();
     let value = work();
-    (status_bytes("VmHWM:").saturating_sub(before), value)
+    let peak = status_bytes("VmHWM:") - repeated_bytes();
+    (peak.saturating_sub(before), value)
+}
+
+/// Memory that two devices share is resident once, but counted in each one's mapping.
+fn repeated_bytes() -> usize {
+    let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
+    let (mut is_shared, mut bytes) = (false, 0);
+    for line in maps.lines() {
+        match line.split_once(':') {
+            _ if !line.starts_with(|c: char| c.is_ascii_uppercase()) => {
+                is_shared = line.contains(" rw-s ")
+            }
+            Some(("Rss", value)) if is_shared => bytes += bytes_of(value),
+            Some(("Pss", value)) if is_shared => bytes -= bytes_of(value),
+            _ => {}
+        }
+    }
+    bytes
 }
 
 /// The user and system time of all threads so far.

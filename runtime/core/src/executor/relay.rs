@@ -43,7 +43,7 @@ struct Relay<'a> {
     issued: SmallVec<[usize; 25]>,
     /// The ticket of each issued step. The host's are complete once issued.
     tickets: SmallVec<[Option<Ticket>; 16]>,
-    /// For each rank, the last ticket of its main queue that its copy queues wait for.
+    /// For each rank, a ticket of its main queue that covers all that its copy queues wait for.
     main_gates: SmallVec<[Ticket; 8]>,
     log: Option<(&'a Recorder, PassLog)>,
     /// Whether it polls for a moment before it sleeps.
@@ -250,18 +250,17 @@ impl<'a> Relay<'a> {
             bound.encode(member.rank, step, &mut commands);
             commands.extend(slots.next());
         }
-        for gate in &gates {
-            if let Gate::Main(ticket) = *gate {
-                let last = &mut self.main_gates[member.rank as usize];
-                *last = ticket.max(*last);
-            }
-        }
         let submit_ns = self.now_ns();
         let ticket = match lane {
             Lane::Copy(_, direction) => member.copy_queues().submit(direction, &gates, &commands),
             _ => member.gpu().submit(&commands),
         };
         let ticket = ticket.map_err(|error| member.blame(error))?;
+        if gates.iter().any(|gate| matches!(gate, Gate::Main(_))) {
+            // The backend may have waited for a later point than the gate's own.
+            let last = member.gpu().last_ticket();
+            self.main_gates[member.rank as usize] = last.map_err(|error| member.blame(error))?;
+        }
         for (&id, step) in left.iter().zip(steps()) {
             self.tickets[id as usize] = Some(ticket);
             for access in bound.accesses(step) {

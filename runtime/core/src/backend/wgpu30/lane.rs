@@ -95,6 +95,7 @@ impl Lane {
         buffers: impl IntoIterator<Item = wgpu::CommandBuffer>,
         blocks: Vec<Block>,
     ) -> Result<Ticket> {
+        let _submitting = self.submitting.read_recursive();
         let submitted = self.submit_and_signal(buffers);
         if !blocks.is_empty() {
             self.queue.on_submitted_work_done(move || drop(blocks));
@@ -148,6 +149,8 @@ impl Lane {
         &self,
         buffers: impl IntoIterator<Item = wgpu::CommandBuffer>,
     ) -> Result<(Ticket, u64)> {
+        // Asking for a callback submits too, if there are writes to flush.
+        let _submitting = self.submitting.read_recursive();
         let mut counts = self.counts.lock();
         counts.signals += 1;
         let Counts {
@@ -161,12 +164,10 @@ impl Lane {
             timeline.stage_signal(&self.queue, signal);
         }
         drop(counts);
-        let submitting = self.submitting.read_recursive();
         let submitted = guarded(&self.device, || self.queue.submit(buffers));
         // Others may depend on the signal. wgpu may have taken it and then given the device up.
         let is_lost =
             submitted.is_err() && guarded(&self.device, || self.queue.submit([])).is_err();
-        drop(submitting);
         let mut counts = self.counts.lock();
         counts.is_lost |= is_lost;
         if let Some(timeline) = self.timeline.as_ref().filter(|_| counts.signals == signal) {

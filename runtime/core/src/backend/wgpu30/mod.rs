@@ -136,6 +136,14 @@ impl Gpu {
         (self.vulkan.as_ref()).ok_or_else(|| Error::device("the device is not a Vulkan one"))
     }
 
+    /// Where the address space runs out, lavapipe reports a bad handle, or success and then crashes.
+    fn check_address_space(&self, bytes: u64) -> Result<()> {
+        match self.traits.limits.speeds.on_host_cores {
+            true => Pages::new(bytes).map(drop),
+            false => Ok(()),
+        }
+    }
+
     /// A block of `bytes`, in as many parts as it takes. `part` gets each one's offset and size.
     fn block(
         &self,
@@ -247,6 +255,7 @@ impl Device for Gpu {
 
     fn allocate(&self, bytes: u64, role: Role) -> Result<Block> {
         let device = &self.lane.device;
+        self.check_address_space(bytes)?;
         let block = match role {
             Role::Slot(SlotKind::Exported) => self.vulkan()?.allocate_exportable(bytes),
             Role::User if self.vulkan.is_some() => self.allocate_native(bytes),
@@ -271,6 +280,8 @@ impl Device for Gpu {
     }
 
     fn import(&self, export: Export) -> Result<Block> {
+        #[cfg(unix)]
+        self.check_address_space(export.bytes)?;
         self.vulkan()?.import(export)
     }
 

@@ -38,10 +38,13 @@ impl Descriptors {
     }
 }
 
-/// A driver that can't open a descriptor reports that it is out of memory.
+/// A driver that can't open a descriptor reports that it is out of memory, or a bad handle.
 pub(super) fn cause(symptom: Error) -> Error {
-    match std::io::stderr().as_fd().try_clone_to_owned() {
-        Err(_) if symptom.kind() == ErrorKind::OutOfMemory => none_left(),
+    const ENFILE: i32 = 23;
+    const EMFILE: i32 = 24;
+    let refusal = std::io::stderr().as_fd().try_clone_to_owned().err();
+    match refusal.and_then(|error| error.raw_os_error()) {
+        Some(ENFILE | EMFILE) => none_left().context(symptom),
         _ => symptom,
     }
 }

@@ -1,0 +1,147 @@
+//! Finds the links between ranks, and says why each pair has the one that it has.
+
+mod probe;
+
+use std::time::Duration;
+
+use allfold_plan::{self as plan, Machine, Node};
+
+use self::probe::{prove_alive, prove_cliques, prove_pages, prove_staging, share_timelines};
+use crate::backend::{Device, probe_timeout};
+use crate::{Error, Link, Memory, Result, host};
+
+/// The best link between two ranks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LinkInfo {
+    link: Link,
+    reason: String,
+}
+
+impl LinkInfo {
+    /// The link. Data that the host engine folds passes through host memory even where this is
+    /// [`Link::OpaqueFd`]; a call's [`Report`](crate::Report) says what it used.
+    pub fn link(&self) -> Link {
+        self.link
+    }
+
+    /// Why the pair has this link and no better one.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+}
+
+/// The proven links of a group.
+pub(crate) struct Topology {
+    pub(crate) machine: Machine,
+    pub(crate) forced: Link,
+    /// For each rank, why it reaches no host pages, and why it is in no clique.
+    no_pages: Vec<Option<String>>,
+    no_clique: Vec<Option<String>>,
+}
+
+type Devices<'a> = [Option<&'a dyn Device>];
+
+impl Topology {
+    pub(crate) fn prove(
+        devices: &Devices<'_>,
+        link: Link,
+        memory: Memory,
+        timeout: Duration,
+    ) -> Result<Self> {
+        if link == Link::Peer {
+            return Err(Error::config(
+                "the link peer needs CUDA devices, and this group has none",
+            ));
+        }
+        let timeout = probe_timeout(timeout);
+        let no_pages = match link {
+            Link::Staged => vec![Some("staged was asked for".to_owned()); devices.len()],
+            _ => prove_pages(devices, timeout)?,
+        };
+        let cliques = match (link, memory) {
+            (Link::OpaqueFd, _) | (Link::Auto, Memory::Auto) => prove_cliques(devices, timeout),
+            _ => vec![Err("memory is treated as discrete".to_owned()); devices.len()],
+        };
+        share_timelines(devices, &cliques, timeout);
+        let mut nodes = Vec::new();
+        for (rank, device) in devices.iter().enumerate() {
+            if let Some(device) = device {
+                // A probe may have failed for want of its device, and no other link cures that.
+                let alive = prove_alive(*device, timeout);
+                alive.map_err(|error| error.context(format_args!("rank {rank}")))?;
+            }
+            if let (Some(device), Some(_)) = (device, &no_pages[rank]) {
+                let blame =
+                    |error: Error| error.context(format_args!("rank {rank} can't stage data"));
+                prove_staging(*device, timeout).map_err(blame)?;
+            }
+            nodes.push(Node {
+                device: device.map(|device| device.traits().limits),
+                reaches_pages: no_pages[rank].is_none(),
+                clique: cliques[rank].clone().ok(),
+            });
+        }
+        let topology = Self {
+            machine: Machine {
+                nodes,
+                exported_only: link == Link::OpaqueFd,
+                host_threads: host::threads() as u32,
+            },
+            forced: link,
+            no_pages,
+            no_clique: cliques.into_iter().map(Result::err).collect(),
+        };
+        topology.check_forced()?;
+        Ok(topology)
+    }
+
+    pub(crate) fn link(&self, a: u32, b: u32) -> LinkInfo {
+        let link = self.machine.link(a, b);
+        let reason = match link {
+            _ if self.forced != Link::Auto => "asked for".to_owned(),
+            plan::Link::OpaqueFd => "same device and driver".to_owned(),
+            plan::Link::HostImport => {
+                format!(
+                    "both reach host pages; no opaque-fd, as {}",
+                    self.lack(Link::OpaqueFd, a, b)
+                )
+            }
+            plan::Link::Staged => {
+                format!("no host-import, as {}", self.lack(Link::HostImport, a, b))
+            }
+        };
+        let link = Link::from_plan(link);
+        LinkInfo { link, reason }
+    }
+
+    /// Why a pair does not have `link`.
+    fn lack(&self, link: Link, a: u32, b: u32) -> String {
+        let reasons = if link == Link::HostImport {
+            &self.no_pages
+        } else {
+            &self.no_clique
+        };
+        let of = |rank: u32| {
+            Some(format!(
+                "on rank {rank} {}",
+                reasons[rank as usize].as_ref()?
+            ))
+        };
+        of(a)
+            .or_else(|| of(b))
+            .unwrap_or_else(|| "their devices or drivers differ".to_owned())
+    }
+
+    /// Links are equivalences, so every pair has one when rank 0 has it with everyone.
+    fn check_forced(&self) -> Result<()> {
+        let (link, ranks) = (self.forced, self.machine.nodes.len() as u32);
+        let lacks = |&rank: &u32| Link::from_plan(self.machine.link(0, rank)) != link;
+        match (1..ranks).find(lacks).filter(|_| link != Link::Auto) {
+            None => Ok(()),
+            Some(rank) => Err(Error::config(format_args!(
+                "ranks 0 and {rank} have no {link} link: {}",
+                self.lack(link, 0, rank)
+            ))),
+        }
+    }
+}

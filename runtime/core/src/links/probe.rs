@@ -1,0 +1,233 @@
+//! Proves each link with a data pattern before it is used.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allfold_plan::{Direction, SlotKind};
+
+use super::Devices;
+use crate::backend::{Block, Command, Device, Gate, Pages, Role, Span, queue_timeout, transfer};
+use crate::{Error, Link, Result, host};
+
+const PROBE_BYTES: u64 = 4096;
+
+/// Bytes that differ with their position and with `seed`, and are never all zero.
+fn pattern(seed: usize) -> Vec<u8> {
+    let word = |index: u32| {
+        (index + 1)
+            .wrapping_mul(0x9e37_79b9)
+            .wrapping_add(seed as u32)
+    };
+    (0..PROBE_BYTES as u32 / 4)
+        .flat_map(|index| word(index).to_le_bytes())
+        .collect()
+}
+
+fn write(device: &dyn Device, block: &Block, seed: usize, timeout: Duration) -> Result<()> {
+    transfer::write(device, Span::start(block), &pattern(seed), timeout)?;
+    device.wait(device.last_ticket()?, timeout)
+}
+
+fn expect(device: &dyn Device, block: &Block, seed: usize, timeout: Duration) -> Result<()> {
+    let mut found = vec![0; PROBE_BYTES as usize];
+    transfer::read(device, Span::start(block), &mut found, timeout)?;
+    arrived(found == pattern(seed))
+}
+
+fn arrived(intact: bool) -> Result<()> {
+    let lost = || Error::device("a test pattern did not arrive intact");
+    intact.then_some(()).ok_or_else(lost)
+}
+
+pub(super) fn prove_staging(device: &dyn Device, timeout: Duration) -> Result<()> {
+    let block = device.allocate(PROBE_BYTES, Role::Slot(SlotKind::Scratch))?;
+    write(device, &block, 0, timeout)?;
+    expect(device, &block, 0, timeout)
+}
+
+/// Runs `commands` on a copy queue, after all that is on the main one.
+fn on_copy_queue(
+    device: &dyn Device,
+    direction: Direction,
+    commands: &[Command<'_>],
+    timeout: Duration,
+) -> Result<()> {
+    let queues = device.copy_queues().expect("the caller has checked");
+    let ticket = queues.submit(direction, &[Gate::Main(device.submit(&[])?)], commands)?;
+    let is_done = queues.wait_until(direction, ticket, Instant::now() + timeout)?;
+    is_done.then_some(()).ok_or_else(|| queue_timeout(timeout))
+}
+
+/// Waits for every queue of the device.
+pub(super) fn prove_alive(device: &dyn Device, timeout: Duration) -> Result<()> {
+    device.wait(device.submit(&[])?, timeout)?;
+    (Direction::ALL
+        .into_iter()
+        .filter(|_| device.copy_queues().is_some()))
+    .try_for_each(|direction| on_copy_queue(device, direction, &[], timeout))
+}
+
+/// One device's end of a link. Small calls cross it on the main queue, and large ones on the copy
+/// queues where there are any.
+#[derive(Clone, Copy)]
+struct End<'a> {
+    device: &'a dyn Device,
+    slot: &'a Block,
+    timeout: Duration,
+}
+
+impl End<'_> {
+    fn send(self, seed: usize, is_large: bool) -> Result<()> {
+        let buffer = self.device.allocate(PROBE_BYTES, Role::User)?;
+        write(self.device, &buffer, seed, self.timeout)?;
+        self.copy(is_large.then_some(Direction::Download), &buffer, self.slot)
+    }
+
+    fn receive(self, seed: usize, is_large: bool) -> Result<()> {
+        let buffer = self.device.allocate(PROBE_BYTES, Role::User)?;
+        self.copy(is_large.then_some(Direction::Upload), self.slot, &buffer)?;
+        expect(self.device, &buffer, seed, self.timeout)
+    }
+
+    fn copy(self, direction: Option<Direction>, from: &Block, to: &Block) -> Result<()> {
+        let (from, to, bytes) = (Span::start(from), Span::start(to), PROBE_BYTES);
+        let (device, copy) = (self.device, [Command::Copy { from, to, bytes }]);
+        match direction.filter(|_| device.copy_queues().is_some()) {
+            Some(direction) => on_copy_queue(device, direction, &copy, self.timeout),
+            None => device.wait(device.submit(&copy)?, self.timeout),
+        }
+    }
+}
+
+/// Whether each probe between `devices` stands for a large call, with a seed of its own.
+fn sizes(devices: &[&dyn Device], seed: usize) -> impl Iterator<Item = (usize, bool)> {
+    let has_queues = devices.iter().any(|device| device.copy_queues().is_some());
+    [(seed, false), (!seed, true)]
+        .into_iter()
+        .take(1 + usize::from(has_queues))
+}
+
+/// Sends a pattern from one device to another, through their views of one slot.
+fn carry(ends: [(&dyn Device, &Block); 2], seed: usize, timeout: Duration) -> Result<()> {
+    let [from, to] = ends.map(|(device, slot)| End {
+        device,
+        slot,
+        timeout,
+    });
+    sizes(&[from.device, to.device], seed).try_for_each(|(seed, is_large)| {
+        from.send(seed, is_large)?;
+        to.receive(seed, is_large)
+    })
+}
+
+/// Imports the same pages into every device at once, as the arena will. A driver may refuse pages
+/// that another rank on its card already has.
+#[expect(unsafe_code, reason = "reads and writes the imported pages")]
+pub(super) fn prove_pages(devices: &Devices<'_>, timeout: Duration) -> Result<Vec<Option<String>>> {
+    let pages = Arc::new(Pages::new(PROBE_BYTES)?);
+    let (mut imports, mut lacks, mut last_proven) = (Vec::new(), Vec::new(), None);
+    let mut with_host = |device: &dyn Device, seed| {
+        let slot = &device.import_pages(&pages, PROBE_BYTES, Role::Slot(SlotKind::Pages))?;
+        imports.push(slot.clone());
+        let end = End {
+            device,
+            slot,
+            timeout,
+        };
+        sizes(&[device], seed).try_for_each(|(seed, is_large)| {
+            let mut data = pattern(seed);
+            // SAFETY: the pages are this long and no one else's, and each device's work is waited
+            // for. A device that outlasts that wait fails the group, whatever is found here.
+            unsafe { host::copy(data.as_ptr(), pages.data(), data.len()) };
+            end.receive(seed, is_large)?;
+            end.send(seed ^ 1, is_large)?;
+            // SAFETY: as above.
+            unsafe { host::copy(pages.data(), data.as_mut_ptr(), data.len()) };
+            arrived(data == pattern(seed ^ 1))
+        })
+    };
+    let with_peer = |peer: &dyn Device, device: &dyn Device, seed| {
+        let (pages, role) = (
+            Arc::new(Pages::new(PROBE_BYTES)?),
+            Role::Slot(SlotKind::SharedPages),
+        );
+        let theirs = peer.import_pages(&pages, PROBE_BYTES, role)?;
+        let ours = device.import_pages(&pages, PROBE_BYTES, role)?;
+        carry([(peer, &theirs), (device, &ours)], seed, timeout)?;
+        carry([(device, &ours), (peer, &theirs)], seed ^ 1, timeout)
+    };
+    for (rank, &device) in devices.iter().enumerate() {
+        let Some(device) = device else {
+            lacks.push(None);
+            continue;
+        };
+        let proven = device.traits().host_import.clone().and_then(|()| {
+            with_host(device, 2 * rank)
+                .and_then(|()| last_proven.map_or(Ok(()), |peer| with_peer(peer, device, 2 * rank)))
+                .map_err(|error| failure(rank, Link::HostImport, &error))
+        });
+        last_proven = proven.is_ok().then_some(device).or(last_proven);
+        lacks.push(proven.err());
+    }
+    Ok(lacks)
+}
+
+/// Gives each rank the number of the first rank with its UUIDs, if memory passes both ways.
+pub(super) fn prove_cliques(devices: &Devices<'_>, timeout: Duration) -> Vec<Result<u32, String>> {
+    let domain = |rank: usize| match devices[rank] {
+        Some(device) => Ok((device, device.traits().export_domain.clone()?)),
+        None => Err("there is no GPU".to_owned()),
+    };
+    let export = |from: &dyn Device, to: &dyn Device, seed| {
+        let exported = from.allocate(PROBE_BYTES, Role::Slot(SlotKind::Exported))?;
+        let imported = to.import(from.export(&exported)?)?;
+        carry([(from, &exported), (to, &imported)], seed, timeout)
+    };
+    let clique = |rank: usize| {
+        let (device, ids) = domain(rank)?;
+        let mut earlier = (0..rank).filter_map(|other| Some((other, domain(other).ok()?)));
+        let Some((first, (leader, _))) = earlier.find(|(_, (_, other_ids))| *other_ids == ids)
+        else {
+            return Ok(rank as u32);
+        };
+        let proven =
+            export(leader, device, 2 * rank).and_then(|()| export(device, leader, 2 * rank + 1));
+        proven
+            .map(|()| first as u32)
+            .map_err(|error| failure(rank, Link::OpaqueFd, &error))
+    };
+    (0..devices.len()).map(clique).collect()
+}
+
+/// Lets the copy queues of each clique wait for each other on the device. Where that fails, the
+/// host relays.
+pub(super) fn share_timelines(
+    devices: &Devices<'_>,
+    cliques: &[Result<u32, String>],
+    timeout: Duration,
+) {
+    let members = || {
+        (0..)
+            .zip(devices.iter().zip(cliques))
+            .filter_map(|(rank, (device, clique))| {
+                Some((rank, (*device)?.copy_queues()?, clique.as_ref().ok()?))
+            })
+    };
+    for (rank, from, clique) in members() {
+        let mut peers = members().filter(|&(other, _, its)| other != rank && its == clique);
+        let shared = peers.try_for_each(|(_, to, _)| match from.export_timelines(timeout)? {
+            Some(export) => to.import_timelines(rank, export),
+            None => Ok(()),
+        });
+        if let Err(error) = shared {
+            tracing::warn!(
+                "rank {rank} offers exported timelines, but their probe failed: {error}"
+            );
+        }
+    }
+}
+
+fn failure(rank: usize, link: Link, error: &Error) -> String {
+    tracing::warn!("rank {rank} offers {link}, but its probe failed: {error}");
+    format!("its probe failed ({error})")
+}
