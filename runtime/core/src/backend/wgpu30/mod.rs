@@ -52,6 +52,9 @@ pub(crate) type FlushHook = Arc<dyn Fn() + Send + Sync>;
 /// The least buffer and binding size that a device must allow.
 const MIN_SLOT_BYTES: u64 = 64 << 10;
 
+/// The most memory that wgpu's allocator takes for a smaller buffer.
+const LARGEST_BLOCK_BYTES: u64 = 256 << 20;
+
 /// A wgpu device and its queue.
 pub(crate) struct Gpu {
     pub(crate) lane: Lane,
@@ -139,7 +142,7 @@ impl Gpu {
     /// Where the address space runs out, lavapipe reports a bad handle, or success and then crashes.
     fn check_address_space(&self, bytes: u64) -> Result<()> {
         match self.traits.limits.speeds.on_host_cores {
-            true => Pages::new(bytes).map(drop),
+            true => Pages::new(bytes.max(LARGEST_BLOCK_BYTES)).map(drop),
             false => Ok(()),
         }
     }
