@@ -68,7 +68,8 @@ pub(super) fn arrival_ns(span: &Span) -> i64 {
 fn follow_lanes(trace: &Trace) -> (Vec<SpanId>, Visited) {
     let mut entries = Visited::new(trace);
     let mut previous = vec![NONE; trace.spans().len()];
-    for track in trace.tracks() {
+    let used = trace.groups().iter().flat_map(|group| &group.tracks);
+    for track in used.map(|&id| trace.track(id)) {
         let ids = track.rows.iter().flat_map(|row| row.spans()).copied();
         let mut ids: Vec<_> = ids
             .filter(|&id| trace.span(id).kind <= Kind::Marker)

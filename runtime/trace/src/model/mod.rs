@@ -114,6 +114,7 @@ impl Trace {
     }
 
     /// Every track, indexed by [`TrackId`]. Draw them through [`Group::tracks`].
+    /// One without spans is in no group, whatever its `group` says.
     pub fn tracks(&self) -> &[Track] {
         &self.tracks
     }

@@ -27,6 +27,14 @@ fn times_are_exact_in_every_notation() {
 }
 
 #[test]
+fn a_named_track_may_have_no_spans() {
+    let trace =
+        parse(r#"[{"ph":"M","name":"thread_name","pid":1,"tid":1,"args":{"name":"queue"}}]"#);
+    assert_eq!((trace.tracks().len(), trace.groups().len()), (1, 0));
+    assert!(Analysis::new(&trace).activities.is_empty());
+}
+
+#[test]
 fn spans_that_partly_overlap_are_both_drawn_and_counted() {
     let trace = parse(
         r#"[{"ph":"X","cat":"Kernel","name":"ncclKernel","pid":0,"tid":"7","ts":5,"dur":10},
