@@ -302,3 +302,24 @@ fn the_survivors_make_a_new_group_and_keep_their_data_on_their_devices() {
         Ok(())
     });
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_device_that_is_gone_before_its_first_ragged_copy_causes_no_panic() {
+    use crate::harness::child::{forbid_panics, in_children};
+    in_children(1, &[], |_| {
+        on(&[Lavapipe; 2], |builder| {
+            let group = builder.memory(allfold::Memory::Discrete).build()?;
+            let whole = upload(&group, |_| vec![1u8; 8])?;
+            let [first, second] = [0, 1].map(|rank| whole[rank].slice(1..6).unwrap());
+            let pending = group.ranks()[0].start().all_reduce(&first, Op::Sum)?;
+            group.ranks()[0].device()?.destroy();
+            forbid_panics(|| {
+                let result = group.ranks()[1].all_reduce(&second, Op::Sum);
+                expect_error(result, Device, &["rank 0"]);
+                expect_error(pending.wait(), Device, &["rank 0"]);
+            });
+            Ok(())
+        });
+    });
+}

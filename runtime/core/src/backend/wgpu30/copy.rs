@@ -8,7 +8,6 @@ use std::sync::OnceLock;
 
 use allfold_plan::SlotKind;
 use allfold_shaders::{REALIGN_SOURCE, REALIGN_WORKGROUP_WORDS};
-use wgpu::util::DeviceExt;
 
 use super::errors::guarded;
 use super::kernels;
@@ -104,11 +103,7 @@ impl Bounce {
         Self {
             source: Buffers::new(smallvec::smallvec![buffer()], role),
             destination: Buffers::new(smallvec::smallvec![buffer()], role),
-            parameters: device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
-                label: Some("allfold realign parameters"),
-                contents: bytemuck::cast_slice(table.as_flattened()),
-                usage: wgpu::BufferUsages::UNIFORM,
-            }),
+            parameters: memory::uniform(device, "allfold realign parameters", table.as_flattened()),
             pipeline: kernels::compile(device, "allfold realign", REALIGN_SOURCE),
         }
     }

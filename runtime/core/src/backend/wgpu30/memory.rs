@@ -55,6 +55,22 @@ pub(super) fn descriptor(bytes: u64, role: Role) -> wgpu::BufferDescriptor<'stat
     }
 }
 
+/// A uniform buffer that holds `contents`. wgpu's own helper panics on a lost device, where this
+/// only raises an error.
+pub(super) fn uniform(device: &wgpu::Device, label: &str, contents: &[u32]) -> wgpu::Buffer {
+    let buffer = device.create_buffer(&wgpu::BufferDescriptor {
+        label: Some(label),
+        size: size_of_val(contents) as u64,
+        usage: BufferUsages::UNIFORM,
+        mapped_at_creation: true,
+    });
+    if let Ok(mut view) = buffer.get_mapped_range_mut(..) {
+        view.copy_from_slice(bytemuck::cast_slice(contents));
+    }
+    buffer.unmap();
+    buffer
+}
+
 fn identity(buffer: &wgpu::Buffer) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(buffer)
 }

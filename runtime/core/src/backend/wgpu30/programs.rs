@@ -7,7 +7,6 @@ use std::time::Duration;
 use allfold_plan::TreeKernel;
 use allfold_shaders::LAUNCH_WORKGROUP_SIZE;
 use parking_lot::Mutex;
-use wgpu::util::DeviceExt;
 
 use super::errors::guarded;
 use super::memory::Buffers;
@@ -89,11 +88,11 @@ pub(super) fn record(
 ) {
     let pipeline = launch.program.downcast_ref();
     let pipeline = pipeline.expect("a device is given only its own programs");
-    let constants = device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
-        label: Some("allfold launch constants"),
-        contents: bytemuck::cast_slice(&launch.constants),
-        usage: wgpu::BufferUsages::UNIFORM,
-    });
+    let constants = super::memory::uniform(
+        device,
+        "allfold launch constants",
+        launch.constants.as_flattened(),
+    );
     let bindings = launch.bindings.iter().map(|binding| {
         let (buffer, start) = Buffers::of(binding.start.block).locate(binding.start.offset_bytes);
         (buffer, start..start + binding.bytes)
