@@ -54,11 +54,10 @@ pub(super) fn paint(scene: &Scene<'_>, band: &Band, id: TrackId, rows: usize) {
 }
 
 fn fill(scene: &Scene<'_>, block: &Block) -> Color32 {
-    let span = scene.run.trace.span(block.span);
-    let colour = scene.palette.kind(span.kind);
+    let colour = scene.palette.kind(block.kind);
     let document = scene.document;
     let is_wanted = match document.matches() {
-        Some(matches) => matches.contains(span),
+        Some(matches) => matches.contains(scene.run.trace.span(block.span)),
         None => !document.critical_only || scene.run.analysis.critical_path.contains(block.span),
     };
     if !is_wanted {

@@ -4,13 +4,18 @@ use std::ops::Range;
 
 const STRIDE: usize = 16;
 
+/// A bin's edge may move by this part of a bin, where that saves a look at the intervals.
+const SLACK: f64 = 1.0 / 8.0;
+/// Fewer intervals than this stay in the cache, and need no slack.
+const MANY: usize = 4096;
+
 /// Disjoint intervals in order, with running totals so that measuring any range is a search.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Intervals {
     /// The end of each, and the length of all up to there.
     ends: Vec<(i64, i64)>,
-    /// The last end of each whole stride. Searching these first spares most misses of the cache.
-    marks: Vec<i64>,
+    /// The last of each whole stride. Searching these first spares most misses of the cache.
+    marks: Vec<(i64, i64)>,
 }
 
 impl Intervals {
@@ -32,7 +37,7 @@ impl Intervals {
         ends.shrink_to_fit();
         let marks = ends
             .chunks_exact(STRIDE)
-            .map(|stride| stride[STRIDE - 1].0)
+            .map(|stride| stride[STRIDE - 1])
             .collect();
         Self { ends, marks }
     }
@@ -69,7 +74,7 @@ impl Intervals {
     }
 
     /// The covered share, from 0 to 1, of each of `bins` equal parts of `time_ns`: a strip or a
-    /// minimap, at a short search a bin.
+    /// minimap, at a short search a bin. Among many intervals, an edge is true to an eighth of a bin.
     pub fn coverage(&self, time_ns: Range<i64>, bins: usize) -> Vec<f32> {
         let bin_ns = time_ns.end.saturating_sub(time_ns.start).max(0) as f64 / bins as f64;
         let edge = |bin: usize| time_ns.start.saturating_add((bin as f64 * bin_ns) as i64);
@@ -78,11 +83,22 @@ impl Intervals {
             return (0..bins).map(share).collect();
         }
         let mut cursor = 0;
-        let mut before = self.total_before(time_ns.start, &mut cursor);
+        let slack_ns = if self.ends.len() < MANY {
+            0.0
+        } else {
+            bin_ns * SLACK
+        };
+        let mut sample = |at_ns: i64| {
+            self.seek(at_ns, &mut cursor);
+            let near = |&(end, _): &(i64, i64)| ((at_ns - end) as f64) < slack_ns;
+            let mark = cursor.checked_sub(1).map(|last| self.marks[last]);
+            (mark.filter(near)).unwrap_or_else(|| (at_ns, self.total_before(at_ns, &mut cursor)))
+        };
+        let mut before = sample(time_ns.start);
         let share = |bin| {
-            let total = self.total_before(edge(bin + 1), &mut cursor);
-            (total - std::mem::replace(&mut before, total)) as f32
-                / (edge(bin + 1) - edge(bin)).max(1) as f32
+            let (end_ns, total) = sample(edge(bin + 1));
+            let (start_ns, earlier) = std::mem::replace(&mut before, (end_ns, total));
+            (total - earlier) as f32 / (end_ns - start_ns).max(1) as f32
         };
         (0..bins).map(share).collect()
     }
@@ -128,14 +144,19 @@ impl Intervals {
         count.checked_sub(1).map_or(0, |last| self.ends[last].1)
     }
 
-    /// The length before `at_ns`. Gallops from `cursor`, a count of strides that end by then.
-    fn total_before(&self, at_ns: i64, cursor: &mut usize) -> i64 {
+    /// Gallops `cursor`, a count of strides that end by `at_ns`, to the last of them.
+    fn seek(&self, at_ns: i64, cursor: &mut usize) {
         let (rest, mut reach) = (&self.marks[*cursor..], 1);
-        while reach < rest.len() && rest[reach - 1] <= at_ns {
+        while reach < rest.len() && rest[reach - 1].0 <= at_ns {
             reach *= 2;
         }
         let window = &rest[reach / 2..reach.min(rest.len())];
-        *cursor += reach / 2 + window.partition_point(|&end| end <= at_ns);
+        *cursor += reach / 2 + window.partition_point(|&(end, _)| end <= at_ns);
+    }
+
+    /// The length before `at_ns`, searching from `cursor`.
+    fn total_before(&self, at_ns: i64, cursor: &mut usize) -> i64 {
+        self.seek(at_ns, cursor);
         let stride = self.ends[*cursor * STRIDE..].iter().take(STRIDE);
         let ended = *cursor * STRIDE + stride.filter(|&&(end, _)| end <= at_ns).count();
         let partial = match ended < self.ends.len() {
@@ -143,5 +164,24 @@ impl Intervals {
             false => 0,
         };
         self.total_of_first(ended) + partial
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_strip_of_many_intervals_is_near_the_exact_one() {
+        // Runs of three densities, and then a gap.
+        let busy = |at: i64| at * 10..at * 10 + at / 1700 % 4 * 3;
+        let intervals = Intervals::from_sorted((0..100_000).map(busy));
+        for (bin, share) in (0..).zip(intervals.coverage(0..1_000_000, 100)) {
+            let exact = intervals.covered_ns(bin * 10_000..(bin + 1) * 10_000) as f32 / 1e4;
+            assert!(
+                (share - exact).abs() < 0.02,
+                "bin {bin}: {share}, not {exact}"
+            );
+        }
     }
 }

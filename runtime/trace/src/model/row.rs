@@ -23,6 +23,8 @@ pub struct Block {
     pub count: u32,
     /// The span, or for a run one of its dominant kind.
     pub span: SpanId,
+    /// That span's kind, so that drawing need not fetch it.
+    pub kind: Kind,
 }
 
 impl Block {
@@ -34,6 +36,7 @@ impl Block {
             busy_ns: span.duration_ns(),
             count: 1,
             span: id,
+            kind: span.kind,
         }
     }
 
@@ -43,25 +46,27 @@ impl Block {
             end_ns: self.end_ns.max(next.end_ns),
             busy_ns: self.busy_ns.saturating_add(next.busy_ns),
             count: self.count + next.count,
-            span: match next.busy_ns > self.busy_ns {
-                true => next.span,
-                false => self.span,
-            },
+            ..match next.busy_ns > self.busy_ns {
+                true => next,
+                false => self,
+            }
         }
     }
 
     fn summarise(blocks: impl Iterator<Item = Self>, spans: &[Span]) -> Self {
         let mut kinds = [(0_i64, None); Kind::ALL.len()];
         let tally = |block: &Self| {
-            let (busy_ns, span) = &mut kinds[spans[block.span.0 as usize].kind as usize];
+            let (busy_ns, span) = &mut kinds[block.kind as usize];
             *busy_ns = busy_ns.saturating_add(block.busy_ns);
             span.get_or_insert(block.span);
         };
         let all = blocks.inspect(tally).reduce(Self::join);
         let all = all.expect("a chunk is never empty");
         let span = kinds.into_iter().max().and_then(|(_, span)| span);
+        let span = span.unwrap_or(all.span);
         Self {
-            span: span.unwrap_or(all.span),
+            span,
+            kind: spans[span.0 as usize].kind,
             ..all
         }
     }
