@@ -44,11 +44,7 @@ fn sum_behind_work(group: &Group, scope: Option<&str>) -> Result<()> {
     group.all_reduce(&buffers, Op::Sum)?;
     group.synchronize()?;
     let late = &group.ranks()[1];
-    let work = long_work(late, scope)?;
-    // The recorder reads the first sum's timestamps meanwhile. Behind the long work, lavapipe would
-    // hold that submit inside wgpu's locks, and so the second sum before it has submitted anything.
-    std::thread::sleep(std::time::Duration::from_millis(500));
-    late.queue()?.submit([work]);
+    late.queue()?.submit([long_work(late, scope)?]);
     group.all_reduce(&buffers, Op::Sum).map(drop)
 }
 

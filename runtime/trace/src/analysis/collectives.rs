@@ -174,6 +174,12 @@ impl Chain {
                 .filter(in_batch)
                 .max_by_key(|&id| trace.span(id).end_ns);
             let submit_ns = trace.submit_ns(id).unwrap_or(span.start_ns);
+            if let Some((entry, earlier)) = batch.last_entry.zip(next)
+                && !visited.contains(entry)
+                && stalled_the_host(trace, entry, trace.span(earlier).end_ns..submit_ns)
+            {
+                next = Some(entry);
+            }
             let ready_ns = next.map_or(submit_ns, |id| trace.span(id).end_ns);
             match span.kind {
                 Kind::Copy => spend(&mut split.transfer_ns, span.start_ns),
@@ -216,6 +222,19 @@ impl Chain {
             collective.late_ns = late_ns;
         }
     }
+}
+
+/// Whether a queue's wait for `entry` accounts for most of `gap_ns`, from when another step was
+/// ready until it was submitted. A software driver keeps the host in its submit to a busy queue.
+fn stalled_the_host(trace: &Trace, entry: SpanId, gap_ns: Range<i64>) -> bool {
+    const LEAST_NS: i64 = 1_000_000;
+    let arrival_ns = arrival_ns(trace.span(entry));
+    let submit_ns = trace.submit_ns(entry).unwrap_or(arrival_ns);
+    let shared_ns = arrival_ns.min(gap_ns.end) - submit_ns.max(gap_ns.start);
+    shared_ns
+        >= LEAST_NS
+            .max((gap_ns.end - gap_ns.start) / 2)
+            .max(arrival_ns - gap_ns.end)
 }
 
 /// The ranks of a process group run its collectives in one order, so the nth kernels match.

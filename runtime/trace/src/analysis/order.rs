@@ -16,6 +16,8 @@ pub(super) struct BatchSteps {
     pub(super) last_step: SpanId,
     /// When the first rank's queue came to it.
     pub(super) first_entry_ns: i64,
+    /// The entry step of the last rank's queue.
+    pub(super) last_entry: Option<SpanId>,
     /// The call that completed the batch.
     pub(super) last_call: Option<SpanId>,
 }
@@ -107,6 +109,7 @@ fn batches(trace: &Trace, entries: &Visited) -> HashMap<BatchKey, BatchSteps> {
         let batch = batches.entry(key).or_insert(BatchSteps {
             last_step: id,
             first_entry_ns: i64::MAX,
+            last_entry: None,
             last_call: None,
         });
         if span.end_ns >= trace.span(batch.last_step).end_ns {
@@ -114,6 +117,8 @@ fn batches(trace: &Trace, entries: &Visited) -> HashMap<BatchKey, BatchSteps> {
         }
         if entries.contains(id) {
             batch.first_entry_ns = batch.first_entry_ns.min(arrival_ns(span));
+            let is_later = |&last: &SpanId| arrival_ns(trace.span(last)) > arrival_ns(span);
+            batch.last_entry = batch.last_entry.filter(is_later).or(Some(id));
         }
     }
     for (id, span) in trace.iter().filter(|(_, span)| span.kind == Kind::Call) {

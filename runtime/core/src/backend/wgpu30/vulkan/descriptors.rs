@@ -1,41 +1,39 @@
 //! The file descriptors that carry memory and timelines between devices.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use parking_lot::Mutex;
 
 use crate::{Error, ErrorKind, Result};
 
-/// The numbers under which a device has exported something.
+/// The numbers under which any device has exported something.
 ///
-/// The Khronos validation layer remembers them until that same device imports one, and so takes a
-/// later descriptor of the same number for the old export.
-#[derive(Default)]
-pub(super) struct Descriptors(Mutex<HashSet<RawFd>>);
+/// The Khronos validation layer remembers a device's until that same device imports one, and so
+/// takes a later descriptor of the same number for the old export. A device may outlive its group.
+static EXPORTED: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 
-impl Descriptors {
-    /// # Safety
-    /// `fd` was just exported, and has no other owner.
-    pub(super) unsafe fn own(&self, fd: RawFd) -> Result<OwnedFd> {
-        // lavapipe reports success with -1.
-        if fd < 0 {
-            return Err(none_left());
-        }
-        self.0.lock().insert(fd);
-        // SAFETY: as the caller promises.
-        Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+/// # Safety
+/// `fd` was just exported, and has no other owner.
+pub(super) unsafe fn own(fd: RawFd) -> Result<OwnedFd> {
+    // lavapipe reports success with -1.
+    if fd < 0 {
+        return Err(none_left());
     }
+    EXPORTED.lock().insert(fd);
+    // SAFETY: as the caller promises.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
 
-    /// `fd`, under a number that this device has never exported.
-    pub(super) fn renumber(&self, mut fd: OwnedFd) -> Result<OwnedFd> {
-        let mut held = Vec::new();
-        while self.0.lock().contains(&fd.as_raw_fd()) {
-            let other = fd.try_clone().map_err(|_| none_left())?;
-            held.push(std::mem::replace(&mut fd, other));
-        }
-        Ok(fd)
+/// `fd`, under a number that was never exported, if one is to be had.
+pub(super) fn renumber(mut fd: OwnedFd) -> OwnedFd {
+    let mut held = Vec::new();
+    while EXPORTED.lock().contains(&fd.as_raw_fd())
+        && let Ok(other) = fd.try_clone()
+    {
+        held.push(std::mem::replace(&mut fd, other));
     }
+    fd
 }
 
 /// A driver that can't open a descriptor reports that it is out of memory, or a bad handle.
@@ -62,10 +60,10 @@ mod tests {
 
     #[test]
     fn an_import_never_has_the_number_of_an_export() {
-        let (descriptors, file) = (Descriptors::default(), std::fs::File::open(".").unwrap());
+        let file = std::fs::File::open(".").unwrap();
         // SAFETY: the file has given its descriptor up.
-        let exported = unsafe { descriptors.own(file.into_raw_fd()) }.unwrap();
+        let exported = unsafe { own(file.into_raw_fd()) }.unwrap();
         let number = exported.as_raw_fd();
-        assert_ne!(descriptors.renumber(exported).unwrap().as_raw_fd(), number);
+        assert_ne!(renumber(exported).as_raw_fd(), number);
     }
 }

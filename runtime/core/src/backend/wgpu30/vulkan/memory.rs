@@ -91,7 +91,7 @@ impl Vulkan {
         let fd = unsafe { functions.get_memory_fd(&info) }.map_err(failed("vkGetMemoryFdKHR"))?;
         Ok(Export {
             // SAFETY: each call returns a new descriptor, which the caller owns.
-            fd: unsafe { self.descriptors.own(fd) }?,
+            fd: unsafe { super::descriptors::own(fd) }?,
             bytes: block.parts[0].size(),
             allocation_bytes: exportable.allocation_bytes,
             memory_type: exportable.memory_type,
@@ -104,7 +104,7 @@ impl Vulkan {
         use std::os::fd::{AsRawFd, IntoRawFd};
         let (mut native, _) =
             self.create_buffer(export.bytes, Some(Handle::OPAQUE_FD), EXPORTED)?;
-        let fd = self.descriptors.renumber(export.fd)?;
+        let fd = super::descriptors::renumber(export.fd);
         let mut import = vk::ImportMemoryFdInfoKHR::default()
             .handle_type(Handle::OPAQUE_FD)
             .fd(fd.as_raw_fd());

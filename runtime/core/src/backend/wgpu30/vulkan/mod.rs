@@ -51,8 +51,6 @@ pub(super) struct Vulkan {
     extensions: Vec<&'static CStr>,
     host_memory: ext::external_memory_host::Device,
     memory_types: Vec<vk::MemoryPropertyFlags>,
-    #[cfg(unix)]
-    descriptors: descriptors::Descriptors,
 }
 
 impl Vulkan {
@@ -87,8 +85,6 @@ impl Vulkan {
                 .iter()
                 .map(|t| t.property_flags))
             .collect(),
-            #[cfg(unix)]
-            descriptors: Default::default(),
             allocations: native::Allocations::new(properties.limits.max_memory_allocation_count),
         })
     }

@@ -84,7 +84,7 @@ impl Vulkan {
                 .handle_type(Handle::OPAQUE_FD);
             // SAFETY: it was created for this handle type, and each call returns a new descriptor.
             unsafe {
-                self.descriptors.own(
+                super::descriptors::own(
                     (functions.get_semaphore_fd(&info)).map_err(failed("vkGetSemaphoreFdKHR"))?,
                 )
             }
@@ -98,7 +98,7 @@ impl Vulkan {
         use std::os::fd::{AsRawFd, IntoRawFd};
         let functions = khr::external_semaphore_fd::Device::new(&self.instance, &self.raw);
         let [first, second] = export.0.map(|fd| -> Result<Timeline> {
-            let fd = self.descriptors.renumber(fd)?;
+            let fd = super::descriptors::renumber(fd);
             let timeline = self.create_timeline(Handle::empty())?;
             let info = vk::ImportSemaphoreFdInfoKHR::default()
                 .semaphore(timeline.semaphore)
