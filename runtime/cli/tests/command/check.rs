@@ -109,7 +109,7 @@ fn on_the_rig_each_link_is_proved_among_the_cards_that_have_it() {
     assert_eq!(
         runs(&report),
         [
-            "auto host [0,1,0] passed [host-import,staged] host",
+            "auto host [0,1,0] passed [host-import,staged,opaque-fd] host",
             "opaque-fd null [0,1,0] unavailable [] null",
             "opaque-fd host [0,0,0] passed [opaque-fd] host",
             "opaque-fd host [1,1,1] passed [opaque-fd] host",
