@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use allfold_profiler::{App, Recent, Source, icon, install_theme};
+use allfold_trace::escaped;
 use clap::Parser;
 
 /// Shows whether transfers overlapped with compute, and what every rank was waiting for.
@@ -56,14 +57,35 @@ impl eframe::App for Window {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(Arguments::parse()) else {
+    #[cfg(target_os = "linux")]
+    forget_stale_runtime_folder();
+    let arguments = Arguments::try_parse().unwrap_or_else(|error| {
+        // clap quotes an argument as it is, so it words its error from escaped ones.
+        let safe = std::env::args_os().map(|argument| escaped(argument.display()));
+        Arguments::try_parse_from(safe)
+            .err()
+            .unwrap_or(error)
+            .exit()
+    });
+    let Err(error) = run(arguments) else {
         return ExitCode::SUCCESS;
     };
-    eprintln!("error: {error}");
+    eprintln!("error: {}", escaped(&error));
     ExitCode::from(match error {
         Error::Failed(_) => 1,
         Error::Input(_) => 2,
     })
+}
+
+/// A lavapipe that is built without memfd crashes if it can't make a file in `XDG_RUNTIME_DIR`.
+/// With the variable unset it uses `/tmp`.
+#[cfg(target_os = "linux")]
+#[expect(unsafe_code, reason = "changes the environment")]
+fn forget_stale_runtime_folder() {
+    if std::env::var_os("XDG_RUNTIME_DIR").is_some_and(|it| tempfile::tempfile_in(it).is_err()) {
+        // SAFETY: `main` calls this first, so there is no other thread to read the environment.
+        unsafe { std::env::remove_var("XDG_RUNTIME_DIR") };
+    }
 }
 
 fn run(arguments: Arguments) -> Result<(), Error> {
@@ -108,7 +130,7 @@ fn open_window(app: App) -> Result<(), Error> {
     });
     eframe::run_native("allfold-profiler", options, create).map_err(|cause| {
         Error::Failed(format!(
-            "cannot open a window: {cause}\n\
+            "cannot open a window: {cause}. \
             With no display, use --screenshot OUT.png or `allfold trace summary FILE`."
         ))
     })

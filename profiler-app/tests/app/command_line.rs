@@ -42,6 +42,18 @@ fn a_screenshot_needs_no_display_and_shows_the_run() {
 }
 
 #[test]
+fn h1_a_screenshot_needs_no_runtime_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_allfold-profiler"))
+        .args(["--screenshot", "out.png"])
+        .current_dir(&folder)
+        .env("XDG_RUNTIME_DIR", folder.path().join("gone"))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[test]
 fn bad_usage_and_bad_input_exit_with_2_name_the_cause_and_write_nothing() {
     let folder = tempfile::tempdir().unwrap();
     SMALL.write(&folder.path().join("run.json"), 1);
@@ -66,6 +78,17 @@ fn bad_usage_and_bad_input_exit_with_2_name_the_cause_and_write_nothing() {
             2,
             "{arguments}"
         );
+    }
+}
+
+#[test]
+fn i6_escapes_in_arguments_do_not_reach_the_terminal() {
+    let folder = tempfile::tempdir().unwrap();
+    for arguments in ["a\x1b]0;b\x07.json", "--a\x1b]0;b\x07"] {
+        let (status, errors) = profiler(folder.path(), arguments);
+        assert_eq!(status, Some(2), "{errors}");
+        assert!(errors.contains(r"a\u001b]0;b\u0007"), "{errors:?}");
+        assert!(!errors.contains(['\x1b', '\x07']), "{errors:?}");
     }
 }
 

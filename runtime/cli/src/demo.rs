@@ -1,6 +1,7 @@
 //! `allfold demo`: a first all-reduce, on whatever the machine has.
 
 use allfold::{DeviceKind, Group, Link, Op};
+use allfold_trace::escaped;
 use console::style;
 
 use crate::bench::sample_all_reduce;
@@ -8,16 +9,16 @@ use crate::error::{Result, failed, usage};
 use crate::group::{GroupOptions, describe_ranks, links};
 use crate::job;
 use crate::size;
-use crate::terminal::say;
+use crate::terminal::{heading, say, say_styled};
 
 /// The sizes that are timed, each with its iterations.
 const SIZES: [(u64, u32); 3] = [(4 << 10, 200), (1 << 20, 50), (32 << 20, 7)];
 
 const DRIVER_ADVICE: &str = if cfg!(target_os = "linux") {
     "Install your card's Vulkan driver. With no card, Mesa's software driver will do:
-    sudo apt install mesa-vulkan-drivers     on Debian and Ubuntu
-    sudo dnf install mesa-vulkan-drivers     on Fedora
-    sudo pacman -S vulkan-swrast             on Arch"
+  sudo apt install mesa-vulkan-drivers     on Debian and Ubuntu
+  sudo dnf install mesa-vulkan-drivers     on Fedora
+  sudo pacman -S vulkan-swrast             on Arch"
 } else if cfg!(target_os = "macos") {
     "macOS has Metal built in, but a virtual machine may not pass it on."
 } else {
@@ -42,17 +43,13 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     };
     let group = group.open_several()?;
     let title = format!("allfold: an all-reduce across {} ranks", group.size());
-    say!("{}", style(title).bold())?;
+    say_styled!("{}", style(title).bold())?;
     show_ranks(&group)?;
     show_links(&group)?;
     match show_sum(&group)? + show_speed(&group)? {
         0 => show_next_steps(&group),
         wrong => Err(failed!("{wrong} elements were wrong")),
     }
-}
-
-fn heading(text: &str) -> Result<()> {
-    say!("\n{}", style(text).cyan().bold())
 }
 
 fn verdict(wrong: u64) -> String {
@@ -86,8 +83,8 @@ fn show_links(group: &Group) -> Result<()> {
             2.. if lines.len() == 1 => "all".to_owned(),
             _ => pairs.join(" "),
         };
-        let reason = style(format!("({reason})")).dim();
-        say!("  {pairs}  {link} {reason}")?;
+        let reason = style(format!("({})", escaped(reason))).dim();
+        say_styled!("  {pairs}  {link} {reason}")?;
     }
     if lines
         .iter()
@@ -132,7 +129,7 @@ fn show_sum(group: &Group) -> Result<u64> {
             _ => "─┤       ├─>",
         };
         let (before, wire, after) = (list(&input(rank)), style(wire).dim(), list(result));
-        say!("  {rank}  {before} {wire} {after}  {}", verdict(wrong))?;
+        say_styled!("  {rank}  {before} {wire} {after}  {}", verdict(wrong))?;
         all_wrong += wrong;
     }
     Ok(all_wrong)
@@ -148,7 +145,7 @@ fn show_speed(group: &Group) -> Result<u64> {
             time_us @ ..1000.0 => format!("{time_us:.1} µs"),
             time_us => format!("{:.1} ms", time_us / 1e3),
         };
-        say!(
+        say_styled!(
             "  {:>6}  {time:>9}  {:>6.2} GB/s  {}  {}",
             size::text(bytes),
             bytes as f64 / sampled.time_us / 1e3,
@@ -172,7 +169,7 @@ fn show_next_steps(group: &Group) -> Result<()> {
     });
     if all_are(DeviceKind::Cpu) && !has_driver {
         heading("No GPU driver was found, so this ran on the CPU")?;
-        say!("  {DRIVER_ADVICE}")?;
+        (DRIVER_ADVICE.lines()).try_for_each(|line| say!("  {line}"))?;
     } else if all_are(DeviceKind::Software) {
         say!("  This adapter is a software driver, so these are the speeds of the CPU.")?;
     }
@@ -203,7 +200,7 @@ fn show_next_steps(group: &Group) -> Result<()> {
     ];
     heading("Try next")?;
     for (command, what) in steps {
-        say!("  allfold {command:<38}{}", style(what).dim())?;
+        say_styled!("  allfold {command:<38}{}", style(what).dim())?;
     }
     // `cargo run` sets this, and then `allfold` may not be on the path.
     if std::env::var_os("CARGO_MANIFEST_DIR").is_some() {

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use allfold::{DeviceInfo, Group, Link};
+use allfold_trace::escaped;
 use console::style;
 use serde::Serialize;
 
 use crate::error::{Result, usage};
 use crate::group::{GroupOptions, links};
-use crate::terminal::{note, say};
+use crate::terminal::{heading, note, print_json, say, say_styled};
 use crate::{job, pcie};
 
 #[derive(Debug, clap::Args)]
@@ -61,7 +62,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     }
     let infos = allfold::devices();
     let mut devices: Vec<_> = infos.iter().enumerate().map(Device::new).collect();
-    let group = &options.group;
+    let group = &options.group.untraced();
     let links = if job::any(group.ranks.or(group.listed()).is_some())? {
         pairs_in_job(&group.open(group.ranks)?)?
     } else if job::is_first() {
@@ -80,13 +81,12 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         links,
     };
     if options.json {
-        let json = serde_json::to_string_pretty(&listing);
-        return say!("{}", json.expect("it has no map and no float"));
+        return print_json(&listing);
     }
     show_devices(&listing.devices)?;
     pcie::show(&listing.pcie, &infos)?;
     (listing.warnings.iter()).for_each(|warning| note("warning", warning));
-    say!("\n{}", style("Vulkan device groups").cyan().bold())?;
+    heading("Vulkan device groups")?;
     say!("  {}", describe_groups(&listing.device_groups))?;
     show_links(&listing.links)
 }
@@ -199,7 +199,7 @@ pub(crate) fn show_devices(devices: &[Device]) -> Result<()> {
         .map(|device| device.name.chars().count())
         .max();
     let width = width.unwrap_or(0);
-    say!("{}", style("Devices").cyan().bold())?;
+    say_styled!("{}", style("Devices").cyan().bold())?;
     for device in devices {
         let Device {
             index,
@@ -213,7 +213,7 @@ pub(crate) fn show_devices(devices: &[Device]) -> Result<()> {
             (device.pci_address.as_ref()).map_or(String::new(), |at| format!(", at {at}"));
         say!("  {index:>2}  {name:<width$}  {backend:<6}  {kind:<10}  {driver}{address}")?;
         if let Some(error) = &device.error {
-            say!("      {}: {error}", style("unusable").red())?;
+            say_styled!("      {}: {}", style("unusable").red(), escaped(error))?;
         }
     }
     Ok(())
@@ -242,10 +242,7 @@ fn show_links(links: &[Pair]) -> Result<()> {
     } else {
         "devices"
     };
-    say!(
-        "\n{}",
-        style(format!("Links between {between}")).cyan().bold()
-    )?;
+    heading(&format!("Links between {between}"))?;
     for pair in links {
         let [a, b] = pair.devices;
         let ends = match pair.ranks {
@@ -253,7 +250,10 @@ fn show_links(links: &[Pair]) -> Result<()> {
             None => format!("{a:>2}-{b:<2}"),
         };
         let link = pair.link.as_deref().unwrap_or("none");
-        say!("  {ends}  {link:<11}  {}", style(&pair.reason).dim())?;
+        say_styled!(
+            "  {ends}  {link:<11}  {}",
+            style(escaped(&pair.reason)).dim()
+        )?;
     }
     Ok(())
 }

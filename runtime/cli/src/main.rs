@@ -6,6 +6,7 @@ mod collective;
 mod demo;
 mod devices;
 mod element;
+mod environment;
 mod error;
 mod files;
 mod fold;
@@ -21,6 +22,7 @@ mod trace;
 
 use std::process::ExitCode;
 
+use allfold_trace::escaped;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::error::{Error, Result};
@@ -53,8 +55,10 @@ enum Command {
     Trace(trace::Command),
 }
 
+#[expect(unsafe_code, reason = "changes the environment")]
 fn main() -> ExitCode {
-    quiet_wayland();
+    // SAFETY: nothing has started a thread yet.
+    unsafe { environment::prepare() };
     terminal::show_warnings();
     let outcome = job::conclude(parse().and_then(execute));
     job::leave();
@@ -67,12 +71,19 @@ fn parse() -> Result<Command> {
     let matches = match cli.try_get_matches_from_mut(std::env::args_os()) {
         Ok(matches) => matches,
         Err(error) => {
+            // clap quotes an argument as it is, so it words its error from escaped ones.
+            let safe = std::env::args_os().map(|argument| escaped(argument.display()));
+            let error = Cli::command()
+                .try_get_matches_from(safe)
+                .err()
+                .unwrap_or(error);
             if !error.use_stderr() || job::join(group::TIMEOUT).is_err() || job::processes() == 1 {
                 error.exit();
             }
             let text = error.to_string();
-            let text = text.trim_start_matches("error: ").trim_end();
-            return Err(Error::Usage(text.to_owned()));
+            let cause = text.trim_start_matches("error: ").lines();
+            let cause = Vec::from_iter(cause.take_while(|line| !line.is_empty()).map(str::trim));
+            return Err(Error::Usage(cause.join(" ")));
         }
     };
     let (name, arguments) = matches.subcommand().expect("one is required");
@@ -96,15 +107,5 @@ fn execute(command: Command) -> Result<()> {
             job::require_alone("predict").and_then(|()| predict::run(&options))
         }
         Command::Trace(command) => trace::run(&command),
-    }
-}
-
-/// Mesa looks for a Wayland display whenever adapters are listed. Without this variable, as in most
-/// containers, libwayland then prints "error:" lines that look like ours and mean nothing.
-#[expect(unsafe_code, reason = "sets an environment variable")]
-fn quiet_wayland() {
-    if cfg!(target_os = "linux") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
-        // SAFETY: `main` calls this first, so there is no other thread to read the environment.
-        unsafe { std::env::set_var("XDG_RUNTIME_DIR", "/nonexistent") };
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! In a [job](crate::job) of several processes only the first prints. The others hold their warnings
 //! for it.
+//!
+//! Names from files, arguments and drivers may hold any character, so all text is escaped here.
+//! Only [`say_styled!`] leaves that to its caller.
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
@@ -9,6 +12,8 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex};
 
+use allfold_trace::escaped;
+use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use log::{Level, LevelFilter};
 
@@ -24,16 +29,46 @@ static HELD: Mutex<Vec<(String, String)>> = Mutex::new(Vec::new());
 
 static IS_CUT_OFF: AtomicBool = AtomicBool::new(false);
 
-/// As `println!`, but it returns a [`Result`] and does not panic.
+/// As `println!`, but it escapes what it is given, returns a [`Result`] and does not panic.
 macro_rules! say {
-    ($($format:tt)*) => { $crate::terminal::line(format_args!($($format)*)) };
+    ($template:literal $($values:tt)*) => {
+        $crate::terminal::print_filled($template, format_args!($template $($values)*))
+    };
 }
 
-pub(crate) use say;
+/// As [`say!`], for a line with colours. Text that is not the command's own must be [`escaped`].
+macro_rules! say_styled {
+    ($($format:tt)*) => { $crate::terminal::print_raw(format_args!($($format)*)) };
+}
+
+pub(crate) use {say, say_styled};
+
+/// The template's line breaks stand, unless a value has brought one of its own.
+pub(crate) fn print_filled(template: &str, text: fmt::Arguments<'_>) -> Result<()> {
+    let text = text.to_string();
+    match text.matches('\n').count() == template.matches('\n').count() {
+        true => print_lines(&text),
+        false => print_raw(escaped(text)),
+    }
+}
+
+/// Prints indented JSON. Its strings read back exactly, since the escapes are JSON's own.
+pub(crate) fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print_lines(&serde_json::to_string_pretty(value).expect("its keys are text"))
+}
+
+/// Starts a section, after an empty line.
+pub(crate) fn heading(title: &str) -> Result<()> {
+    say_styled!("\n{}", style(title).cyan().bold())
+}
+
+fn print_lines(text: &str) -> Result<()> {
+    print_raw(Vec::from_iter(text.split('\n').map(escaped)).join("\n"))
+}
 
 /// A reader that has left, as `head` does, is no failure: the command goes on, so its files and its
 /// exit status are what they would have been.
-pub(crate) fn line(text: fmt::Arguments<'_>) -> Result<()> {
+pub(crate) fn print_raw(text: impl Display) -> Result<()> {
     if !job::is_first() {
         return Ok(());
     }
@@ -47,7 +82,7 @@ pub(crate) fn line(text: fmt::Arguments<'_>) -> Result<()> {
 
 /// Writes one labelled line to stderr. If that fails, there is nowhere left to say so.
 pub(crate) fn note(label: &str, text: &dyn Display) {
-    let _ = BARS.suspend(|| writeln!(io::stderr(), "{label}: {text}"));
+    let _ = BARS.suspend(|| writeln!(io::stderr(), "{label}: {}", escaped(text)));
 }
 
 /// As [`note`], unless this process or another has said the same.
@@ -86,7 +121,7 @@ pub(crate) fn progress(title: String, total_bytes: u64) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     let bar = ProgressBar::new(total_bytes)
         .with_style(style)
-        .with_message(title);
+        .with_message(escaped(title));
     BARS.add(bar.with_finish(ProgressFinish::AndClear))
 }
 

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod analysis;
+mod escape;
 mod model;
 mod read;
 pub mod units;
@@ -21,6 +22,7 @@ pub use analysis::{
     Link, NameStatistics, Overlap, Part, Place, Segment, Split, Statistics, Subject, Summary,
     Totals, diff, statistics,
 };
+pub use escape::escaped;
 pub use model::{
     Block, Group, GroupId, Kind, Matches, Row, Span, SpanId, Timing, Trace, Track, TrackId,
 };

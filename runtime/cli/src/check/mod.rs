@@ -27,7 +27,7 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let asked = &options.group;
-    let devices = match devices_of_ranks(asked) {
+    let devices = match devices_of_ranks(&asked.untraced()) {
         Err(error @ Error::Usage(_)) => return Err(error),
         devices => devices,
     };

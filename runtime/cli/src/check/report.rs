@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use allfold::{Engine, Group, Link, Report};
+use allfold_trace::escaped;
 use console::style;
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +11,7 @@ use crate::devices::{Device, Pair, pairs_in_job, show_devices};
 use crate::error::{Error, Result, failed};
 use crate::job;
 use crate::ran::Ran;
-use crate::terminal::say;
+use crate::terminal::{print_json, say, say_styled};
 
 /// How the variables start that steer allfold, wgpu, the Vulkan loader and the drivers.
 const STEERING: [&str; 6] = ["ALLFOLD_", "WGPU_", "VK_", "MESA_", "RADV_", "DRI_PRIME"];
@@ -97,12 +98,12 @@ pub(super) fn begin(machines: &[Machine]) -> Result<()> {
             count => format!("Processes {first} to {}", first + count - 1),
         };
         if machines.len() > 1 {
-            say!("{}", style(title).bold())?;
+            say_styled!("{}", style(title).bold())?;
         }
         alike[0].show()?;
         first += alike.len();
     }
-    say!("{}", style("Checks").cyan().bold())?;
+    say_styled!("{}", style("Checks").cyan().bold())?;
     say!("  link         engine  devices   result")
 }
 
@@ -178,12 +179,12 @@ impl Run {
         };
         let devices: Vec<_> = self.devices.iter().map(usize::to_string).collect();
         let summary = || format!("{} calls; ran {}", self.calls, self.ran);
-        say!(
+        say_styled!(
             "  {:<11}  {:<6}  {:<8}  {status}: {}",
             self.link,
             self.engine.as_deref().unwrap_or("-"),
             devices.join(","),
-            self.reason.clone().unwrap_or_else(summary),
+            self.reason.as_ref().map_or_else(summary, escaped),
         )?;
         if let Some(first) = self.on_host.first() {
             let count = self.on_host.len();
@@ -224,13 +225,12 @@ pub(super) fn conclude(machines: &[Machine], runs: &[Run], as_json: bool) -> Res
     let verdict = verdict(runs);
     let passed = verdict.is_ok();
     if as_json {
-        let json = serde_json::to_string_pretty(&All {
+        print_json(&All {
             passed,
             machine: &machines[0],
             processes: (machines.len() > 1).then_some(machines),
             runs,
-        });
-        say!("{}", json.expect("its keys are text, and it has no float"))?;
+        })?;
     } else if passed {
         let calls: usize = runs.iter().map(|run| run.calls).sum();
         say!("\nAll {calls} results have the right bits.")?;

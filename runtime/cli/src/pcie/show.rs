@@ -1,14 +1,15 @@
 //! Draws the tree.
 
 use allfold::DeviceInfo;
+use allfold_trace::escaped;
 use console::style;
 
 use super::{Kind, Node, Root, and};
 use crate::error::Result;
-use crate::terminal::say;
+use crate::terminal::{heading, say, say_styled};
 
 pub(crate) fn show(roots: &[Root], devices: &[DeviceInfo]) -> Result<()> {
-    say!("\n{}", style("PCIe").cyan().bold())?;
+    heading("PCIe")?;
     if roots.is_empty() {
         return match cfg!(target_os = "linux") {
             true => say!("  sysfs shows no card"),
@@ -29,7 +30,10 @@ fn show_children(nodes: &[Node], indent: &str, devices: &[DeviceInfo]) -> Result
             true => ["└─", "   "],
             false => ["├─", "│  "],
         };
-        let link = (node.link).map_or("no known link".to_owned(), |link| link.to_string());
+        let link = match node.link {
+            Some(link) => link.to_string(),
+            None => "no known link".to_owned(),
+        };
         let what = match (node.kind, node.devices.first()) {
             (Kind::Switch, _) => format!("switch {}", node.address),
             (Kind::Card, None) => format!("card {}", node.address),
@@ -42,8 +46,12 @@ fn show_children(nodes: &[Node], indent: &str, devices: &[DeviceInfo]) -> Result
             ),
         };
         let now = node.current.filter(|&current| Some(current) != node.link);
-        let now = now.map_or(String::new(), |now| format!("  (now at {now})"));
-        say!("{indent}{branch} {link:<7}  {what}{}", style(now).dim())?;
+        let remark = match now {
+            Some(now) => format!("  (now at {now})"),
+            None => String::new(),
+        };
+        let (what, remark) = (escaped(what), style(remark).dim());
+        say_styled!("{indent}{branch} {link:<7}  {what}{remark}")?;
         show_children(&node.children, &format!("{indent}{below}"), devices)?;
     }
     Ok(())

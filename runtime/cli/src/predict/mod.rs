@@ -23,7 +23,7 @@ use crate::collective::Collective;
 use crate::error::{Result, usage};
 use crate::group::{GroupOptions, describe};
 use crate::size::{self, SizeOptions};
-use crate::terminal::say;
+use crate::terminal::{print_json, say};
 
 const THIS: &str = "this";
 
@@ -103,7 +103,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         let json = serde_json::json!({
             "collective": collective, "type": element_type, "machines": machines
         });
-        return say!("{json:#}");
+        return print_json(&json);
     }
     options.show_head(&machines)?;
     match &machines[0].comparisons {

@@ -1,5 +1,6 @@
 //! The predictions for several machines, side by side.
 
+use allfold_trace::escaped;
 use console::measure_text_width;
 
 use super::Forecast;
@@ -24,7 +25,7 @@ pub(super) fn show(machines: &[Forecast], sizes: &[u64]) -> Result<()> {
         ];
         let cells = head.into_iter().chain(machine.rows.iter().map(cell));
         let width = lines.iter().map(|line| measure_text_width(line)).max();
-        for (line, cell) in lines.iter_mut().zip(cells) {
+        for (line, cell) in lines.iter_mut().zip(cells.map(escaped)) {
             let gap = width.unwrap_or(0) - measure_text_width(line);
             *line += &format!("{:gap$} | {cell}", "");
         }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use allfold_trace::units::duration;
 use allfold_trace::{Analysis, Change, Diff};
 
-use super::{gate, json, open, print_json, table};
+use super::{gate, json, open, table};
 use crate::error::{Result, failed};
+use crate::terminal::print_json;
 
 /// How many kernels and steps are listed. JSON has them all.
 const NAMES: usize = 10;

@@ -14,7 +14,7 @@ use allfold_trace::{Analysis, Progress, Trace};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::error::{Result, usage};
-use crate::terminal::{self, say};
+use crate::terminal;
 
 /// Also how long loading may take before a bar appears.
 const TICK: Duration = Duration::from_millis(200);
@@ -57,8 +57,4 @@ fn open(paths: &[PathBuf]) -> Result<(Trace, Analysis)> {
         terminal::note("warning", warning);
     }
     Ok((trace, analysis))
-}
-
-fn print_json(json: &serde_json::Value) -> Result<()> {
-    say!("{json:#}")
 }

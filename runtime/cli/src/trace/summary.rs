@@ -6,9 +6,9 @@ use allfold_trace::units::{bandwidth, bytes, duration};
 use allfold_trace::{Analysis, Collective, Link, Part};
 use console::style;
 
-use super::{json, open, print_json, table};
+use super::{json, open, table};
 use crate::error::Result;
-use crate::terminal::say;
+use crate::terminal::{print_json, say, say_styled};
 
 /// How many collectives and links are listed. JSON has them all.
 const COLLECTIVES: usize = 10;
@@ -34,7 +34,7 @@ pub(super) fn run(options: &Options) -> Result<()> {
     if analysis.activities.is_empty() && analysis.collectives.is_empty() {
         return say!("No kernel, copy or collective was recorded.");
     }
-    say!("\n{}", style("findings").bold())?;
+    say_styled!("\n{}", style("findings").bold())?;
     for finding in &analysis.findings {
         say!("- {}", finding.text)?;
     }

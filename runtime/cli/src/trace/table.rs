@@ -1,9 +1,10 @@
 //! Columns of text under a heading.
 
+use allfold_trace::escaped;
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 
 use crate::error::Result;
-use crate::terminal::say;
+use crate::terminal::{say, say_styled};
 
 /// Kernels' names run to thousands of characters.
 const MAX_WIDTH: usize = 60;
@@ -19,7 +20,7 @@ pub(super) fn print<const N: usize>(
         false => cell,
     };
     let mut lines = vec![headers.map(str::to_owned)];
-    lines.extend(rows.into_iter().map(|row| row.map(shorten)));
+    lines.extend(rows.into_iter().map(|row| row.map(escaped).map(shorten)));
     if lines.len() == 1 {
         return Ok(());
     }
@@ -34,7 +35,7 @@ pub(super) fn print<const N: usize>(
         });
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
-    say!("\n{}", style(join(&lines[0])).bold())?;
+    say_styled!("\n{}", style(join(&lines[0])).bold())?;
     lines[1..]
         .iter()
         .try_for_each(|line| say!("{}", join(line)))

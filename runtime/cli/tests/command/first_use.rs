@@ -108,3 +108,33 @@ fn a_closed_stdout_is_no_failure() {
     assert_eq!(outcome.status, Some(0), "{outcome:?}");
     assert_eq!(folder.names_in(""), ["rows.json"]);
 }
+
+/// Each of the test drivers alone, with nothing else in the environment but `TMPDIR`.
+#[cfg(target_os = "linux")]
+#[test]
+fn h1_the_demo_runs_with_no_runtime_folder_and_leaves_nothing() {
+    if !has_adapter() {
+        return;
+    }
+    let listed = std::env::var_os("VK_DRIVER_FILES");
+    let manifests = listed.as_ref().map_or(vec![None], |list| {
+        std::env::split_paths(list).map(Some).collect()
+    });
+    for manifest in manifests {
+        for runtime_folder in [None, Some("/nonexistent")] {
+            let folder = Folder::new();
+            let mut command = folder.command("demo");
+            command.env_clear().env("TMPDIR", folder.path(""));
+            command.envs(manifest.iter().map(|it| ("VK_DRIVER_FILES", it)));
+            command.envs(runtime_folder.map(|it| ("XDG_RUNTIME_DIR", it)));
+            let outcome = Outcome::of(&mut command);
+            assert!(
+                outcome.status == Some(0)
+                    && !outcome.stdout.contains("No GPU driver")
+                    && !outcome.stderr.contains("error"),
+                "{manifest:?}, {runtime_folder:?}: {outcome:#?}"
+            );
+            assert_eq!(folder.names_in(""), [""; 0]);
+        }
+    }
+}

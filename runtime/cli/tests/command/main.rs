@@ -5,6 +5,8 @@ mod bench;
 mod check;
 #[cfg(feature = "cuda")]
 mod cuda;
+#[cfg(unix)]
+mod escapes;
 mod first_use;
 mod fold;
 #[cfg(all(feature = "mpi", target_os = "linux"))]

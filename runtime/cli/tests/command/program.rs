@@ -60,7 +60,12 @@ impl Folder {
         command
             .args(arguments.split_whitespace())
             .current_dir(self.0.path());
-        for name in ["ALLFOLD_DEVICES", "ALLFOLD_LOG", "CLICOLOR_FORCE"] {
+        for name in [
+            "ALLFOLD_DEVICES",
+            "ALLFOLD_LOG",
+            "ALLFOLD_TRACE",
+            "CLICOLOR_FORCE",
+        ] {
             command.env_remove(name);
         }
         command

@@ -288,6 +288,35 @@ fn the_option_and_the_variable_record_a_trace_and_the_option_wins() {
 }
 
 #[test]
+fn p2_devices_records_nothing() {
+    let folder = Folder::new();
+    folder.write("last.json", step(0, 550, 10_000));
+    for arguments in ["devices", "devices --devices cpu,cpu"] {
+        let outcome = Outcome::of(folder.command(arguments).env("ALLFOLD_TRACE", "last.json"));
+        assert_eq!(outcome.status, Some(0), "{outcome:?}");
+        assert_eq!(folder.names_in(""), ["last.json"]);
+        assert_eq!(folder.read("last.json"), step(0, 550, 10_000).as_bytes());
+    }
+}
+
+#[test]
+fn p2_the_groups_that_a_command_opens_on_the_side_are_not_recorded() {
+    for arguments in [
+        "bench -e 64 -n 1",
+        "bench fold -g 2 -b 64 -n 1",
+        "check --link staged --engine host",
+    ] {
+        let (folder, variables) = (Folder::new(), [("ALLFOLD_TRACE", "run.json")]);
+        let mut command = folder.command(arguments);
+        let outcome = Outcome::of(command.envs(variables).env("ALLFOLD_DEVICES", "cpu"));
+        assert_eq!(outcome.status, Some(0), "{outcome:?}");
+        assert_eq!(folder.names_in(""), ["run.json"], "{arguments}");
+        let summary = folder.json("trace summary run.json");
+        assert!(summary["spans"].as_u64() > Some(0), "{arguments}");
+    }
+}
+
+#[test]
 fn summaries_of_real_traces_equal_the_independent_figures() {
     let Some(traces) = std::env::var_os("ALLFOLD_TEST_TRACES").map(std::path::PathBuf::from) else {
         let skip = b"SKIP a test needs the traces that ALLFOLD_TEST_TRACES names\n";

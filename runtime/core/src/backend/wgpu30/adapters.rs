@@ -10,6 +10,7 @@ use crate::{DeviceInfo, DeviceKind, Error, Result};
 /// One instance serves every group that brings none, because wgpu can tell the buffers of two
 /// devices apart only within an instance.
 static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
+    super::runtime_folder::forget_if_stale();
     wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env())
 });
 

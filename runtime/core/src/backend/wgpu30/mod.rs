@@ -11,6 +11,7 @@ mod lane;
 pub(crate) mod memory;
 mod preface;
 mod programs;
+mod runtime_folder;
 mod script;
 mod signature;
 mod stamps;
