@@ -1,5 +1,7 @@
 //! How the cards hang on the PCIe bus, and where that will slow them.
 
+mod bridges;
+mod function;
 mod link;
 mod show;
 mod sysfs;
@@ -31,6 +33,8 @@ pub(crate) struct Node {
     /// The most that this end can do, and that the port at the other can.
     own_limit: Option<Link>,
     port_limit: Option<Link>,
+    /// Whether the link is a USB4 or Thunderbolt tunnel. Those four are then unknown.
+    tunnel: bool,
     /// The indices under which `allfold devices` lists a card.
     pub(crate) devices: Vec<usize>,
     pub(crate) children: Vec<Node>,

@@ -32,6 +32,7 @@ fn show_children(nodes: &[Node], indent: &str, devices: &[DeviceInfo]) -> Result
         };
         let link = match node.link {
             Some(link) => link.to_string(),
+            None if node.tunnel => "tunnel".to_owned(),
             None => "no known link".to_owned(),
         };
         let what = match (node.kind, node.devices.first()) {
@@ -48,6 +49,7 @@ fn show_children(nodes: &[Node], indent: &str, devices: &[DeviceInfo]) -> Result
         let now = node.current.filter(|&current| Some(current) != node.link);
         let remark = match now {
             Some(now) => format!("  (now at {now})"),
+            None if node.tunnel => "  (USB4 or Thunderbolt; speed unknown)".to_owned(),
             None => String::new(),
         };
         let (what, remark) = (escaped(what), style(remark).dim());

@@ -5,13 +5,11 @@ use std::path::Path;
 
 use allfold::DeviceInfo;
 
+use super::bridges::{has_switch_inside, is_tunnel};
+use super::function::{ATI, Function, INTEL, NVIDIA};
 use super::{Kind, Link, Node, Root};
 
 pub(crate) const SYSFS: &str = "/sys";
-
-const AMD: &str = "0x1002";
-const INTEL: &str = "0x8086";
-const NVIDIA: &str = "0x10de";
 
 /// The roots with a card that is one of `devices`, or that a GPU vendor made, whether or not its
 /// driver tells its address. What can't be read is left unknown.
@@ -30,7 +28,7 @@ pub(crate) fn read(sysfs: &Path, devices: &[DeviceInfo]) -> Vec<Root> {
         };
         let indices = Vec::from_iter((0..devices.len()).filter(is_it));
         let is_gpu = card.read("class").starts_with("0x03")
-            && [AMD, INTEL, NVIDIA].contains(&&*card.read("vendor"));
+            && [ATI, INTEL, NVIDIA].contains(&card.id("vendor"));
         if is_gpu || !indices.is_empty() {
             insert(&mut roots, &folder, indices);
         }
@@ -77,22 +75,7 @@ fn insert(roots: &mut Vec<Root>, folder: &Path, devices: Vec<usize>) {
     }
 }
 
-/// AMD's cards from Vega on and Intel's Arc hide the GPU behind a switch of their own. The link
-/// inside says nothing of the slot: AMD's is always at its best, and Intel's always 1.0 x1.
-fn has_switch_inside(chain: &[Function<'_>]) -> bool {
-    let [gpu, downstream, upstream, ..] = chain else {
-        return false;
-    };
-    let vendor = gpu.read("vendor");
-    let is_slowest = gpu
-        .link("max")
-        .is_none_or(|it| (it.generation, it.width) == (1, 1));
-    [downstream, upstream]
-        .iter()
-        .all(|port| port.read("vendor") == vendor)
-        && (vendor == AMD || (vendor == INTEL && is_slowest))
-}
-
+/// `own` is a card, or the upstream port of a switch, and `port` the other end of its link.
 fn node(own: Function<'_>, port: Option<Function<'_>>) -> Node {
     let (own_limit, port_limit) = (own.link("max"), port.and_then(|port| port.link("max")));
     let current = own.link("current").or_else(|| port?.link("current"));
@@ -102,10 +85,16 @@ fn node(own: Function<'_>, port: Option<Function<'_>>) -> Node {
         .reduce(Link::meet);
     // An idle link drops its speed, and takes it up again under load. Its width is what the wires
     // allow, which neither end's limit shows.
-    let link = both.or(current).map(|both| Link {
-        width: current.map_or(both.width, |current| current.width),
-        ..both
+    let link = both.or(current).map(|both| match current {
+        Some(current) => Link {
+            generation: both.generation.max(current.generation),
+            width: current.width,
+        },
+        None => both,
     });
+    let tunnel = port.is_some_and(|port| is_tunnel(own, port, link));
+    let [link, current, own_limit, port_limit] =
+        [link, current, own_limit, port_limit].map(|link| link.filter(|_| !tunnel));
     Node {
         kind: Kind::Switch,
         address: own.address(),
@@ -113,30 +102,8 @@ fn node(own: Function<'_>, port: Option<Function<'_>>) -> Node {
         current,
         own_limit,
         port_limit,
+        tunnel,
         devices: Vec::new(),
         children: Vec::new(),
-    }
-}
-
-/// The folder of a PCI function.
-#[derive(Clone, Copy)]
-struct Function<'a>(&'a Path);
-
-impl Function<'_> {
-    fn address(self) -> String {
-        let name = self.0.file_name().unwrap_or_default();
-        name.to_string_lossy().into_owned()
-    }
-
-    /// An attribute, or nothing.
-    fn read(self, name: &str) -> String {
-        let text = fs::read_to_string(self.0.join(name));
-        text.unwrap_or_default().trim().to_owned()
-    }
-
-    /// Its `max` or its `current` link.
-    fn link(self, which: &str) -> Option<Link> {
-        let [speed, width] = ["speed", "width"].map(|it| self.read(&format!("{which}_link_{it}")));
-        Link::from_sysfs(&speed, &width)
     }
 }

@@ -48,6 +48,11 @@ impl Place<'_> {
         card
     }
 
+    fn with(self, name: &str, value: &str) -> Self {
+        self.set(name, value);
+        self
+    }
+
     fn set(&self, name: &str, value: &str) {
         (self.0).write(&format!("{}/{name}", self.1), format!("{value}\n"));
     }
@@ -180,6 +185,77 @@ fn narrow_and_shared_links_are_warned_of() {
     let switch = &json["pcie"][1]["children"][0];
     assert_eq!(switch["link"], json!({"generation": 3, "width": 16}));
     assert_eq!(switch["children"][1]["address"], "0000:84:00.0");
+}
+
+#[test]
+fn i9_a_tunnel_has_no_known_speed_and_is_no_reason_to_warn() {
+    let (sysfs, nominal, gen3_x4) = (Sysfs::new(), ("2.5 GT/s PCIe", 4), ("8.0 GT/s PCIe", 4));
+    let root = sysfs.root("00");
+    // A controller that no list has, which the kernel knows to be external.
+    root.port("00:01.0", RYZEN, GEN1_X1, GEN1_X1)
+        .port("01:00.0", "0x1b21", GEN1_X1, GEN1_X1)
+        .with("removable", "removable")
+        .port("02:00.0", "0x1b21", GEN4_X4, GEN4_X4)
+        .card("03:00.0", NVIDIA, GEN4_X4, GEN4_X4)
+        .set("removable", "removable");
+    // Titan Ridge at both ends, under firmware that marks nothing. The host's has a real link, and
+    // the enclosure's port is faster than it claims.
+    root.port("00:02.0", INTEL, gen3_x4, gen3_x4)
+        .port("04:00.0", INTEL, gen3_x4, gen3_x4)
+        .with("device", "0x15ea")
+        .port("05:01.0", INTEL, nominal, nominal)
+        .with("device", "0x15ea")
+        .port("06:00.0", INTEL, nominal, nominal)
+        .with("device", "0x15ef")
+        .port("07:01.0", INTEL, nominal, gen3_x4)
+        .with("device", "0x15ef")
+        .card("08:00.0", NVIDIA, gen3_x4, gen3_x4);
+    // A switch that really is this slow.
+    root.port("00:03.0", INTEL, nominal, nominal)
+        .port("09:00.0", PLX, nominal, nominal)
+        .port("0a:00.0", PLX, GEN4_X4, GEN4_X4)
+        .card("0b:00.0", NVIDIA, GEN4_X4, GEN4_X4);
+    let (tree, warnings) = sysfs.drawn();
+    let expected = [
+        "root complex 0000:00",
+        "├─ tunnel   switch 0000:01:00.0  (USB4 or Thunderbolt; speed unknown)",
+        "│  └─ 4.0 x4   card 0000:03:00.0",
+        "├─ 3.0 x4   switch 0000:04:00.0",
+        "│  └─ tunnel   switch 0000:06:00.0  (USB4 or Thunderbolt; speed unknown)",
+        "│     └─ 3.0 x4   card 0000:08:00.0",
+        "└─ 1.0 x4   switch 0000:09:00.0",
+        "   └─ 4.0 x4   card 0000:0b:00.0",
+    ];
+    assert_eq!(tree, expected);
+    assert!(
+        matches!(&warnings[..], [only] if only.starts_with("card at 0000:0b:00.0 is behind")),
+        "{warnings:#?}"
+    );
+    let switch = &sysfs.json()["pcie"][0]["children"][0];
+    assert!(switch["tunnel"] == true && switch["link"].is_null());
+}
+
+#[test]
+fn i9_bridges_with_the_id_of_amds_processors_are_part_of_a_card_but_a_chipset_is_not() {
+    let (sysfs, gen3_x16) = (Sysfs::new(), ("8.0 GT/s PCIe", 16));
+    let root = sysfs.root("00");
+    root.port("00:01.0", RYZEN, GEN4_X16, gen3_x16)
+        .port("01:00.0", RYZEN, gen3_x16, gen3_x16)
+        .with("device", "0x1470")
+        .port("02:00.0", RYZEN, gen3_x16, gen3_x16)
+        .with("device", "0x1471")
+        .card("03:00.0", AMD, gen3_x16, gen3_x16);
+    let slot = root.port("00:02.0", RYZEN, GEN4_X4, GEN4_X4);
+    let chipset = slot.port("04:00.0", RYZEN, GEN4_X4, GEN4_X4);
+    (chipset.port("05:00.0", RYZEN, GEN4_X4, GEN4_X4)).card("06:00.0", AMD, GEN4_X4, GEN4_X4);
+    chipset.port("05:08.0", RYZEN, GEN4_X16, GEN4_X16);
+    let expected = [
+        "root complex 0000:00",
+        "├─ 3.0 x16  card 0000:03:00.0",
+        "└─ 4.0 x4   switch 0000:04:00.0",
+        "   └─ 4.0 x4   card 0000:06:00.0",
+    ];
+    assert_eq!(sysfs.drawn(), (expected.map(str::to_owned).into(), vec![]));
 }
 
 #[test]
