@@ -2,6 +2,7 @@
 //! collective comes to that.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::time::Duration;
 
 use allfold::Group;
@@ -10,6 +11,7 @@ use allfold::wgpu30::{BuilderExt, RankExt};
 use clap::ValueEnum;
 use serde::Serialize;
 
+use super::callers::Callers;
 use super::case::Case;
 use super::contender;
 use super::gpu::{self, Gpu};
@@ -57,12 +59,10 @@ pub(super) fn run(options: &Options) -> Result<()> {
     };
     check_writable(options)?;
     let group = options.group.open_several()?;
-    let (ranks, root) = (group.size(), options.root);
+    let (ranks, root) = (group.size(), options.roots(group.size())?.start);
     let least = 8 * ranks as u64;
     if ranks < 2 || group.ranks().iter().any(|rank| rank.device().is_err()) {
         return Err(usage!("bus needs two or more ranks, all on wgpu devices"));
-    } else if root >= ranks {
-        return Err(usage!("the root is {root}, but there are {ranks} ranks"));
     } else if sizes[0] < least {
         return Err(usage!("bus needs sizes of at least {least} bytes"));
     }
@@ -96,12 +96,14 @@ pub(super) fn run(options: &Options) -> Result<()> {
 }
 
 fn measure(group: &Group, options: &Options, case: Case, copies: &[[f64; 2]]) -> Result<Row> {
+    let callers = Rc::new(Callers::new(group, 1, options.waiting)?);
     let mut library = with_element!(case.element_type, T => {
-        contender::collectives::<T>(group, case, 1, None, options)
+        contender::collectives::<T>(group, &callers, case, 1, None, options)
     })?;
     let library = &mut library[0];
     group.synchronize()?;
-    let time_us = medians_us(1, options.iterations(case.bytes(), 1), |_| library.run())?[0];
+    let iterations = options.iterations(case.bytes(), 1);
+    let time_us = (options.average).of_turns(1, iterations, |_, length| library.time(length))?[0];
     let mut wrong = None;
     for _ in 0..options.check {
         wrong = library.check()?.map(|more| more + wrong.unwrap_or(0));

@@ -19,7 +19,7 @@ use super::gpu::{self, Gpu, Place};
 use super::network::Network;
 use super::operands::Operands;
 use super::pattern::Sample;
-use super::timing::slowest_medians_us;
+use super::timing::Average;
 use crate::error::{Error, Result, failed};
 use crate::job;
 
@@ -125,10 +125,11 @@ impl ByHand {
         mut work: impl FnMut(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let ways = [Upload::WriteBuffer, Upload::Mapped];
-        let times_us = slowest_medians_us(ways.len(), (1, (iterations / 4).max(3)), |way| {
-            self.upload = ways[way];
-            work(self)
-        })?;
+        let times_us =
+            Average::Slowest.medians_us(ways.len(), (1, (iterations / 4).max(3)), |way| {
+                self.upload = ways[way];
+                work(self)
+            })?;
         self.upload = ways[usize::from(times_us[1] < times_us[0])];
         Ok(())
     }

@@ -64,10 +64,7 @@ impl Case {
 
     /// Whether the library has this form of the collective.
     pub(super) fn exists(&self) -> bool {
-        !matches!(
-            (self.collective, self.in_place),
-            (Broadcast, false) | (AllToAll, true)
-        )
+        (self.collective, self.in_place) != (AllToAll, true)
     }
 
     pub(super) fn input_len(&self, rank: usize) -> usize {

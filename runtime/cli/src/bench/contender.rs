@@ -1,21 +1,28 @@
 //! The things that are timed: a collective, many of them, and the baselines for each.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
-use allfold::{Group, Pending};
+use allfold::Group;
 
 use super::by_hand::ByHand;
+use super::callers::{Callers, Calls};
 use super::case::Case;
 use super::copies::Copies;
 use super::operands::Operands;
 use super::options::{Baseline, Buffers, Options};
 use super::pattern::{Pattern, Sample};
+use super::timing::{Turn, time_each};
 use crate::error::Result;
 use crate::ran::Ran;
 
+/// Calls that are in flight together need buffers of their own. `-m` makes as many as fit in this
+/// size, or two, and waits before it uses them again.
+const AGGREGATE_BYTES: u64 = 64 << 20;
+
 pub(super) trait Contender {
-    /// One iteration, which ends when its result is complete on every device.
-    fn run(&mut self) -> Result<()>;
+    /// Times iterations, each of which ends when its result is complete on every device.
+    fn time(&mut self, iterations: u32) -> Result<Turn>;
 
     /// Runs once on fresh inputs and counts the wrong elements, if there is a result to check.
     fn check(&mut self) -> Result<Option<u64>>;
@@ -40,9 +47,10 @@ pub(super) trait Contender {
 pub(super) type Contenders = Vec<Box<dyn Contender>>;
 
 /// An iteration is `calls` collectives, each on buffers of its own. They are keyed and started
-/// if the baseline is the blocking ones.
+/// if the baseline is the blocking ones. With `-m` there is no baseline, and they are started.
 pub(super) fn collectives<T: Sample>(
     group: &Group,
+    callers: &Rc<Callers>,
     case: Case,
     calls: usize,
     baseline: Option<Baseline>,
@@ -50,18 +58,24 @@ pub(super) fn collectives<T: Sample>(
 ) -> Result<Contenders> {
     let pattern = Rc::new(Pattern::<T>::new(case.ranks, case.op));
     let filled = |buffers| {
-        let operands = Operands::new(group, case, buffers)?;
+        let operands = Operands::offset(group, case, buffers, options.unalign as usize)?;
         operands.reset(&pattern, 0)?;
         Result::<_>::Ok(operands)
     };
-    let library = |keyed: bool| -> Result<Box<dyn Contender>> {
+    let aggregated = options.agg_iters as usize;
+    let in_flight = aggregated.min((AGGREGATE_BYTES / case.bytes().max(1)).max(2) as usize);
+    let library = |is_keyed: bool| -> Result<Box<dyn Contender>> {
+        let operands = (0..calls * in_flight).map(|_| filled(options.buffers));
+        let operands: Arc<[_]> = operands.collect::<Result<_>>()?;
+        let iteration = |count| match is_keyed || aggregated > 1 {
+            true => started(operands.clone(), count, is_keyed),
+            false => blocking(operands.clone()),
+        };
         Ok(Box::new(Library {
-            group: group.clone(),
-            case,
-            calls: (0..calls)
-                .map(|_| filled(options.buffers))
-                .collect::<Result<_>>()?,
-            keys: keyed.then(|| (0..calls).map(|call| format!("tensor {call}")).collect()),
+            callers: callers.clone(),
+            timed: iteration(calls * aggregated),
+            checked: iteration(operands.len()),
+            operands,
             pattern: pattern.clone(),
             ran: Ran::default(),
         }))
@@ -87,40 +101,56 @@ pub(super) fn collectives<T: Sample>(
     Ok(contenders)
 }
 
+/// A call on each of `operands`, one after another.
+fn blocking<T: Sample>(operands: Arc<[Operands<T>]>) -> Calls {
+    Arc::new(move |caller, ran| {
+        for call in operands.iter() {
+            ran.add(call.call_as(caller)?);
+        }
+        Ok(())
+    })
+}
+
+/// `count` calls, with one on each of `operands` in flight at a time.
+fn started<T: Sample>(operands: Arc<[Operands<T>]>, count: usize, is_keyed: bool) -> Calls {
+    let key = |call| is_keyed.then(|| format!("tensor {call}"));
+    let keys = Vec::from_iter((0..operands.len()).map(key));
+    Arc::new(move |caller, ran| {
+        let mut started = Vec::with_capacity(operands.len());
+        for done in (0..count).step_by(operands.len()) {
+            for (call, key) in operands.iter().zip(&keys).take(count - done) {
+                call.start_as(caller, key.as_deref(), &mut started)?;
+            }
+            for pending in started.drain(..) {
+                ran.add(pending.wait()?);
+            }
+        }
+        Ok(())
+    })
+}
+
 struct Library<T: Sample> {
-    group: Group,
-    case: Case,
-    calls: Vec<Operands<T>>,
-    keys: Option<Vec<String>>,
+    callers: Rc<Callers>,
+    timed: Calls,
+    /// The same calls, but only one on each of the operands.
+    checked: Calls,
+    operands: Arc<[Operands<T>]>,
     pattern: Rc<Pattern<T>>,
     ran: Ran,
 }
 
 impl<T: Sample> Contender for Library<T> {
-    fn run(&mut self) -> Result<()> {
-        if let Some(keys) = &self.keys {
-            let start = |(call, key): (&Operands<T>, &String)| {
-                (self.group.start().key(key)).all_reduce(&call.inputs, self.case.op)
-            };
-            let started = self.calls.iter().zip(keys).map(start);
-            for pending in started.collect::<allfold::Result<Vec<Pending>>>()? {
-                self.ran.add(pending.wait()?);
-            }
-        } else {
-            for call in &self.calls {
-                self.ran.add(call.call(&self.group)?);
-            }
-        }
-        Ok(self.group.synchronize()?)
+    fn time(&mut self, iterations: u32) -> Result<Turn> {
+        self.callers.time(&self.timed, iterations, &mut self.ran)
     }
 
     // Each call starts at another element of the pattern, so that two which swap results show.
     fn check(&mut self) -> Result<Option<u64>> {
-        for (first, call) in self.calls.iter().enumerate() {
+        for (first, call) in self.operands.iter().enumerate() {
             call.reset(&self.pattern, first)?;
         }
-        self.run()?;
-        let calls = self.calls.iter().enumerate();
+        self.callers.time(&self.checked, 1, &mut self.ran)?;
+        let calls = self.operands.iter().enumerate();
         let wrong = calls.map(|(first, call)| call.count_wrong(&self.pattern, first));
         wrong.sum::<Result<_>>().map(Some)
     }
@@ -142,13 +172,13 @@ fn reduce_once(by_hand: &mut ByHand) -> Result<()> {
 }
 
 impl<T: Sample> Contender for OneByHand<T> {
-    fn run(&mut self) -> Result<()> {
-        reduce_once(&mut self.by_hand)
+    fn time(&mut self, iterations: u32) -> Result<Turn> {
+        time_each(iterations, || reduce_once(&mut self.by_hand))
     }
 
     fn check(&mut self) -> Result<Option<u64>> {
         self.operands.reset(&self.pattern, 0)?;
-        self.run()?;
+        reduce_once(&mut self.by_hand)?;
         self.operands.count_wrong(&self.pattern, 0).map(Some)
     }
 
@@ -162,8 +192,8 @@ impl<T: Sample> Contender for OneByHand<T> {
 }
 
 impl Contender for Copies {
-    fn run(&mut self) -> Result<()> {
-        Copies::run(self)
+    fn time(&mut self, iterations: u32) -> Result<Turn> {
+        time_each(iterations, || self.run())
     }
 
     fn check(&mut self) -> Result<Option<u64>> {

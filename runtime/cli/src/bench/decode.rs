@@ -1,14 +1,19 @@
 //! Dependent rounds of a small kernel and an all-reduce, as in decoding a token.
 
-use allfold::wgpu30::{BufferExt, GroupExt, wgpu};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use allfold::wgpu30::{BufferExt, GroupExt, RankExt, wgpu};
 use allfold::{Buffer, Group, Op, Rank};
 
 use super::by_hand::ByHand;
+use super::callers::{Callers, Calls};
 use super::case::Case;
 use super::contender::{Contender, Contenders};
 use super::gpu::Gpu;
 use super::operands::Operands;
 use super::options::{Buffers, Options};
+use super::timing::{Turn, time_each};
 use crate::error::Result;
 use crate::ran::Ran;
 
@@ -16,41 +21,64 @@ const WORKGROUP_SIZE: u32 = 64;
 /// What one dispatch covers on any device.
 pub(super) const MAX_BYTES: u64 = 65_535 * WORKGROUP_SIZE as u64 * 4;
 
-/// `case` is an f32 sum all-reduce in place, of 4 to [`MAX_BYTES`] bytes.
+/// `case` is an f32 sum all-reduce in place, of 4 to [`MAX_BYTES`] bytes. Each of `callers` has one
+/// rank, or all.
 pub(super) fn contenders(
     group: &Group,
+    callers: &Rc<Callers>,
     case: Case,
     rounds: usize,
     options: &Options,
 ) -> Result<Contenders> {
-    let decode = |buffers| {
+    let contender = |buffers| {
         let operands = Operands::new(group, case, buffers)?;
         let ranks = group.ranks().iter().zip(&operands.inputs);
+        let kernels = ranks.map(|(rank, x)| Kernel::new(rank, x));
+        let kernels: Arc<[_]> = kernels.collect::<Result<_>>()?;
         Result::<_>::Ok(Decode {
-            group: group.clone(),
-            kernels: ranks
-                .map(|(rank, x)| Kernel::new(rank, x))
-                .collect::<Result<_>>()?,
+            ranks: group.size(),
+            callers: callers.clone(),
+            calls: decode(kernels.clone(), operands.inputs.clone(), rounds),
+            kernels,
             operands,
             rounds,
             by_hand: None,
             ran: Ran::default(),
         })
     };
-    let (library, mut baseline) = (decode(options.buffers)?, decode(Buffers::Plain)?);
+    let (library, mut baseline) = (contender(options.buffers)?, contender(Buffers::Plain)?);
     let timeout = options.group.timeout;
     baseline.by_hand = Some(ByHand::new(group, case, &baseline.operands, timeout)?);
     Ok(vec![Box::new(library), Box::new(baseline)])
 }
 
 struct Decode {
-    group: Group,
+    ranks: usize,
+    callers: Rc<Callers>,
+    calls: Calls,
     operands: Operands<f32>,
-    kernels: Vec<Kernel>,
+    kernels: Arc<[Kernel]>,
     rounds: usize,
     /// Takes the library's place in the baseline.
     by_hand: Option<ByHand>,
     ran: Ran,
+}
+
+fn decode(kernels: Arc<[Kernel]>, buffers: Vec<Buffer<f32>>, rounds: usize) -> Calls {
+    let commands = |kernel: &Kernel| [kernel.gpu.record(|encoder| kernel.record(encoder))];
+    Arc::new(move |caller, ran| {
+        let (group, local) = (&caller.group, caller.locals.start);
+        let (rank, kernel, buffer) = (&group.ranks()[local], &kernels[local], &buffers[local]);
+        for _ in 0..rounds {
+            ran.add(match caller.has_all() {
+                true => {
+                    group.submit_and_all_reduce(kernels.iter().map(commands), &buffers, Op::Sum)
+                }
+                false => rank.submit_and_all_reduce(commands(kernel), buffer, Op::Sum),
+            }?);
+        }
+        Ok(())
+    })
 }
 
 fn decode_by_hand(by_hand: &mut ByHand, kernels: &[Kernel], rounds: usize) -> Result<()> {
@@ -61,18 +89,13 @@ fn decode_by_hand(by_hand: &mut ByHand, kernels: &[Kernel], rounds: usize) -> Re
 }
 
 impl Contender for Decode {
-    fn run(&mut self) -> Result<()> {
-        if let Some(by_hand) = &mut self.by_hand {
-            return decode_by_hand(by_hand, &self.kernels, self.rounds);
+    fn time(&mut self, iterations: u32) -> Result<Turn> {
+        match &mut self.by_hand {
+            Some(by_hand) => time_each(iterations, || {
+                decode_by_hand(by_hand, &self.kernels, self.rounds)
+            }),
+            None => self.callers.time(&self.calls, iterations, &mut self.ran),
         }
-        for _ in 0..self.rounds {
-            let commands = (self.kernels.iter())
-                .map(|kernel| [kernel.gpu.record(|encoder| kernel.record(encoder))]);
-            let buffers = &self.operands.inputs;
-            let report = (self.group).submit_and_all_reduce(commands, buffers, Op::Sum)?;
-            self.ran.add(report);
-        }
-        Ok(self.group.synchronize()?)
     }
 
     fn check(&mut self) -> Result<Option<u64>> {
@@ -80,8 +103,8 @@ impl Contender for Decode {
         for x in &self.operands.inputs {
             x.write(&vec![0.0; len])?;
         }
-        self.run()?;
-        let ranks = 0..self.group.size() as u32;
+        self.time(1)?;
+        let ranks = 0..self.ranks as u32;
         let round = |x: u32, index| {
             ranks
                 .clone()

@@ -10,7 +10,7 @@ use super::gpu;
 use super::options::{Buffers, Options, type_name};
 use super::outcome::{check_writable, conclude};
 use super::read_only::{Memory, ReadOnly, Shape, VECTOR_BYTES};
-use super::timing::{slowest_medians_us, warn_of_debug_build};
+use super::timing::{Average, warn_of_debug_build};
 use crate::element::with_element;
 use crate::error::{Result, failed, usage};
 use crate::fold::Fold;
@@ -121,7 +121,7 @@ fn measure<T: Element>(
     let (memory, timeout) = (memory(group, &arrays)?, options.group.timeout);
     let readers = finalists(&memory, options)?;
     let (warm_up, iterations) = options.iterations(bytes, 1);
-    let times_us = slowest_medians_us(
+    let times_us = options.average.medians_us(
         1 + readers.len(),
         (warm_up, iterations),
         |index| match index {
@@ -219,7 +219,8 @@ fn finalists(memory: &[Memory<'_>], options: &Options) -> Result<Vec<ReadOnly>> 
     let shapes = Shape::all().filter(|_| !memory.is_empty());
     let readers = shapes.map(|shape| ReadOnly::new(memory, shape, false, options.group.timeout));
     let readers = readers.collect::<Result<Vec<_>>>()?;
-    let times_us = slowest_medians_us(readers.len(), (1, 3), |index| readers[index].run())?;
+    let times_us =
+        Average::Slowest.medians_us(readers.len(), (1, 3), |index| readers[index].run())?;
     let mut timed: Vec<_> = readers.into_iter().zip(times_us).collect();
     timed.sort_by(|a, b| a.1.total_cmp(&b.1));
     for (reader, us) in &timed {

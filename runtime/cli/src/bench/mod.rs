@@ -2,6 +2,7 @@
 
 mod bus;
 mod by_hand;
+mod callers;
 mod case;
 mod contender;
 mod copies;
@@ -9,6 +10,7 @@ mod decode;
 mod fold;
 mod gpu;
 mod kernels;
+mod lacking;
 mod network;
 mod once;
 mod operands;
@@ -42,6 +44,7 @@ collective_or! {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
+    options.check_workload()?;
     match options.workload {
         Workload::Collective(_) | Workload::Keyed | Workload::Decode => sweep::run(options),
         Workload::Fold => fold::run(options),

@@ -1,8 +1,9 @@
 //! The buffers of one call on every rank of this process.
 
 use allfold::wgpu30::RankExt;
-use allfold::{Buffer, Group, Rank, Report};
+use allfold::{Buffer, Group, Pending, Rank, Report, Start};
 
+use super::callers::Caller;
 use super::case::{Case, Part};
 use super::gpu;
 use super::options::Buffers;
@@ -10,6 +11,26 @@ use super::pattern::{Pattern, Sample, spoil};
 use crate::collective::Collective::*;
 use crate::error::Result;
 use crate::group::of_root;
+
+/// The case's collective, made on a group or a rank, or on the `start` of either. Only the root's
+/// rank uses the last two.
+macro_rules! collective {
+    ($case:expr, $on:expr, $input:expr, $output:expr, $root_input:expr, $root_output:expr) => {{
+        let Case { op, root, .. } = $case;
+        match ($case.collective, $case.in_place) {
+            (AllReduce, true) => $on.all_reduce($input, op),
+            (AllReduce, false) => $on.all_reduce_into($input, $output, op),
+            (Reduce, _) => $on.reduce_into($input, $root_output, op, root),
+            (Broadcast, true) => $on.broadcast($output, root),
+            // Out of place, a broadcast is an all-gather in which only the root has an input.
+            (AllGather, _) | (Broadcast, false) => $on.all_gather($input, $output),
+            (ReduceScatter, _) => $on.reduce_scatter($input, $output, op),
+            (AllToAll, _) => $on.all_to_all($input, $output),
+            (Gather, _) => $on.gather($input, $root_output, root),
+            (Scatter, _) => $on.scatter($root_input, $output, root),
+        }
+    }};
+}
 
 /// A rank that has no input, or no output, has an empty one.
 pub(super) struct Operands<T: Sample> {
@@ -21,17 +42,29 @@ pub(super) struct Operands<T: Sample> {
 
 impl<T: Sample> Operands<T> {
     pub(super) fn new(group: &Group, case: Case, buffers: Buffers) -> Result<Self> {
+        Self::offset(group, case, buffers, 0)
+    }
+
+    /// Operands that start at element `first` of their buffers.
+    pub(super) fn offset(
+        group: &Group,
+        case: Case,
+        buffers: Buffers,
+        first: usize,
+    ) -> Result<Self> {
+        let allocate =
+            |rank, len| Result::<_>::Ok(allocate(rank, first + len, buffers)?.slice(first..)?);
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
         for rank in group.ranks() {
             let input_len = case.input_len(rank.index());
             let output_len = case.output(rank.index()).len() * case.count;
             if !case.in_place {
-                inputs.push(allocate(rank, input_len, buffers)?);
-                outputs.push(allocate(rank, output_len, buffers)?);
+                inputs.push(allocate(rank, input_len)?);
+                outputs.push(allocate(rank, output_len)?);
                 continue;
             }
             // In place, the shorter of the two is this rank's part of the longer.
-            let whole = allocate(rank, input_len.max(output_len), buffers)?;
+            let whole = allocate(rank, input_len.max(output_len))?;
             let within = |len: usize| match rank.index() * len {
                 first if len < whole.len() => whole.slice(first..first + len),
                 _ => Ok(whole.clone()),
@@ -49,18 +82,70 @@ impl<T: Sample> Operands<T> {
 
     pub(super) fn call(&self, group: &Group) -> allfold::Result<Report> {
         let (inputs, outputs) = (&self.inputs, &self.outputs);
-        let Case { op, root, .. } = self.case;
-        match (self.case.collective, self.case.in_place) {
-            (AllReduce, true) => group.all_reduce(inputs, op),
-            (AllReduce, false) => group.all_reduce_into(inputs, outputs, op),
-            (Reduce, _) => group.reduce_into(inputs, of_root(group, outputs, root), op, root),
-            (Broadcast, _) => group.broadcast(outputs, root),
-            (AllGather, _) => group.all_gather(inputs, outputs),
-            (ReduceScatter, _) => group.reduce_scatter(inputs, outputs, op),
-            (AllToAll, _) => group.all_to_all(inputs, outputs),
-            (Gather, _) => group.gather(inputs, of_root(group, outputs, root), root),
-            (Scatter, _) => group.scatter(of_root(group, inputs, root), outputs, root),
+        let of_root = |buffers| of_root(group, buffers, self.case.root);
+        collective!(
+            self.case,
+            group,
+            inputs,
+            outputs,
+            of_root(inputs),
+            of_root(outputs)
+        )
+    }
+
+    /// Makes the call for the caller's ranks, and waits for it.
+    pub(super) fn call_as(&self, caller: &Caller) -> allfold::Result<Report> {
+        if caller.has_all() {
+            return self.call(&caller.group);
         }
+        let local = caller.locals.start;
+        if caller.locals.len() == 1 {
+            let (input, output) = (&self.inputs[local], &self.outputs[local]);
+            let rank = &caller.group.ranks()[local];
+            return collective!(self.case, rank, input, output, Some(input), Some(output));
+        }
+        let mut started = Vec::new();
+        self.start_as(caller, None, &mut started)?;
+        (started.into_iter()).try_fold(Report::default(), |_, pending| pending.wait())
+    }
+
+    /// Starts the call for the caller's ranks.
+    pub(super) fn start_as(
+        &self,
+        caller: &Caller,
+        key: Option<&str>,
+        started: &mut Vec<Pending>,
+    ) -> allfold::Result<()> {
+        let (group, inputs, outputs) = (&caller.group, &self.inputs, &self.outputs);
+        if caller.has_all() {
+            let start = key.into_iter().fold(group.start(), Start::key);
+            let of_root = |buffers| of_root(group, buffers, self.case.root);
+            let pending = collective!(
+                self.case,
+                start,
+                inputs,
+                outputs,
+                of_root(inputs),
+                of_root(outputs)
+            );
+            started.push(pending?);
+            return Ok(());
+        }
+        for local in caller.locals.clone() {
+            let start = key
+                .into_iter()
+                .fold(group.ranks()[local].start(), Start::key);
+            let (input, output) = (&inputs[local], &outputs[local]);
+            started.push(collective!(
+                self.case,
+                start,
+                input,
+                output,
+                Some(input),
+                Some(output)
+            )?);
+        }
+        Ok(())
     }
 
     /// Spoils the outputs, and fills the inputs with the pattern from element `first` on.

@@ -7,7 +7,7 @@ use super::case::Case;
 use super::operands::Operands;
 use super::options::Buffers;
 use super::pattern::Pattern;
-use super::timing::slowest_medians_us;
+use super::timing::Average;
 use crate::collective::Collective;
 use crate::error::Result;
 use crate::job;
@@ -36,7 +36,7 @@ pub(crate) fn sample_all_reduce(group: &Group, bytes: u64, iterations: u32) -> R
     operands.reset(&pattern, 0)?;
     ran.add(operands.call(group)?);
     let wrong = operands.count_wrong(&pattern, 0)?;
-    let times_us = slowest_medians_us(1, (1, iterations), |_| {
+    let times_us = Average::Slowest.medians_us(1, (1, iterations), |_| {
         ran.add(operands.call(group)?);
         Ok(group.synchronize()?)
     })?;

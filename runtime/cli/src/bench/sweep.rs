@@ -2,16 +2,19 @@
 //!
 //! A workload turns each [`Case`] into [`Contenders`]. The rest is shared.
 
+use std::rc::Rc;
+
 use allfold::wgpu30::RankExt;
 use allfold::{Group, Op};
 use allfold_plan::DType;
 
+use super::callers::Callers;
 use super::case::Case;
 use super::contender::{self, Contenders};
 use super::options::{Baseline, Buffers, Options};
 use super::outcome::{check_writable, conclude};
-use super::table::{self, Row};
-use super::timing::{slowest_medians_us, warn_of_debug_build};
+use super::table::{self, Row, Table};
+use super::timing::warn_of_debug_build;
 use super::{Workload, by_hand, decode};
 use crate::collective::Collective;
 use crate::element::with_element;
@@ -33,27 +36,43 @@ pub(super) fn run(options: &Options) -> Result<()> {
     let sizes = options.sizes()?;
     let arithmetic = options.arithmetic(bench.collective.reduces())?;
     check_writable(options)?;
-    let group = options.group.open_several()?;
+    let group = options.open_for_threads()?;
     bench.check_group(&group)?;
+    let roots = options.roots(group.size())?;
+    let roots = roots.take(if bench.collective.has_root() {
+        usize::MAX
+    } else {
+        1
+    });
     let mut cases = Vec::new();
-    for (element_type, op) in arithmetic {
-        for &bytes in &sizes {
-            cases.push(bench.case(group.size(), element_type, op, bytes)?);
+    for arithmetic in arithmetic {
+        for root in roots.clone() {
+            for &bytes in &sizes {
+                cases.push(bench.case(group.size(), arithmetic, root, bytes)?);
+            }
         }
     }
+    let callers = Rc::new(Callers::new(
+        &group,
+        options.threads.into(),
+        options.waiting,
+    )?);
     warn_of_debug_build();
 
-    table::head(&bench.title(), &group, bench.baseline)?;
+    let mut table = Table::new(bench.baseline, options.tuning == 1);
+    table.head(&bench.title(), &group)?;
     let mut rows = Vec::new();
     for case in cases {
         let measure = |in_place| {
             let case = Case { in_place, ..case };
             let has_both = matches!(options.workload, Workload::Collective(_));
             let exists = case.exists() && (in_place || has_both);
-            exists.then(|| bench.measure(&group, case)).transpose()
+            exists
+                .then(|| bench.measure(&group, &callers, case))
+                .transpose()
         };
         let pair = [measure(false)?, measure(true)?];
-        table::line(case, &pair, bench.baseline)?;
+        table.line(case, &pair)?;
         rows.extend(pair.into_iter().flatten());
     }
     table::foot(&rows)?;
@@ -106,8 +125,12 @@ impl<'a> Bench<'a> {
             1 => String::new(),
             calls => format!(" of {calls} calls"),
         };
+        let threads = match self.options.threads {
+            1 => String::new(),
+            threads => format!("{threads} threads, "),
+        };
         format!(
-            "allfold bench {workload}: {buffers} buffers, link {}, engine {}, algorithm {}, \
+            "allfold bench {workload}: {threads}{buffers} buffers, link {}, engine {}, algorithm {}, \
              memory {}; median times{each}",
             group.link, group.engine, group.algorithm, group.memory
         )
@@ -120,9 +143,12 @@ impl<'a> Bench<'a> {
     }
 
     fn check_group(&self, group: &Group) -> Result<()> {
-        let (root, ranks) = (self.options.root, group.size());
-        if root >= ranks {
-            return Err(usage!("the root is {root}, but there are {ranks} ranks"));
+        let (threads, ranks) = (usize::from(self.options.threads), group.ranks().len());
+        if self.options.workload == Workload::Decode && threads != 1 && threads != ranks {
+            return Err(usage!(
+                "decode takes -t only with -g 1: submit_and_all_reduce blocks, so a thread can \
+                 call it for one rank or for all"
+            ));
         }
         let needs_wgpu = match self.wgpu_baseline() {
             Some(baseline) => format!("the {baseline} baseline"),
@@ -140,12 +166,18 @@ impl<'a> Bench<'a> {
     }
 
     /// The case for a size, which is rounded down to whole elements for each part.
-    fn case(&self, ranks: usize, element_type: DType, op: Op, bytes: u64) -> Result<Case> {
+    fn case(
+        &self,
+        ranks: usize,
+        (element_type, op): (DType, Op),
+        root: usize,
+        bytes: u64,
+    ) -> Result<Case> {
         let case = Case {
             collective: self.collective,
             element_type,
             op,
-            root: self.options.root,
+            root,
             ranks,
             count: 0,
             in_place: true,
@@ -181,28 +213,37 @@ impl<'a> Bench<'a> {
         Ok(case.sized(bytes - bytes % least))
     }
 
-    fn contenders(&self, group: &Group, case: Case) -> Result<Contenders> {
+    fn contenders(&self, group: &Group, callers: &Rc<Callers>, case: Case) -> Result<Contenders> {
         match self.options.workload {
             Workload::Fold | Workload::Kernels | Workload::Bus => unreachable!("it runs by itself"),
-            Workload::Decode => decode::contenders(group, case, self.calls, self.options),
+            Workload::Decode => decode::contenders(group, callers, case, self.calls, self.options),
             Workload::Collective(_) | Workload::Keyed => with_element!(case.element_type, T => {
-                contender::collectives::<T>(group, case, self.calls, self.baseline, self.options)
+                contender::collectives::<T>(group, callers, case, self.calls, self.baseline, self.options)
             }),
         }
     }
 
-    fn measure(&self, group: &Group, case: Case) -> Result<Row> {
-        let mut contenders = self.contenders(group, case)?;
-        let (warm_up, iterations) = self.options.iterations(case.bytes(), self.calls);
+    fn measure(&self, group: &Group, callers: &Rc<Callers>, case: Case) -> Result<Row> {
+        let mut contenders = self.contenders(group, callers, case)?;
+        let Options {
+            agg_iters,
+            average,
+            threads,
+            ..
+        } = *self.options;
+        let calls = self.calls * agg_iters as usize;
+        let (warm_up, iterations) = self.options.iterations(case.bytes(), calls);
         // MPI's own calls have no deadline, so none may start unless every process is ready.
         job::meet()?;
         for contender in &mut contenders {
             contender.prepare(iterations)?;
         }
         group.synchronize()?;
-        let times_us = slowest_medians_us(contenders.len(), (warm_up, iterations), |index| {
-            contenders[index].run()
-        })?;
+        let times_us =
+            average.of_turns(contenders.len(), (warm_up, iterations), |index, length| {
+                contenders[index].time(length)
+            })?;
+        let time_us = times_us[0] / f64::from(agg_iters);
         let mut wrong = None;
         for _ in 0..self.options.check {
             let mut check = |index: usize| match contenders.get_mut(index) {
@@ -218,16 +259,19 @@ impl<'a> Bench<'a> {
             }
         }
         let time_of = |baseline| (self.baseline == Some(baseline)).then(|| times_us[1]);
-        let algbw = case.bytes() as f64 * self.calls as f64 / times_us[0] / 1e3;
+        let algbw = case.bytes() as f64 * self.calls as f64 / time_us / 1e3;
         Ok(Row {
             bytes: case.bytes(),
             count: case.count,
             element_type: case.element_type.name(),
             op: case.collective.reduces().then(|| case.op.to_string()),
+            root: case.collective.has_root().then_some(case.root),
             in_place: case.in_place,
+            threads,
+            agg_iters,
             calls: self.calls,
             iterations,
-            time_us: times_us[0],
+            time_us,
             algbw,
             busbw: algbw * case.bus_factor(),
             wrong,

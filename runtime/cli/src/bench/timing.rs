@@ -5,43 +5,111 @@ use std::time::Instant;
 use crate::error::Result;
 use crate::job;
 
-/// The median time in microseconds of `run(0)` to `run(contenders - 1)`.
+/// The time of each iteration in microseconds, for each thread that took part.
+pub(super) type Turn = Vec<Vec<f64>>;
+
+/// Which of the threads' and processes' medians is reported, by nccl-tests' numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Average {
+    /// That of rank 0
+    #[value(name = "0")]
+    First,
+    /// Their mean
+    #[value(name = "1")]
+    Mean,
+    /// The fastest
+    #[value(name = "2")]
+    Fastest,
+    /// The slowest
+    #[value(name = "3")]
+    Slowest,
+}
+
+pub(super) fn elapsed_us(start: Instant) -> f64 {
+    start.elapsed().as_secs_f64() * 1e6
+}
+
+/// A turn on this thread.
+pub(super) fn time_each(iterations: u32, mut run: impl FnMut() -> Result<()>) -> Result<Turn> {
+    let iteration = |_| {
+        let start = Instant::now();
+        run().map(|()| elapsed_us(start))
+    };
+    Ok(vec![(0..iterations).map(iteration).collect::<Result<_>>()?])
+}
+
+/// Each contender's median on each of its threads. `turn` times some iterations of one contender.
 ///
 /// They take turns, so that a noisy moment hits all alike. A turn is several iterations, so that
 /// most find the caches as the same contender left them.
-pub(super) fn medians_us(
+fn take_turns(
     contenders: usize,
     (warm_up, iterations): (u32, u32),
-    mut run: impl FnMut(usize) -> Result<()>,
-) -> Result<Vec<f64>> {
+    mut turn: impl FnMut(usize, u32) -> Result<Turn>,
+) -> Result<Vec<Vec<f64>>> {
     for contender in 0..contenders {
-        (0..warm_up).try_for_each(|_| run(contender))?;
+        turn(contender, warm_up)?;
     }
-    let turn = (iterations / 10).max(5);
-    let mut times_us = vec![Vec::new(); contenders];
-    for done in (0..iterations).step_by(turn as usize) {
-        for (contender, times_us) in times_us.iter_mut().enumerate() {
-            for _ in 0..turn.min(iterations - done) {
-                let start = Instant::now();
-                run(contender)?;
-                times_us.push(start.elapsed().as_secs_f64() * 1e6);
-            }
+    let length = (iterations / 10).max(5);
+    let mut all = vec![Turn::new(); contenders];
+    for done in (0..iterations).step_by(length as usize) {
+        for (contender, threads) in all.iter_mut().enumerate() {
+            let more = turn(contender, length.min(iterations - done))?;
+            threads.resize(more.len(), Vec::new());
+            (threads.iter_mut().zip(more)).for_each(|(times_us, more)| times_us.extend(more));
         }
     }
-    Ok(times_us.into_iter().map(median).collect())
+    let medians = |threads: Turn| threads.into_iter().map(median).collect();
+    Ok(all.into_iter().map(medians).collect())
 }
 
-/// As [`medians_us`], for work that all processes do together. They start together, and each time
-/// is that of the slowest.
-pub(super) fn slowest_medians_us(
+/// The median time in microseconds of `run(0)` to `run(contenders - 1)`, which take turns.
+pub(super) fn medians_us(
     contenders: usize,
     iterations: (u32, u32),
-    run: impl FnMut(usize) -> Result<()>,
+    mut run: impl FnMut(usize) -> Result<()>,
 ) -> Result<Vec<f64>> {
-    job::meet()?;
-    let all = job::share(medians_us(contenders, iterations, run)?)?;
-    let slowest = |index: usize| all.iter().map(|own| own[index]).fold(0.0, f64::max);
-    Ok((0..contenders).map(slowest).collect())
+    let turn = |index, length| time_each(length, || run(index));
+    Ok(take_turns(contenders, iterations, turn)?.concat())
+}
+
+impl Average {
+    /// As [`medians_us`], for work that all processes do together. They start together.
+    pub(super) fn medians_us(
+        self,
+        contenders: usize,
+        iterations: (u32, u32),
+        mut run: impl FnMut(usize) -> Result<()>,
+    ) -> Result<Vec<f64>> {
+        self.of_turns(contenders, iterations, |index, length| {
+            time_each(length, || run(index))
+        })
+    }
+
+    /// The same, for contenders that time their own turns.
+    pub(super) fn of_turns(
+        self,
+        contenders: usize,
+        iterations: (u32, u32),
+        turn: impl FnMut(usize, u32) -> Result<Turn>,
+    ) -> Result<Vec<f64>> {
+        job::meet()?;
+        let processes = job::share(take_turns(contenders, iterations, turn)?)?;
+        let everyones = |index: usize| processes.iter().flat_map(move |own| own[index].clone());
+        Ok(Vec::from_iter(
+            (0..contenders).map(|index| self.of(&Vec::from_iter(everyones(index)))),
+        ))
+    }
+
+    fn of(self, times_us: &[f64]) -> f64 {
+        let each = times_us.iter().copied();
+        match self {
+            Self::First => times_us[0],
+            Self::Mean => each.sum::<f64>() / times_us.len() as f64,
+            Self::Fastest => each.fold(f64::INFINITY, f64::min),
+            Self::Slowest => each.fold(0.0, f64::max),
+        }
+    }
 }
 
 pub(crate) fn warn_of_debug_build() {
@@ -69,5 +137,13 @@ mod tests {
         medians_us(2, (1, 7), record).unwrap();
         assert_eq!(order, "abaaaaabbbbbaabb");
         assert_eq!(median(vec![9.0, 1.0, 2.0, 4.0]), 3.0);
+    }
+
+    #[test]
+    fn each_thread_has_a_median_and_the_average_chooses_among_them() {
+        use Average::*;
+        let turn = |_, _| Ok(vec![vec![2.0, 2.0, 50.0], vec![1.0; 3], vec![6.0; 3]]);
+        let times_us = [First, Mean, Fastest, Slowest].map(|it| it.of_turns(1, (0, 3), turn));
+        assert_eq!(times_us.map(Result::unwrap), [[2.0], [3.0], [1.0], [6.0]]);
     }
 }

@@ -19,11 +19,11 @@ fn number(row: &Value, key: &str) -> f64 {
 }
 
 #[test]
-fn every_collective_has_the_size_count_and_bus_factor_of_nccl_tests() {
+fn i5_every_collective_has_the_columns_and_bus_factor_of_nccl_tests() {
     for (collective, count, factor, placements) in [
         ("all-reduce", 1024, 1.5, &[false, true][..]),
         ("reduce", 1024, 1.0, &[false, true]),
-        ("broadcast", 1024, 1.0, &[true]),
+        ("broadcast", 1024, 1.0, &[false, true]),
         ("all-gather", 256, 0.75, &[false, true]),
         ("reduce-scatter", 256, 0.75, &[false, true]),
         ("all-to-all", 256, 0.75, &[false]),
@@ -53,7 +53,10 @@ fn every_collective_has_the_size_count_and_bus_factor_of_nccl_tests() {
         }
         let columns: Vec<_> = lines[0].split_whitespace().collect();
         assert_eq!(columns[..3], ["4096", &count.to_string(), "float"]);
-        assert_eq!(columns.len(), 14);
+        assert_eq!(columns.len(), 13);
+        let is_number = |index: usize| columns[index].parse::<f64>().is_ok();
+        assert!((4..12).all(is_number), "{columns:?}");
+        assert_eq!(columns[12], ["N/A", "0"][placements.len() - 1]);
     }
 }
 
@@ -63,7 +66,7 @@ fn sizes_step_by_a_factor_or_an_increment() {
         ("-b 0 -e 70 -f 4", [0., 0., 4., 16., 64.]),
         ("-b 8 -e 1K -i 252", [8., 260., 512., 764., 1016.]),
     ] {
-        let (rows, _) = bench(&format!("broadcast --devices cpu,cpu {arguments}"));
+        let (rows, _) = bench(&format!("all-to-all --devices cpu {arguments}"));
         assert_eq!(
             rows.iter()
                 .map(|row| number(row, "bytes"))
@@ -108,15 +111,133 @@ fn each_baseline_runs_beside_its_workload() {
         ),
         ("keyed --calls 20", "blocking_us"),
         ("decode --calls 5", "by_hand_us"),
+        ("broadcast --against copies -b 4K -e 4K", "copies_us"),
     ] {
         let (rows, lines) = bench(&format!("{arguments} --devices 0 -g 3"));
         assert!(rows.iter().all(|row| number(row, key) > 0.0));
-        assert_eq!(lines[0].split_whitespace().count(), 18, "{arguments}");
+        assert_eq!(lines[0].split_whitespace().count(), 17, "{arguments}");
     }
     Folder::new().refuses(
         "bench --devices 0 --against by-hand -d half",
         &["no sum of f16"],
     );
+}
+
+/// The calls in a trace of `arguments` at one size, and its rows.
+fn traced(arguments: &str) -> (Vec<Value>, Vec<Value>) {
+    let folder = Folder::new();
+    let trace = folder.path("run.json");
+    let (rows, _) = bench(&format!(
+        "{arguments} -b 1K -e 1K --trace {}",
+        trace.display()
+    ));
+    let summary = folder.json("trace summary run.json");
+    (summary["collectives"].as_array().unwrap().clone(), rows)
+}
+
+#[test]
+fn i5_every_collective_is_right_with_threads_started_calls_and_unaligned_buffers() {
+    for group in program::groups() {
+        for collective in [
+            "all-reduce",
+            "reduce",
+            "broadcast",
+            "all-gather",
+            "reduce-scatter",
+            "all-to-all",
+            "gather",
+            "scatter",
+        ] {
+            for flags in ["-t 3 -g 1 -u 1", "-t 2 -g 2", "-g 3 -m 3 -z 0"] {
+                let (rows, _) = bench(&format!("{collective} {group} {flags} -r 1 -d half -e 1K"));
+                assert!(rows.iter().all(|row| number(row, "time_us") > 0.0));
+            }
+        }
+    }
+}
+
+#[test]
+fn i5_threads_have_g_ranks_each() {
+    for (arguments, threads, ranks) in [
+        ("-t 2 -g 1 --devices cpu", 2, 2),
+        ("--nthreads 3 --ngpus 2 --devices cpu", 3, 6),
+        ("-t 3 --devices cpu", 3, 3),
+        ("-t 2 --devices cpu,cpu,cpu,cpu", 2, 4),
+        ("keyed --calls 1 -t 2 -g 2 --devices cpu", 2, 4),
+    ] {
+        let (calls, rows) = traced(arguments);
+        assert_eq!(rows[0]["threads"], threads);
+        assert!(!calls.is_empty() && calls.iter().all(|call| call["ranks"] == ranks));
+    }
+    if has_adapter() {
+        let (rows, _) = bench("decode --calls 3 -t 2 -g 1 --devices 0");
+        assert!(number(&rows[0], "by_hand_us") > 0.0);
+    }
+}
+
+#[test]
+fn i5_the_flags_of_nccl_tests_make_the_calls_that_they_ask_for() {
+    // Each placement has one iteration to warm up, two that are timed and one that is checked.
+    for (flags, reductions, barriers) in [
+        (
+            "-m 1 -z 1 -a 1 -G 0 -p 0 -y 0 -C 0 -R 0 -S 0 -M 0 -T 60 -N 1 -u 0",
+            8,
+            0,
+        ),
+        ("--agg_iters 3 --blocking 0 --cudagraph 0 --memory 0", 24, 0),
+        ("--run_cycles 2", 16, 0),
+        ("-r all", 16, 0),
+        ("-r 1 -r -1", 16, 0),
+        // Threads also meet before each of the three turns.
+        ("-t 2 -z 2", 8, 6),
+        ("-t 2 -z 1", 8, 14),
+        ("-t 2 -z 3", 8, 14),
+    ] {
+        let (calls, _) = traced(&format!("reduce --devices cpu,cpu {flags}"));
+        let count = |name: &str| calls.iter().filter(|it| it["operation"] == name).count();
+        assert_eq!(
+            [count("reduce"), count("barrier")],
+            [reductions, barriers],
+            "{flags}"
+        );
+    }
+    let (_, lines) = bench("--devices cpu,cpu -e 8 -U 1");
+    assert!(
+        lines[0]
+            .split_whitespace()
+            .nth(13)
+            .unwrap()
+            .starts_with("host,")
+    );
+}
+
+#[test]
+fn i5_a_flag_that_can_not_work_names_what_allfold_lacks() {
+    for (arguments, words) in [
+        ("-G 10", "CUDA graph"),
+        ("--parallel_init 1", "no initialisation by thread"),
+        ("-y 1", "no null stream"),
+        ("-C 1", "no CPU time"),
+        ("-S 1", "no column of timestamps"),
+        ("-M 1", "no memory report"),
+        ("--memory 1", "no memory report"),
+        ("-R 2", "registers no buffers"),
+        ("-x 1", "no CTA policy"),
+        ("-D 1", "within a kernel"),
+        ("-V 16", "within a kernel"),
+        ("-H 1", "remote memory access"),
+        ("-I 1", "single iterations"),
+        ("-K 5", "single iterations"),
+        ("-T 0", "no wait without a deadline"),
+        ("-N 0", "no endless run"),
+        ("-o mulsum", "premultiplied sum"),
+        ("-d f8e4m3", "8-bit floats"),
+        ("fold -t 2", "-t is for a collective, keyed or decode"),
+        ("-m 2 --against by-hand", "with no baseline"),
+        ("decode -t 2 -g 2", "only with -g 1"),
+    ] {
+        Folder::new().refuses(&format!("bench --devices cpu {arguments}"), &[words]);
+    }
 }
 
 /// The rows of a benchmark, all of them right and beside a copy.

@@ -194,6 +194,16 @@ fn bench_has_one_table_a_baseline_through_mpi_and_traces_that_open_as_one_run() 
 }
 
 #[test]
+fn i5_each_process_has_its_threads() {
+    let bench = "bench all-gather --devices cpu -t 2 -z 1 -a 1 -e 1K -n 2";
+    let table = succeeds(&Folder::new(), bench, &["-g 2", ""]);
+    assert!(
+        table.contains("Rank  5") && table.contains(": 0 OK"),
+        "{table}"
+    );
+}
+
+#[test]
 fn check_names_a_mistake_that_only_one_process_has() {
     let own = ["--devices cpu", "-g 1 --devices cpu,cpu"];
     let outcome = job(&Folder::new(), "check", &own);

@@ -1,0 +1,168 @@
+//! The threads that make a benchmark's calls, and how they wait.
+//!
+//! With `-t 1` that is the main thread. Otherwise the threads live as long as the benchmark and
+//! sleep between turns. Each times its own iterations, so no time includes starting or waking one.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use allfold::{Group, Rank};
+
+use super::options::Waiting;
+use super::timing::{Turn, elapsed_us};
+use crate::error::{Error, Result, failed};
+use crate::ran::Ran;
+
+/// One iteration's calls on a caller's ranks. It notes what ran.
+pub(super) type Calls = Arc<dyn Fn(&Caller, &mut Ran) -> allfold::Result<()> + Send + Sync>;
+
+/// One thread, and the ranks that it calls for.
+pub(super) struct Caller {
+    pub(super) group: Group,
+    /// Positions among this process's ranks.
+    pub(super) locals: Range<usize>,
+    waiting: Waiting,
+}
+
+/// What to call, and for how many iterations.
+type Order = (Calls, u32);
+/// A thread's index, with its times and what ran.
+type Answer = (usize, Result<(Vec<f64>, Ran)>);
+
+pub(super) struct Callers {
+    /// It makes the calls if there are no threads.
+    main: Caller,
+    threads: Vec<(JoinHandle<()>, mpsc::Sender<Order>)>,
+    answers: mpsc::Receiver<Answer>,
+}
+
+impl Callers {
+    /// `count` divides the ranks of this process.
+    pub(super) fn new(group: &Group, count: usize, waiting: Waiting) -> Result<Self> {
+        let caller = |locals| Caller {
+            group: group.clone(),
+            locals,
+            waiting,
+        };
+        let (ranks, (answer, answers)) = (group.ranks().len(), mpsc::channel());
+        let mut callers = Self {
+            main: caller(0..ranks),
+            threads: Vec::new(),
+            answers,
+        };
+        for index in (0..count).filter(|_| count > 1) {
+            let caller = caller(index * ranks / count..(index + 1) * ranks / count);
+            let (answer, (order, orders)) = (answer.clone(), mpsc::channel());
+            let thread = std::thread::Builder::new().name(format!("caller {index}"));
+            let thread = thread.spawn(move || caller.serve(index, &orders, &answer));
+            let thread = thread.map_err(|error| failed!("could not start a thread: {error}"))?;
+            callers.threads.push((thread, order));
+        }
+        Ok(callers)
+    }
+
+    /// Has every thread make `iterations` of `calls`, and adds what ran to `ran`.
+    pub(super) fn time(&self, calls: &Calls, iterations: u32, ran: &mut Ran) -> Result<Turn> {
+        if self.threads.is_empty() {
+            return Ok(vec![self.main.time(calls, iterations, ran)?]);
+        }
+        let is_gone = "a thread of the benchmark has ended";
+        for (_, order) in &self.threads {
+            (order.send((calls.clone(), iterations))).map_err(|_| failed!("{is_gone}"))?;
+        }
+        let mut turn = vec![Vec::new(); self.threads.len()];
+        for _ in &self.threads {
+            let (index, outcome) = self.answers.recv().map_err(|_| failed!("{is_gone}"))?;
+            let (times_us, own) = outcome?;
+            turn[index] = times_us;
+            ran.merge(&own);
+        }
+        Ok(turn)
+    }
+}
+
+impl Drop for Callers {
+    fn drop(&mut self) {
+        for (thread, order) in self.threads.drain(..) {
+            drop(order);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Caller {
+    /// Whether it has all the ranks of this process, and so makes the calls of a [`Group`].
+    pub(super) fn has_all(&self) -> bool {
+        self.locals.len() == self.group.ranks().len()
+    }
+
+    fn ranks(&self) -> &[Rank] {
+        &self.group.ranks()[self.locals.clone()]
+    }
+
+    fn serve(&self, index: usize, orders: &mpsc::Receiver<Order>, answer: &mpsc::Sender<Answer>) {
+        for (calls, iterations) in orders {
+            let mut ran = Ran::default();
+            // The threads wake one after another, and must start together.
+            let work = || (self.barrier()).and_then(|()| self.time(&calls, iterations, &mut ran));
+            let times_us = match catch_unwind(AssertUnwindSafe(work)) {
+                Ok(outcome) => outcome.map_err(Error::from),
+                Err(_) => Err(failed!("thread {index} panicked")),
+            };
+            let has_failed = times_us.is_err();
+            // The next case's buffers may need the memory of these.
+            drop(calls);
+            let _ = answer.send((index, times_us.map(|times_us| (times_us, ran))));
+            // Only now, so that the first answer with an error has the cause.
+            if has_failed {
+                self.group.abort();
+            }
+        }
+    }
+
+    fn time(&self, calls: &Calls, iterations: u32, ran: &mut Ran) -> allfold::Result<Vec<f64>> {
+        if self.waiting == Waiting::AtTheEnd {
+            let start = Instant::now();
+            (0..iterations).try_for_each(|_| calls(self, ran))?;
+            self.synchronize()?;
+            return Ok(vec![
+                elapsed_us(start) / f64::from(iterations);
+                iterations as usize
+            ]);
+        }
+        let iteration = |_| {
+            let start = Instant::now();
+            calls(self, ran)?;
+            self.synchronize()?;
+            if self.waiting == Waiting::TimedBarrier {
+                self.barrier()?;
+            }
+            let time_us = elapsed_us(start);
+            if self.waiting == Waiting::UntimedBarrier {
+                self.barrier()?;
+            }
+            Ok(time_us)
+        };
+        (0..iterations).map(iteration).collect()
+    }
+
+    fn synchronize(&self) -> allfold::Result<()> {
+        match self.has_all() {
+            true => self.group.synchronize(),
+            false => self.ranks().iter().try_for_each(Rank::synchronize),
+        }
+    }
+
+    /// Waits for the other threads and processes, if there are any.
+    fn barrier(&self) -> allfold::Result<()> {
+        if self.locals.len() == self.group.size() {
+            return Ok(());
+        }
+        let started = self.ranks().iter().map(|rank| rank.start().barrier());
+        let started = started.collect::<allfold::Result<Vec<_>>>()?;
+        started.into_iter().try_for_each(|it| it.wait().map(drop))
+    }
+}
