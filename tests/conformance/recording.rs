@@ -1,5 +1,6 @@
 //! Traces that the runtime really records, read back as raw JSON and through the analysis.
 
+mod files;
 mod queues;
 
 use std::collections::HashMap;
@@ -13,7 +14,7 @@ use allfold_trace::{Analysis, FindingKind, Kind, Progress, Span, SpanId, Timing,
 use serde_json::Value;
 
 use crate::harness::Driver::{Cpu, Gl, Lavapipe, OlderLavapipe, SwiftShader};
-use crate::harness::{child, gpu, on};
+use crate::harness::{gpu, on};
 
 /// The file that `work` leaves behind, as its spans and as the profiler reads it.
 pub(crate) fn record(
@@ -303,36 +304,4 @@ fn a_stuck_device_keeps_nothing_else_from_the_file_and_its_callback_may_end_the_
         assert!(comes_true(|| !load(&path).is_cut_off()) && has("device"));
         Ok(())
     });
-}
-
-#[test]
-fn the_environment_gives_each_group_a_file() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("run.json");
-    child::in_children(1, &[("ALLFOLD_TRACE", path.to_str().unwrap())], |_| {
-        let first = std::path::PathBuf::from(std::env::var_os("ALLFOLD_TRACE").unwrap());
-        for (name, elements) in [("run.json", 1), ("run-2.json", 2)] {
-            sum(
-                &Group::builder().devices("cpu,cpu").build().unwrap(),
-                elements,
-            )
-            .unwrap();
-            let analysis = Analysis::new(&load(&first.with_file_name(name)));
-            assert_eq!(analysis.collectives[0].bytes, Some(4 * elements as u64));
-        }
-    });
-}
-
-#[test]
-fn a_trace_that_cannot_be_created_is_an_error() {
-    let error = Group::builder()
-        .devices("cpu")
-        .trace("no/such/folder/t.json")
-        .build()
-        .unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Config);
-    assert!(
-        error.to_string().contains("no/such/folder/t.json"),
-        "{error}"
-    );
 }

@@ -26,7 +26,7 @@ pub use escape::escaped;
 pub use model::{
     Block, Group, GroupId, Kind, Matches, Row, Span, SpanId, Timing, Trace, Track, TrackId,
 };
-pub use read::{Error, Follower, Progress, check_paths, load, load_bytes};
+pub use read::{Error, Follower, Progress, check_paths, is_recording, load, load_bytes};
 
 /// The version of the format that is written, and the newest that is read.
 const FORMAT_VERSION: u64 = 1;

@@ -1,7 +1,7 @@
 //! Runs a test in a process of its own, for what other tests would disturb: its environment, its
 //! memory and its CPU time.
 
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
 use super::skip;
@@ -21,31 +21,40 @@ pub(crate) fn in_children_of<'a>(
     environment: impl Fn(usize) -> Vec<(&'a str, &'a str)>,
     test: impl Fn(usize),
 ) {
-    if let Ok(variant) = std::env::var(VARIANT) {
-        return test(variant.parse().unwrap());
+    if let Some(variant) = variant() {
+        return test(variant);
     }
+    for variant in 0..variants {
+        let mut child = command(closure, variant);
+        let child = child.envs(environment(variant)).stderr(Stdio::inherit());
+        assert_passed(&child.output().unwrap(), variant);
+    }
+}
+
+/// Which variant of its test this process is, if it is a child.
+pub(crate) fn variant() -> Option<usize> {
+    Some(std::env::var(VARIANT).ok()?.parse().unwrap())
+}
+
+/// What starts a child of the `#[test]` function in which `closure` is written.
+pub(crate) fn command(closure: &impl Sized, variant: usize) -> Command {
     let path = std::any::type_name_of_val(closure).trim_end_matches("::{{closure}}");
     let (_crate, name) = path.split_once("::").unwrap();
-    for variant in 0..variants {
-        let output = Command::new(std::env::current_exe().unwrap())
-            .args([
-                name,
-                "--exact",
-                "--show-output",
-                "--include-ignored",
-                "--test-threads=2",
-            ])
-            .env(VARIANT, variant.to_string())
-            .env_remove("ALLFOLD_DEVICES")
-            .envs(environment(variant))
-            .stderr(Stdio::inherit())
-            .output()
-            .unwrap();
-        let text = String::from_utf8_lossy(&output.stdout);
-        let passed = output.status.success() && text.contains(" 1 passed;");
-        assert!(passed, "child {variant}, {}: {text}", output.status);
-        println!("{text}");
-    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command
+        .args([name, "--exact", "--show-output", "--include-ignored"])
+        .arg("--test-threads=2")
+        .env(VARIANT, variant.to_string())
+        .env_remove("ALLFOLD_DEVICES");
+    command
+}
+
+#[track_caller]
+pub(crate) fn assert_passed(output: &Output, variant: usize) {
+    let text = String::from_utf8_lossy(&output.stdout);
+    let passed = output.status.success() && text.contains(" 1 passed;");
+    assert!(passed, "child {variant}, {}: {text}", output.status);
+    println!("{text}");
 }
 
 /// Whether this system tells a process what it uses. The test is skipped if not.

@@ -1,6 +1,5 @@
 //! Makes a group of the seated devices, and of the other processes' ranks.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use allfold_plan::Preferences;
@@ -11,7 +10,7 @@ use crate::delays::Delays;
 use crate::links::Topology;
 use crate::member::Member;
 use crate::processes::{Meeting, Offer, Processes};
-use crate::record::{self, Recorder};
+use crate::record::{Destination, Recorder};
 use crate::runtime::{Handle, Team};
 use crate::{DeviceInfo, Error, Group, Link, Memory, Result};
 
@@ -21,7 +20,7 @@ impl Builder {
     /// Under MPI every process must build its groups in the same order, one at a time, with the
     /// same algorithm and chunk size. What fails in one process is an error in all.
     pub fn build(&self) -> Result<Group> {
-        let trace = self.trace.clone().or_else(record::from_environment);
+        let trace = self.trace.clone().or_else(Destination::from_environment);
         let Some(meeting) = self.meet()? else {
             return self.assemble(self.seats(trace.is_some(), None)?, trace, None);
         };
@@ -50,7 +49,7 @@ impl Builder {
         &self,
         meeting: Meeting,
         own: Result<Vec<Seat>>,
-        trace: Option<PathBuf>,
+        trace: Option<Arc<Destination>>,
     ) -> Result<Group> {
         let offer = |seats: &Vec<Seat>| Offer {
             ranks: seats.len(),
@@ -75,14 +74,14 @@ impl Builder {
     fn assemble(
         &self,
         seats: Vec<Seat>,
-        trace: Option<PathBuf>,
+        trace: Option<Arc<Destination>>,
         processes: Option<&Arc<Processes>>,
     ) -> Result<Group> {
         let devices: Vec<_> = seats.iter().map(|(_, device)| device.clone()).collect();
         let network = processes.map(|processes| processes.network.clone());
         let topology = Topology::prove(&devices, network, self.link, self.memory, self.timeout)?;
         let recorder = trace
-            .map(|path| Recorder::start(&path, &seats, processes.map(Arc::as_ref)))
+            .map(|trace| Recorder::start(&trace, &seats, processes.map(Arc::as_ref)))
             .transpose()?;
         let may_map = self.memory == Memory::Auto && self.link != Link::OpaqueFd;
         let member = |(rank, (info, device)): (u32, Seat)| {

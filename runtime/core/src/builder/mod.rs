@@ -5,6 +5,7 @@ mod seats;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::seats::LISTING;
@@ -14,6 +15,7 @@ use crate::backend::cuda::cards;
 #[cfg(feature = "wgpu-30")]
 use crate::backend::wgpu30::adapters::Source;
 use crate::processes::Reach;
+use crate::record::Destination;
 use crate::{Algorithm, Engine, Link, Memory};
 
 /// A longer timeout is cut to this, which a clock can always add.
@@ -45,7 +47,7 @@ pub struct Builder {
     memory: Memory,
     pub(crate) timeout: Duration,
     chunk_bytes: Option<usize>,
-    trace: Option<PathBuf>,
+    trace: Option<Arc<Destination>>,
     reach: Reach,
     /// Set for a group for tests.
     pub(crate) seed: Option<u64>,
@@ -137,13 +139,15 @@ impl Builder {
     }
 
     /// Records the group's work for the profiler, as Chrome trace JSON that is gzipped if `path`
-    /// ends in `.gz`. The file grows while the program runs, and is closed when the group is dropped.
+    /// ends in `.gz`. The file grows while the program runs, and is closed when the group is dropped
+    /// or the process exits. The default is `ALLFOLD_TRACE`. A folder gets a new file for each group.
     ///
-    /// The default is `ALLFOLD_TRACE`, which may also name a folder. There, a process's later
-    /// groups get `-2`, `-3` and so on added to the name. Under MPI each process writes a file of
-    /// its own, with `.p0`, `.p1` and so on added to the name.
+    /// A trace replaces only an earlier trace that is finished; any other file at `path` is an
+    /// error. The later groups of this builder and its clones get `-2`, `-3` and so on added to the
+    /// name. If another writer has the path, this process's id is added. Under MPI each process
+    /// writes a file of its own, with `.p0`, `.p1` and so on added.
     pub fn trace(mut self, path: impl Into<PathBuf>) -> Self {
-        self.trace = Some(path.into());
+        self.trace = Some(Destination::new(path.into()));
         self
     }
 
@@ -160,7 +164,8 @@ impl Builder {
     }
 
     /// Keeps the group to this process. By default, under a launcher such as `mpirun`, it has the
-    /// ranks of every process of the job, and that needs the `mpi` feature.
+    /// ranks of every process of the job. That needs the `mpi` feature and a launcher that offers
+    /// MPI, and is an error without them.
     pub fn one_process(mut self) -> Self {
         self.reach = Reach::OneProcess;
         self

@@ -5,8 +5,9 @@
 
 mod calibration;
 mod calls;
+mod destination;
+mod exit;
 mod kernel;
-mod path;
 mod queue;
 mod scope;
 mod stamps;
@@ -14,7 +15,6 @@ mod steps;
 mod writer;
 
 use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Instant, SystemTime};
@@ -23,8 +23,8 @@ use allfold_trace::write::{Compute, Event, Header, Rank, Writer};
 use parking_lot::{Condvar, Mutex};
 
 pub(crate) use self::calls::CallLog;
+pub(crate) use self::destination::Destination;
 pub(crate) use self::kernel::submit_kernel;
-pub(crate) use self::path::from_environment;
 use self::queue::{PATIENCE, Queue};
 pub use self::scope::Scope;
 use self::stamps::StampPool;
@@ -89,7 +89,7 @@ impl Message {
 impl Recorder {
     /// Creates the file, and starts the thread that writes it.
     pub(crate) fn start(
-        path: &Path,
+        destination: &Destination,
         seats: &[(DeviceInfo, Option<Arc<dyn Device>>)],
         processes: Option<&Processes>,
     ) -> Result<Arc<Self>> {
@@ -105,15 +105,15 @@ impl Recorder {
             origin_unix_ns: since_1970.unwrap_or_default().as_nanos() as u64,
             ranks: (0..).zip(seats).map(rank).collect(),
         };
-        let mut path = path.to_owned();
         if let Some(processes) = processes {
             let (network, timebase) = (&processes.network, processes.timebase);
             (header.group, header.process) = (timebase.group, network.here);
             header.origin_unix_ns = header.origin_unix_ns.saturating_add_signed(timebase.lag_ns);
             header.ranks.retain(|rank| network.is_here(rank.index));
-            path = path::suffixed(&path, &format!(".p{}", network.here));
         }
-        let file = Writer::create(&path, &header).map_err(|error| {
+        let (path, file) = destination.next_file(processes.map(|it| it.network.here));
+        let file = file.and_then(|file| Writer::new(file, &path, &header));
+        let file = file.map_err(|error| {
             Error::config(format_args!(
                 "could not create the trace {}: {error}",
                 path.display()
@@ -137,7 +137,12 @@ impl Recorder {
         let shared = recorder.clone();
         let thread = writer::thread().spawn(move || writer::serve(&shared, file, &path));
         *recorder.thread.lock() = Some(thread.map_err(no_thread)?);
+        exit::finish_at_exit(&recorder);
         Ok(recorder)
+    }
+
+    fn is_open(&self) -> bool {
+        !self.backlog.lock().closed
     }
 
     /// Writes what is left and closes the file. Later events are ignored.

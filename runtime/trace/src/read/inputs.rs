@@ -60,6 +60,11 @@ fn of_processes(path: &Path) -> Vec<PathBuf> {
     (0..).map_while(of_process).filter(is_same_run).collect()
 }
 
+/// Whether the file begins as allfold's recordings do.
+pub fn is_recording(path: &Path) -> bool {
+    group_of(path).is_some()
+}
+
 /// The `group` in the header of one of allfold's files, as it is written.
 fn group_of(path: &Path) -> Option<String> {
     let (file, mut head) = (fs::File::open(path).ok()?, Vec::new());
@@ -70,6 +75,7 @@ fn group_of(path: &Path) -> Option<String> {
     // A file that is still being written may end early.
     let _ = reader.take(HEAD_BYTES as u64).read_to_end(&mut head);
     let head = String::from_utf8_lossy(&head);
+    let head = head.strip_prefix("[\n{\"ph\":\"M\",\"name\":\"allfold\",")?;
     let (group, _) = head.split_once(r#""group":""#)?.1.split_once('"')?;
     Some(group.to_owned())
 }

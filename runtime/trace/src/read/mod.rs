@@ -24,6 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use self::assemble::assemble;
 use self::collect::Collector;
 pub use self::error::Error;
+pub use self::inputs::is_recording;
 use self::inputs::{Input, Listed, PIECE_BYTES, failed, invalid, list};
 pub use self::progress::Progress;
 use self::stream::Stream;

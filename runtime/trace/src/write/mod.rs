@@ -42,9 +42,13 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Creates or replaces the file, gzipped if its name ends in `.gz`, and flushes the header.
+    /// Creates or replaces the file at `path`, and goes on as [`new`](Self::new).
     pub fn create(path: &Path, header: &Header) -> io::Result<Self> {
-        let file = File::create(path)?;
+        Self::new(File::create(path)?, path, header)
+    }
+
+    /// Flushes the header to the empty `file`, which is gzipped if its `path` ends in `.gz`.
+    pub fn new(file: File, path: &Path, header: &Header) -> io::Result<Self> {
         let sink = match path.extension().is_some_and(|e| e == "gz") {
             true => Sink::Gzip(Box::new(GzEncoder::new(file, Compression::fast()))),
             false => Sink::Plain(file),
