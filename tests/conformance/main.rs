@@ -16,6 +16,7 @@ mod corners;
 mod cuda;
 mod faults;
 mod keyed;
+mod launchers;
 mod limits;
 mod matrix;
 mod mismatches;

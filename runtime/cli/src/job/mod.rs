@@ -11,7 +11,7 @@ mod letter;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use allfold::{ErrorKind, Group};
+use allfold::Group;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -40,13 +40,7 @@ fn job() -> MutexGuard<'static, Job> {
 
 /// Finds the other processes, if there are any.
 pub(crate) fn join(timeout: Duration) -> Result<()> {
-    let group = allfold::internal::processes(timeout).map_err(|error| match error.kind() {
-        ErrorKind::Config if !cfg!(feature = "mpi") => usage!(
-            "this process is one of an MPI job, but this allfold is built without MPI; build it \
-             with `--features mpi`, or start it without the launcher"
-        ),
-        _ => error.into(),
-    })?;
+    let group = allfold::internal::processes(timeout)?;
     if let Some(group) = &group {
         PLACE.get_or_init(|| (group.ranks()[0].index(), group.size()));
         // A launcher's stdout is a terminal wherever the output goes in the end.
