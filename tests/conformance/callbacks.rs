@@ -3,9 +3,9 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use allfold::ErrorKind::{Aborted, Invalid};
+use allfold::ErrorKind::{Aborted, Invalid, Timeout};
 use allfold::wgpu30::{RankExt, wgpu};
-use allfold::{Engine, Group, Memory, Op, Rank, Result};
+use allfold::{Engine, Group, Memory, Op, Pending, Rank, Result};
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{expect_all, upload};
@@ -48,20 +48,60 @@ fn a_blocking_call_within_a_collective_fails_on_every_rank_and_takes_its_turn() 
 }
 
 #[test]
-fn a_wait_within_a_collective_fails_and_its_call_goes_on() {
+fn h2_a_wait_or_an_await_within_a_collective_fails_and_its_call_goes_on() {
+    for wait in [Pending::wait, pollster::block_on::<Pending>] {
+        on(&[Lavapipe, Cpu], |builder| {
+            let group = builder.build()?;
+            let buffers = upload(&group, |_| vec![1u32; 4])?;
+            let (same, xs) = (group.clone(), buffers.clone());
+            let refused = in_next_submit(&group.ranks()[0], move || {
+                same.start().all_reduce(&xs, Op::Sum).map(wait)
+            })?;
+            group.barrier()?;
+            expect_error(refused()?, Invalid, &["wait", "callback"]);
+            group.barrier()?;
+            expect_all(&buffers, &[2; 4])
+        });
+    }
+}
+
+#[test]
+fn h2_a_loop_that_polls_within_a_collective_ends_at_the_deadline() {
     on(&[Lavapipe, Cpu], |builder| {
-        let group = builder.build()?;
-        let buffers = upload(&group, |_| vec![1u32; 4])?;
-        let (same, xs) = (group.clone(), buffers.clone());
-        let refused = in_next_submit(&group.ranks()[0], move || {
-            same.start()
-                .all_reduce(&xs, Op::Sum)
-                .map(|call| call.wait())
+        let group = builder.timeout(Duration::from_secs(2)).build()?;
+        let same = group.clone();
+        let polled = in_next_submit(&group.ranks()[0], move || {
+            let pending = same.start().barrier()?;
+            while !pending.is_done() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            pending.wait()
         })?;
-        group.barrier()?;
-        expect_error(refused()?, Invalid, &["wait", "callback"]);
-        group.barrier()?;
-        expect_all(&buffers, &[2; 4])
+        let _ = group.barrier();
+        expect_error(polled(), Timeout, &["polling", "callback"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn h2_a_guard_that_waits_for_a_call_of_its_own_batch_gets_an_error() {
+    struct Waiter(mpsc::Receiver<Pending>, mpsc::Sender<Result<()>>);
+    impl Drop for Waiter {
+        fn drop(&mut self) {
+            let _ = self.1.send(self.0.recv().unwrap().wait().map(drop));
+        }
+    }
+    on(&[Cpu; 2], |builder| {
+        let group = builder.build()?;
+        let [x, y] = [0, 1].map(|_| upload(&group, |_| vec![1u32; 4]));
+        let (x, y) = (x?, y?);
+        let ((give, taken), (tell, told)) = (mpsc::channel(), mpsc::channel());
+        let first = (group.start().hold(Waiter(taken, tell))).all_reduce(&x, Op::Sum)?;
+        give.send(group.start().all_reduce(&y, Op::Sum)?).unwrap();
+        let waited = told.recv_timeout(Duration::from_secs(60)).unwrap();
+        expect_error(waited, Invalid, &["wait", "guard"]);
+        first.wait().and(group.barrier())?;
+        expect_all(&y, &[2; 4])
     });
 }
 

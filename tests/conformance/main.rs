@@ -35,8 +35,10 @@ mod shapes;
 mod sharded;
 #[cfg(target_os = "linux")]
 mod soak;
+mod stalls;
 mod started;
 mod sub_groups;
 mod types;
+mod unreported;
 mod validation;
 mod values;

@@ -197,3 +197,46 @@ fn one_thread_must_bring_each_ranks_own_buffer() {
         expect_all(&x, &[2; 3])
     });
 }
+
+#[test]
+fn i10_a_message_names_the_argument_or_the_key_at_fault() {
+    on(&[Cpu; 2], |builder| {
+        let group = builder.build()?;
+        let (parts, wholes) = (
+            upload(&group, |_| vec![0u8; 3])?,
+            upload(&group, |r| vec![0u8; 6 + r])?,
+        );
+        let words = [
+            "rank 0 passed an output of 6 u8",
+            "rank 1 passed an output of 7 u8",
+        ];
+        expect_error(group.all_gather(&parts, &wholes), Mismatch, &words);
+        let words = [
+            "rank 0 passed an input of 6 u8",
+            "rank 1 passed an input of 7 u8",
+        ];
+        expect_error(
+            group.reduce_scatter(&wholes, &parts, Op::Sum),
+            Mismatch,
+            &words,
+        );
+
+        let start = |key: &str| {
+            group.ranks()[0]
+                .start()
+                .key(key)
+                .all_reduce(&parts[0], Op::Sum)
+        };
+        let _pending = start("first")?;
+        expect_error(
+            start("first"),
+            Invalid,
+            &["the key \"first\" is still pending"],
+        );
+        let words = ["the pending call with the key \"first\""];
+        expect_error(start("second"), Invalid, &words);
+        expect_error(parts[0].to_vec(), Invalid, &words);
+        group.abort();
+        Ok(())
+    });
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allfold::{Algorithm, Buffer, ErrorKind, Memory, Op, Rank, Result};
+use allfold::{Algorithm, Buffer, ErrorKind, Group, Memory, Op, Rank, Result};
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{expect_all, upload};
@@ -155,5 +155,36 @@ fn f4_two_hundred_groups_leave_nothing_behind() {
             warm.assert_no_growth(12 * MIB);
             Ok(())
         });
+    });
+}
+
+/// Eight times as many calls take 64 times as long if each is compared with all that are pending.
+#[test]
+fn h10_the_work_for_pending_calls_in_one_buffer_grows_with_their_number() {
+    in_children(1, &[], |_| {
+        if !can_measure() {
+            return;
+        }
+        let work = |calls: usize| -> Result<Duration> {
+            let group = Group::builder().devices("cpu,cpu").build()?;
+            let (before, mut pending) = (cpu_time(), Vec::new());
+            let buffers = upload(&group, |_| vec![1u32; 2 * calls])?;
+            for (rank, x) in group.ranks().iter().zip(&buffers) {
+                for at in 0..calls {
+                    let (input, output) = (x.slice(at..=at)?, x.slice(calls + at..=calls + at)?);
+                    pending.push(rank.start().all_reduce_into(&input, &output, Op::Sum)?);
+                }
+            }
+            (pending.into_iter()).try_for_each(|call| call.wait().map(drop))?;
+            let used = cpu_time() - before;
+            expect_all(&buffers, &[vec![1; calls], vec![2; calls]].concat())?;
+            Ok(used)
+        };
+        let few: Duration = (0..8).map(|_| work(12_500).unwrap()).sum();
+        let many = work(100_000).unwrap();
+        assert!(
+            many < 4 * few,
+            "{many:?} at once, and {few:?} in eight parts"
+        );
     });
 }

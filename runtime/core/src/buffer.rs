@@ -12,7 +12,8 @@ use crate::{Element, Error, ErrorKind, Result};
 ///
 /// [`read`](Self::read), [`write`](Self::write) and [`to_vec`](Self::to_vec) stand apart from the
 /// group, so that data can be saved after it has ended. They have its deadline, but passing that
-/// does not end the group, and an abort does not stop them.
+/// does not end the group, and an abort does not stop them. If a started call failed to fill the
+/// buffer and nothing has returned its error, the next read does.
 ///
 /// ```
 /// # let group = allfold::Group::builder().ranks(1).build()?;
@@ -75,6 +76,7 @@ impl<T: Element> Buffer<T> {
     /// As [`to_vec`](Self::to_vec), but the last handle to a whole buffer of a CPU rank gives up
     /// its `Vec` without a copy.
     pub fn into_vec(mut self) -> Result<Vec<T>> {
+        self.view.check_reported()?;
         self.view.take_vec().map_or_else(|| self.to_vec(), Ok)
     }
 

@@ -3,51 +3,61 @@
 //! The host reads and writes buffers through raw pointers, so this is what keeps safe programs
 //! free of data races: every such access holds a [`Claim`].
 
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use allfold_plan::Channel;
 use foldhash::HashSet;
+use iset::IntervalMap;
 
 use crate::backend::Extents;
 use crate::member::Member;
 use crate::storage::View;
 use crate::{Error, Result};
 
-/// A memory's identity, and the start and end of a range in it.
-type Key = (u64, u64, u64);
+/// A memory's identity, and an offset in it.
+type Position = (u64, u64);
 
 /// A channel with a key, and the party on it.
-type Name = Arc<(Channel, usize)>;
+type Name = (Channel, usize);
 
-/// How many claims there are on each range. Written ranges never overlap.
+/// The claimed ranges and keys of one rank. Each look-up takes logarithmic time.
 #[derive(Default)]
 pub(crate) struct Claims {
-    reads: BTreeMap<Key, usize>,
-    writes: BTreeMap<Key, usize>,
-    names: HashSet<Name>,
+    reads: IntervalMap<Position, Holders>,
+    writes: IntervalMap<Position, Holders>,
+    names: HashSet<Arc<Name>>,
+}
+
+/// The claims on one range.
+#[derive(Default)]
+struct Holders {
+    count: usize,
+    /// The key of one of their calls, for messages.
+    name: Weak<Name>,
 }
 
 impl Claims {
-    fn conflict(&self, (memory, start, end): Key, writes: bool) -> Option<Range<u64>> {
-        let before_end = (memory, 0, 0)..(memory, end, 0);
-        let last_write = self.writes.range(before_end.clone()).next_back();
-        let reads = self.reads.range(before_end).rev().take_while(|_| writes);
-        let mut ranges = last_write
+    fn conflict(&self, range: Range<Position>, writes: bool) -> Option<(Range<u64>, &Holders)> {
+        let mut tables = [&self.writes]
             .into_iter()
-            .chain(reads)
-            .map(|(key, _)| key.1..key.2);
-        ranges.find(|range| range.end > start)
+            .chain(writes.then_some(&self.reads));
+        let table = tables.find(|table| table.has_overlap(range.clone()))?;
+        let (other, holders) = table.iter(range).next()?;
+        Some((other.start.1..other.end.1, holders))
     }
 
-    fn table(&mut self, writes: bool) -> &mut BTreeMap<Key, usize> {
+    fn table(&mut self, writes: bool) -> &mut IntervalMap<Position, Holders> {
         if writes {
             &mut self.writes
         } else {
             &mut self.reads
         }
     }
+}
+
+fn positions(&(memory, start, end): &(u64, u64, u64)) -> Range<Position> {
+    (memory, start)..(memory, end)
 }
 
 /// The right to use a range or a key, until this is dropped.
@@ -58,12 +68,12 @@ pub(crate) struct Claim {
 
 enum Claimed {
     Bytes { extents: Extents, writes: bool },
-    Name(Name),
+    Name(Arc<Name>),
 }
 
 impl Claim {
-    /// An empty view needs no claim.
-    pub(crate) fn bytes(view: &View, writes: bool) -> Result<Option<Self>> {
+    /// An empty view needs no claim. `key` is the claim on the key of the same call.
+    pub(crate) fn bytes(view: &View, writes: bool, key: Option<&Self>) -> Result<Option<Self>> {
         if view.bytes == 0 {
             return Ok(None);
         }
@@ -74,21 +84,27 @@ impl Claim {
         };
         let mut claims = member.claims.lock();
         let mut offset = bytes.start;
-        let conflict = extents.iter().find_map(|&key @ (_, start, end)| {
-            // An extent may count from elsewhere than the buffer does.
-            let at = offset;
+        for extent @ &(_, start, end) in &extents {
+            if let Some((other, holders)) = claims.conflict(positions(extent), writes) {
+                // An extent may count from elsewhere than the buffer does.
+                let in_buffer = |position: u64| (position + offset).saturating_sub(start);
+                let other = in_buffer(other.start)..in_buffer(other.end);
+                let user = match holders.name.upgrade().and_then(|name| name.0.key.clone()) {
+                    Some(key) => format!("the pending call with the key {key:?}"),
+                    None => "this call or one that is still pending".to_owned(),
+                };
+                return Err(Error::invalid(format_args!(
+                    "bytes {bytes:?} of the buffer overlap bytes {other:?}, which {user} also uses"
+                )));
+            }
             offset += end - start;
-            let in_buffer = |position: u64| (position + at).saturating_sub(start);
-            (claims.conflict(key, writes)).map(|it| in_buffer(it.start)..in_buffer(it.end))
-        });
-        if let Some(other) = conflict {
-            return Err(Error::invalid(format_args!(
-                "bytes {bytes:?} of the buffer overlap bytes {other:?}, which this call or one \
-                 that is still pending also uses"
-            )));
         }
-        for &key in &extents {
-            *claims.table(writes).entry(key).or_default() += 1;
+        for extent in &extents {
+            let holders = claims.table(writes).entry(positions(extent)).or_default();
+            holders.count += 1;
+            if let Some(Claimed::Name(name)) = key.map(|key| &key.what) {
+                holders.name = Arc::downgrade(name);
+            }
         }
         drop(claims);
         let what = Claimed::Bytes { extents, writes };
@@ -122,10 +138,10 @@ impl Drop for Claim {
             Claimed::Name(name) => drop(claims.names.remove(name)),
             Claimed::Bytes { extents, writes } => {
                 let table = claims.table(*writes);
-                for key in extents {
-                    match table.get_mut(key) {
-                        Some(count @ 2..) => *count -= 1,
-                        _ => drop(table.remove(key)),
+                for extent in extents.iter() {
+                    match table.get_mut(positions(extent)) {
+                        Some(holders) if holders.count > 1 => holders.count -= 1,
+                        _ => drop(table.remove(positions(extent))),
                     }
                 }
             }

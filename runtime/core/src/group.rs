@@ -135,7 +135,11 @@ impl Group {
             resume_unwind(panic);
         }
         match first_error.into_inner() {
-            Some(error) => Err(error),
+            Some(error) => {
+                // If the group has ended, this is how the program learns of it.
+                let _ = handle.runtime.check();
+                Err(error)
+            }
             None => Ok(values.into_iter().flatten().collect()),
         }
     }

@@ -60,7 +60,9 @@ mod record;
 mod report;
 mod runtime;
 mod sharded;
+mod stall;
 mod storage;
+mod unreported;
 #[cfg(feature = "wgpu-30")]
 pub mod wgpu30;
 

@@ -9,6 +9,7 @@ use crate::backend::{CopyQueues, Device};
 use crate::claims::Claims;
 use crate::delays::Delays;
 use crate::record::Recorder;
+use crate::unreported::Unreported;
 use crate::{DeviceInfo, Error, Result};
 
 pub(crate) struct Member {
@@ -24,6 +25,7 @@ pub(crate) struct Member {
     pub(crate) delays: Option<Delays>,
     pub(crate) recorder: Option<Arc<Recorder>>,
     pub(crate) claims: Mutex<Claims>,
+    pub(crate) unreported: Unreported,
 }
 
 impl Member {

@@ -2,17 +2,19 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, Once, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
+use std::time::Instant;
 
-use crate::runtime::{Completion, Runtime};
-use crate::{Report, Result};
+use crate::runtime::{Completion, Runtime, callbacks};
+use crate::{Error, ErrorKind, Report, Result};
 
 /// A call that has started. [`wait`](Self::wait) for it, [poll](Self::is_done) it, or `.await` it
 /// under any executor. It makes progress by itself, and its deadline runs from the first of these.
 ///
 /// Until it is done its buffers belong to it. Once it is, whatever is submitted to the rank's
-/// queue sees the result. Dropping the handle detaches the call, which goes on.
+/// queue sees the result. Dropping the handle detaches the call, which goes on. If that fails, the
+/// rank's next [`synchronize`](crate::Rank::synchronize) or read of the output returns the error.
 ///
 /// ```
 /// # let group = allfold::Group::builder().ranks(2).build()?;
@@ -23,12 +25,12 @@ use crate::{Report, Result};
 /// assert_eq!(x.to_vec()?, [3.0, 3.0]);
 /// # Ok::<(), allfold::Error>(())
 /// ```
-#[must_use = "the buffers are not ready, and errors go unseen, until the call is waited for"]
+#[must_use = "the buffers are not ready until the call is done"]
 pub struct Pending {
     /// Weak, since the last handle to the devices waits for them. It outlives every call.
     runtime: Weak<Runtime>,
     pub(crate) completion: Arc<Completion>,
-    watched: Once,
+    first_poll: OnceLock<Instant>,
 }
 
 impl Pending {
@@ -36,29 +38,52 @@ impl Pending {
         Self {
             runtime: Arc::downgrade(runtime),
             completion,
-            watched: Once::new(),
+            first_poll: OnceLock::new(),
         }
     }
 
     /// Blocks until the call is done.
     ///
-    /// Do not wait in a wgpu callback. If that runs within a collective's own submit or poll, this
-    /// returns an [`Invalid`](crate::ErrorKind::Invalid) error, and the call goes on, detached.
+    /// In a wgpu callback that runs within a collective's own submit or poll, that would never be.
+    /// There this and `.await` give an [`Invalid`](crate::ErrorKind::Invalid) error, and the call
+    /// goes on, detached.
     pub fn wait(self) -> Result<Report> {
-        match self.runtime.upgrade() {
-            Some(runtime) => runtime.wait(&self.completion),
-            None => (self.completion.outcome()).expect("a group ends its calls before it goes"),
+        if let Some(runtime) = self.runtime.upgrade() {
+            runtime.wait(&self.completion)?;
         }
+        (self.report()).expect("a group ends its calls before it goes")
     }
 
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        if !self.completion.is_done() {
-            let watch = |runtime: Arc<Runtime>| runtime.watch(&self.completion);
-            self.watched
-                .call_once(|| self.runtime.upgrade().map_or((), watch));
+        if !self.completion.is_done()
+            && let Some(runtime) = self.runtime.upgrade()
+        {
+            let since = self.first_poll.get_or_init(|| {
+                runtime.watch(&self.completion);
+                Instant::now()
+            });
+            // A loop in a callback holds up the very threads that keep the deadlines.
+            if let Err(error) = callbacks::may_block("poll the call elsewhere")
+                && since.elapsed() > runtime.timeout
+            {
+                let why = format_args!("polling timed out after {:?}: {error}", runtime.timeout);
+                runtime.end_with(&Error::new(ErrorKind::Timeout, why));
+                return true;
+            }
         }
         self.completion.is_done()
+    }
+
+    /// The outcome, if there is one, for the program to see.
+    fn report(&self) -> Option<Result<Report>> {
+        let outcome = self.completion.outcome()?;
+        self.completion.mark_reported();
+        if let Some(runtime) = outcome.as_ref().err().and_then(|_| self.runtime.upgrade()) {
+            // If the group has ended, this is how the program learns of it.
+            let _ = runtime.check();
+        }
+        Some(outcome)
     }
 }
 
@@ -66,10 +91,20 @@ impl Future for Pending {
     type Output = Result<Report>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        if !self.completion.is_done() {
+            let may_block = callbacks::may_block("the call goes on, detached");
+            may_block.map_err(|error| error.context("await"))?;
+        }
         if !self.is_done() {
             self.completion.register(context.waker());
         }
-        self.completion.outcome().map_or(Poll::Pending, Poll::Ready)
+        self.report().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.completion.detach();
     }
 }
 

@@ -14,8 +14,8 @@ use crate::{Buffer, DeviceInfo, Element, Result, Start};
 /// [keys](Start::key). A collective sees all that was submitted to the rank's queue before the
 /// call, and whatever is submitted after it returns sees the result.
 ///
-/// In a wgpu callback, only [`start`](Self::start) calls. allfold's own submits and polls run
-/// callbacks too, and there a blocking call is invalid, since it would wait for itself.
+/// allfold's own submits and polls run wgpu's callbacks. There a blocking call is invalid, since it
+/// would wait for itself, but a call can be [started](Self::start).
 #[derive(Clone)]
 pub struct Rank {
     pub(crate) handle: Arc<Handle>,
@@ -66,6 +66,9 @@ impl Rank {
 
     /// Waits for the last copies of calls that have returned. Only timing needs this, or work on
     /// another queue than the rank's. It has a call's deadline, and fails once the group has ended.
+    ///
+    /// If a started call of this rank has failed and its [`Pending`](crate::Pending) was dropped,
+    /// this returns that error, once.
     pub fn synchronize(&self) -> Result<()> {
         self.handle.runtime.synchronize(std::slice::from_ref(self))
     }

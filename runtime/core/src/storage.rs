@@ -172,12 +172,27 @@ impl View {
         !(self.offset_bytes | self.bytes).is_multiple_of(WORD_BYTES)
     }
 
-    /// Claims the view for a call or a transfer.
+    /// Claims the view for a transfer or a kernel.
     pub(crate) fn claim(&self, writes: bool) -> Result<Option<Claim>> {
+        self.claim_for_call(writes, None)
+    }
+
+    /// Claims the view for a call, which has claimed its `key` if it has one.
+    pub(crate) fn claim_for_call(
+        &self,
+        writes: bool,
+        key: Option<&Claim>,
+    ) -> Result<Option<Claim>> {
         if let Some(block) = &self.storage.block {
             block.check()?;
         }
-        Claim::bytes(self, writes)
+        Claim::bytes(self, writes, key)
+    }
+
+    /// Fails, once, if a started call has failed to write to the view and no one knows.
+    pub(crate) fn check_reported(&self) -> Result<()> {
+        let member = &self.storage.member;
+        (member.unreported.check_view(self)).map_err(|error| member.blame(error))
     }
 
     /// Fills a view that was just allocated, which no work on the queue can be using.
@@ -252,6 +267,9 @@ impl View {
             let Some(_claim) = self.claim(writes)? else {
                 return Ok(());
             };
+            if !writes {
+                member.unreported.check_view(self)?;
+            }
             if let Some(device) = &member.device {
                 device.flush()?;
                 if let (Some(block), Some(_)) = (&self.storage.block, &self.storage.host) {

@@ -126,7 +126,11 @@ impl Call {
         let dtype = self.dtype.map(|d| d.to_string()).unwrap_or_default();
         match (&self.detail, self.common_length()) {
             (Detail::Tensors(lengths), _) => format!("a list of {} {dtype} tensors", lengths.len()),
-            (_, Some(length)) => format!("{length} {dtype}"),
+            (_, Some(length)) => match self.collective {
+                Collective::AllGather => format!("an output of {length} {dtype}"),
+                Collective::ReduceScatter => format!("an input of {length} {dtype}"),
+                _ => format!("{length} {dtype}"),
+            },
             (_, None) => dtype,
         }
     }

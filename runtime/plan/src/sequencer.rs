@@ -84,9 +84,30 @@ pub struct Unmatched {
     pub team: u64,
     /// The ranks that have not made it.
     pub missing: Vec<u32>,
+    /// The sender and the receiver, if it is a transfer.
+    pair: Option<[u32; 2]>,
+}
+
+impl fmt::Display for Unmatched {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pair {
+            Some([from, to]) => write!(f, "{} from rank {from} to rank {to}", self.name),
+            None => self.name.fmt(f),
+        }
+    }
 }
 
 impl Unmatched {
+    /// The call `name` on `channel`.
+    pub fn new(name: CallName, channel: &Channel, missing: Vec<u32>) -> Self {
+        Self {
+            name,
+            team: channel.team,
+            missing,
+            pair: (channel.point_to_point).then(|| [channel.ranks[0], channel.ranks[1]]),
+        }
+    }
+
     /// Says that the call can never be matched, because of what became of `rank`.
     pub fn lost(&self, rank: u32, fate: &str) -> String {
         format!("{} needs rank {rank}, which {fate}", self.name)
@@ -269,16 +290,19 @@ impl<T> Sequencer<T> {
     pub fn overdue(&self, is_it: impl Fn(&T) -> bool, timeout: Duration) -> Option<String> {
         let (call, _) = self.unmatched().find(|(_, token)| is_it(token))?;
         let missing = |call: &Unmatched| name_ranks(call.missing.iter().copied());
+        let what = match call.pair {
+            Some([from, to]) if from == to => "its other half",
+            _ => "it",
+        };
         let mut message = format!(
-            "{} timed out after {timeout:?}: {} never started it",
-            call.name,
+            "{call} timed out after {timeout:?}: {} never started {what}",
             missing(&call)
         );
         // A misspelt key, or calls in different orders, show as calls that only the others made.
         let mut others: Vec<String> = Vec::new();
         for (other, _) in self.unmatched() {
             if others.len() < 3 && !call.missing.iter().all(|r| other.missing.contains(r)) {
-                let text = format!("{} waits for {}", other.name, missing(&other));
+                let text = format!("{other} waits for {}", missing(&other));
                 others.extend((!others.contains(&text)).then_some(text));
             }
         }
@@ -335,11 +359,8 @@ impl<T> Queues<T> {
     fn describe(&self, channel: &Channel, depth: usize, post: &Post<T>) -> Unmatched {
         let parties = self.parties.iter().zip(channel.ranks.iter());
         let missing = parties.filter(|(party, _)| party.len() <= depth);
-        Unmatched {
-            name: self.name(channel, post.call.collective, depth),
-            team: channel.team,
-            missing: missing.map(|(_, &rank)| rank).collect(),
-        }
+        let name = self.name(channel, post.call.collective, depth);
+        Unmatched::new(name, channel, missing.map(|(_, &rank)| rank).collect())
     }
 }
 

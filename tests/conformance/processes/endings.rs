@@ -12,9 +12,13 @@ use crate::harness::Driver::*;
 use crate::harness::buffers::upload;
 use crate::harness::job::Transport::*;
 use crate::harness::{expect_error, on};
+use crate::stalls::{STALL, warnings, with_a_mistyped_key};
 
 /// Short enough for a test, and long enough that no process is late by accident.
 const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Longer than a process that does not answer is given.
+const CHECKPOINT_TIME: Duration = Duration::from_secs(12);
 
 /// What a process prints once it has checked its error, since it never gets to report a pass.
 const CHECKED: &str = "the error is right";
@@ -42,18 +46,15 @@ fn wait_until_stopped(id: u32) {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stall {
-    Sleeps,
     Stops,
     /// After it has made the call. Process 1 then waits for process 0, which waits for it.
     StopsInCall,
 }
 
 #[test]
-fn a_stalled_process_is_named_in_a_timeout_and_the_job_is_aborted() {
+fn a_stopped_process_is_named_in_a_timeout_and_the_job_is_aborted() {
     use Stall::*;
     let stalls = [
-        (0, Sleeps, "ranks 0, 1 never started it"),
-        (1, Sleeps, "ranks 2, 3 never started it"),
         (0, Stops, "no answer came from ranks 0, 1 (process 0)"),
         (2, Stops, "ranks 4, 5 never started it"),
         (
@@ -62,7 +63,7 @@ fn a_stalled_process_is_named_in_a_timeout_and_the_job_is_aborted() {
             "no data moved to or from ranks 4, 5 (process 2)",
         ),
     ];
-    let jobs = [Tcp, SharedMemory, SharedMemory, Tcp, SharedMemory].map(|way| (3, way));
+    let jobs = [SharedMemory, Tcp, SharedMemory].map(|way| (3, way));
     let outcomes = outcomes(&jobs, |place| {
         let (staller, stall, words) = stalls[place.job];
         on(&[Cpu; 6], |builder| {
@@ -75,17 +76,17 @@ fn a_stalled_process_is_named_in_a_timeout_and_the_job_is_aborted() {
             let _call = (stalls && stall == StopsInCall).then(|| group.start().barrier());
             let id = id_of(&patient, staller)?;
             if stalls {
-                if stall != Sleeps {
-                    // The others may need its last message of the barrier.
-                    sleep(Duration::from_millis(200));
-                    raise(libc::SIGSTOP);
-                }
+                // The others may need its last message of the barrier.
+                sleep(Duration::from_millis(200));
+                raise(libc::SIGSTOP);
                 sleep(Duration::MAX);
             }
-            if stall != Sleeps {
-                wait_until_stopped(id);
-            }
+            wait_until_stopped(id);
             expect_error(group.barrier(), Timeout, &["barrier", words]);
+            // The abort must wait for a process that still works.
+            if place.process == 1 {
+                sleep(CHECKPOINT_TIME);
+            }
             println!("{CHECKED}");
             Ok(())
         });
@@ -94,6 +95,55 @@ fn a_stalled_process_is_named_in_a_timeout_and_the_job_is_aborted() {
         let says = |text| outcome.output.matches(text).count();
         outcome.assert(outcome.status.code() == Some(1) && says(CHECKED) == 2);
         outcome.assert(says("allfold: aborting the job") > 0);
+    }
+}
+
+#[test]
+fn d13_a_process_that_is_late_is_named_in_a_timeout_and_may_finish_its_work() {
+    let words = ["ranks 0, 1 never started it", "ranks 2, 3 never started it"];
+    for outcome in outcomes(&[(3, Tcp), (3, SharedMemory)], |place| {
+        on(&[Cpu; 6], |builder| {
+            let group = builder.timeout(TIMEOUT).build()?;
+            if place.process == place.job {
+                sleep(TIMEOUT + CHECKPOINT_TIME);
+            }
+            expect_error(group.barrier(), Timeout, &["barrier", words[place.job]]);
+            Ok(())
+        });
+    }) {
+        outcome.assert_passed(1);
+        outcome.assert(outcome.output.contains("exits once process"));
+    }
+}
+
+#[test]
+#[ignore = "a build takes a minute to time out"]
+fn d13_a_process_that_never_builds_a_later_group_may_finish_its_work() {
+    in_jobs(&[(2, SharedMemory), (2, Tcp)], |place| {
+        on(&[Cpu; 2], |builder| {
+            let builder = builder.timeout(TIMEOUT);
+            builder.build()?.run(sum)?;
+            match place.process == place.job {
+                true => drop(expect_error(builder.build(), Timeout, &["build the group"])),
+                false => sleep(Duration::from_secs(60) + CHECKPOINT_TIME),
+            }
+            Ok(())
+        });
+    });
+}
+
+#[test]
+fn h3_a_stall_across_processes_gets_one_line() {
+    for outcome in outcomes(&[(3, SharedMemory)], |_| {
+        on(&[Cpu; 3], |builder| {
+            let group = builder.timeout(STALL).build()?;
+            expect_error(group.run(with_a_mistyped_key), Timeout, &["laeyr3"]);
+            Ok(())
+        });
+    }) {
+        outcome.assert_passed(1);
+        let lines = warnings(&outcome.output);
+        outcome.assert(matches!(lines[..], [line] if line.contains("laeyr3")));
     }
 }
 

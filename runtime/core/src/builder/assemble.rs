@@ -96,6 +96,7 @@ impl Builder {
                 delays: self.seed.map(|seed| Delays::new(seed, rank)),
                 recorder: recorder.clone(),
                 claims: Default::default(),
+                unreported: Default::default(),
                 rank,
                 info,
                 device,

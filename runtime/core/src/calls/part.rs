@@ -193,8 +193,8 @@ impl<'a> Part<'a> {
         (self.rank.team.channel(self.pair, key), party)
     }
 
-    /// Checks the call's memory, and reserves it.
-    pub(super) fn claim(&self) -> Result<SmallVec<[Claim; 2]>> {
+    /// Checks the call's memory, and reserves it and the key of its `seat`.
+    pub(super) fn claim(&self, seat: Option<&(Channel, usize)>) -> Result<SmallVec<[Claim; 2]>> {
         if let Some(why) = &self.call.invalid {
             return Err(Error::invalid(why));
         }
@@ -213,6 +213,10 @@ impl<'a> Part<'a> {
                 owner.rank
             )));
         }
+        let key = match seat {
+            Some((channel, party)) => Claim::key(member, channel, *party)?,
+            None => None,
+        };
         // Where the two overlap, either the longer holds the other or the call will be refused.
         let (reads, writes): (&[View], _) = match self.call.overlap_bytes {
             None => (&self.inputs, &self.outputs),
@@ -221,8 +225,11 @@ impl<'a> Part<'a> {
         };
         let views =
             (reads.iter().map(|view| (view, false))).chain(writes.iter().map(|view| (view, true)));
-        views
-            .filter_map(|(view, writes)| view.claim(writes).transpose())
-            .collect()
+        let mut claims = SmallVec::new();
+        for (view, writes) in views {
+            claims.extend(view.claim_for_call(writes, key.as_ref())?);
+        }
+        claims.extend(key);
+        Ok(claims)
     }
 }

@@ -7,7 +7,6 @@ use allfold_plan::Post;
 use smallvec::SmallVec;
 
 use super::part::Part;
-use crate::claims::Claim;
 use crate::delays::Delays;
 use crate::executor::submit_early_marker;
 use crate::group::STARTED_BY;
@@ -87,7 +86,9 @@ impl<'a, S> Start<'a, S> {
     }
 
     /// Keeps `guard` until the call is done, even if its handle is dropped: a pool's lease on a
-    /// buffer, for example. It may be dropped on any thread, where it must not wait for a call.
+    /// buffer, for example. It may be dropped on any thread, and a blocking call or a wait in its
+    /// destructor is [`Invalid`](crate::ErrorKind::Invalid).
+    ///
     /// The call's last copy may still be running then, but on the rank's queue, so the pool may
     /// reuse the buffer at once for any work on that queue.
     pub fn hold(mut self, guard: impl Send + 'static) -> Self {
@@ -120,9 +121,10 @@ impl<'a, S> Start<'a, S> {
             member.delays.iter().for_each(Delays::pause);
             member.flush().unwrap_or_else(|error| refuse(part, error));
         }
-        if self.will_wait && callbacks::is_in_batch() {
-            let advice = "start the call there, and wait elsewhere";
-            refuse(&parts[0], callbacks::refusal(advice));
+        if self.will_wait
+            && let Err(error) = callbacks::may_block("start the call there, and wait elsewhere")
+        {
+            refuse(&parts[0], error);
         }
         let completion = Completion::new(
             parts.iter().filter(|part| part.has_turn()).count(),
@@ -131,13 +133,7 @@ impl<'a, S> Start<'a, S> {
         for part in parts {
             let (member, collective) = (part.rank.member(), part.call.collective);
             let seat = part.has_turn().then(|| part.seat(self.key.clone()));
-            let claims = part.claim().and_then(|mut claims| {
-                if let Some((channel, party)) = &seat {
-                    claims.extend(Claim::key(member, channel, *party)?);
-                }
-                Ok(claims)
-            });
-            let claims = claims.unwrap_or_else(|error| {
+            let claims = part.claim(seat.as_ref()).unwrap_or_else(|error| {
                 refusal.get_or_insert((
                     collective,
                     error.context(format_args!("rank {}", member.rank)),
@@ -178,6 +174,9 @@ impl<'a, S> Start<'a, S> {
                 post.call.invalid = Some(error.to_string());
                 post.token.release();
             }
+        }
+        if !self.will_wait && refusal.is_none() {
+            completion.expect_report();
         }
         runtime.post(entries, self.will_wait && refusal.is_none())?;
         match refusal {

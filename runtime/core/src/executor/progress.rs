@@ -9,6 +9,7 @@ use super::messages;
 use crate::backend::{Ticket, queue_timeout, spin};
 use crate::member::Member;
 use crate::processes::Processes;
+use crate::stall::{self, WARNING_TIME};
 use crate::{Error, ErrorKind, Result};
 
 /// How long an abort may go unnoticed.
@@ -52,13 +53,20 @@ impl Point<'_> {
         if spins && spin(|| self.is_reached())? {
             return Ok(());
         }
-        let deadline = Instant::now() + self.timeout();
+        let start = Instant::now();
+        let (deadline, mut is_silent) = (start + self.timeout(), true);
         while !self.wait_until(deadline.min(Instant::now() + SLICE))? {
             check(aborted)?;
             if Instant::now() >= deadline {
                 return Err(match self.timeline {
                     Timeline::Device(member) => member.blame(queue_timeout(member.timeout)),
                     Timeline::Line(processes, timeout) => processes.stall(timeout),
+                });
+            }
+            if start.elapsed() >= WARNING_TIME && std::mem::take(&mut is_silent) {
+                stall::warn(&match self.timeline {
+                    Timeline::Device(member) => member.blame(queue_timeout(member.timeout)),
+                    Timeline::Line(processes, timeout) => processes.held_up(timeout),
                 });
             }
         }

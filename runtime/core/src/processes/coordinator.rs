@@ -4,7 +4,7 @@
 //! batch for a peer that waits in another.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use allfold_plan::{Channel, Collective, Network, Post, Sequencer, Turn, Unmatched};
 use foldhash::HashMap;
@@ -13,7 +13,7 @@ use super::absences::Absences;
 use super::line::Line;
 use super::messages::{Ask, Ending, Message, Order, Seat};
 use crate::runtime::{BURST_GAP, LONGEST_BURST, Team, Teams};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, stall};
 
 pub(super) struct Coordinator {
     network: Network,
@@ -26,6 +26,8 @@ pub(super) struct Coordinator {
     burst: Option<Burst>,
     /// Whether a thread blocks on one of the calls that have just come.
     is_urgent: bool,
+    /// The last call that was said to be stalled.
+    warned_of: Option<Seat>,
 }
 
 /// Small started calls that are held back to run as one plan.
@@ -46,6 +48,7 @@ impl Coordinator {
             ending: None,
             burst: None,
             is_urgent: false,
+            warned_of: None,
         }
     }
 
@@ -56,6 +59,10 @@ impl Coordinator {
             Ask::Post(posts, will_wait) => {
                 self.is_urgent |= will_wait;
                 self.post(line, posts)
+            }
+            Ask::Warn(seat, timeout) => {
+                self.warn(seat, timeout);
+                None
             }
             Ask::Expire(seat, timeout) => (self.sequencer.overdue(|it| *it == seat, timeout))
                 .map(|message| Error::new(ErrorKind::Timeout, message)),
@@ -84,6 +91,17 @@ impl Coordinator {
         }
     }
 
+    /// One stall gets one warning, however many processes wait in it.
+    fn warn(&mut self, seat: Seat, timeout: Duration) {
+        let overdue = |seat: Seat| self.sequencer.overdue(|it| *it == seat, timeout);
+        if self.warned_of.and_then(overdue).is_none()
+            && let Some(message) = overdue(seat)
+        {
+            stall::warn(&message);
+            self.warned_of = Some(seat);
+        }
+    }
+
     /// Matches calls, and gives the error for the first that never can be.
     fn post(&mut self, line: &Line, posts: Vec<(Channel, usize, Post<Seat>)>) -> Option<Error> {
         let mut seats = Vec::new();
@@ -94,11 +112,7 @@ impl Coordinator {
             let missing = Vec::from_iter(partners.filter_map(|(r, &s)| is_ahead(s).then_some(r)));
             if !missing.is_empty() {
                 let name = (self.sequencer).next_name(&channel, party, post.call.collective);
-                let call = Unmatched {
-                    name,
-                    team,
-                    missing,
-                };
+                let call = Unmatched::new(name, &channel, missing);
                 return self.absences.lost(&call, caller, &self.teams);
             }
             self.absences.post(caller);

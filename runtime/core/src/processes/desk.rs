@@ -6,6 +6,7 @@
 use super::COORDINATOR;
 use super::coordinator::Coordinator;
 use super::line::Line;
+use super::liveness::Pulse;
 use super::messages::{Ask, Ending, Message, Order};
 use crate::{Error, ErrorKind};
 
@@ -27,6 +28,9 @@ pub(super) struct Desk {
     /// In process 0, how many processes have closed.
     closings: u32,
     is_over: bool,
+    is_exiting: bool,
+    /// One for each process, once this one has begun to ask them.
+    pub(super) pulses: Vec<Pulse>,
 }
 
 impl Line {
@@ -79,6 +83,8 @@ impl Line {
                 }
             }
             Ok(Message::AllClosed) => desk.is_over = true,
+            Ok(Message::Ping) => self.tell([from], &Message::Pong(desk.is_exiting)),
+            Ok(Message::Pong(is_exiting)) => desk.pulses[from as usize].hear(is_exiting),
             Err(error) => {
                 drop(desk);
                 let why = format_args!("process {from} sent what this one can't read: {error}");
@@ -105,7 +111,8 @@ impl Line {
 
     /// Closes the line of a group that may still exist, as the process ends.
     pub(super) fn abandon(&self) {
-        let desk = self.desk.lock();
+        let mut desk = self.desk.lock();
+        desk.is_exiting = true;
         if desk.listener.as_ref().is_some_and(|group| group.is_busy()) {
             let why = format_args!("process {} ended while it had calls in flight", self.here);
             let ending = Ending::new(&Error::new(ErrorKind::RankLost, why), true);

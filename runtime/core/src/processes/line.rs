@@ -59,8 +59,8 @@ struct Mail {
     lanes: [Lane; 2],
     /// The unread notes from each process.
     notes: Vec<VecDeque<Vec<u8>>>,
-    /// When the group failed, and why.
-    failure: Option<(Instant, Error)>,
+    /// Why the group failed.
+    failure: Option<Error>,
     /// Why MPI moves nothing any more.
     breakage: Option<Error>,
 }
@@ -148,7 +148,7 @@ impl Line {
     }
 
     pub(super) fn note_failure(&self, error: &Error) {
-        (self.mail.lock().failure).get_or_insert_with(|| (Instant::now(), error.clone()));
+        (self.mail.lock().failure).get_or_insert_with(|| error.clone());
     }
 
     fn wait_for<T>(
@@ -191,7 +191,7 @@ impl Line {
         self.arrived.notify_all();
     }
 
-    pub(super) fn failure(&self) -> Option<(Instant, Error)> {
+    pub(super) fn failure(&self) -> Option<Error> {
         self.mail.lock().failure.clone()
     }
 

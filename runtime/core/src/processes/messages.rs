@@ -17,6 +17,10 @@ pub(super) enum Message {
     Closed,
     /// The coordinator's last message to each process.
     AllClosed,
+    /// Asks, from a process that is exiting, whether another still runs.
+    Ping,
+    /// The answer, with whether that one is exiting too.
+    Pong(bool),
 }
 
 /// One rank's call, which its process holds under a number.
@@ -41,6 +45,8 @@ pub(crate) struct Place {
 pub(crate) enum Ask {
     /// Calls with their channels and parties, and whether a thread blocks on them.
     Post(Vec<(Channel, usize, Post<Seat>)>, bool),
+    /// A call with this timeout has waited for long.
+    Warn(Seat, std::time::Duration),
     /// A call has passed its deadline.
     Expire(Seat, std::time::Duration),
     /// Ranks begin a run.

@@ -10,6 +10,7 @@ mod coordinator;
 mod desk;
 mod launcher;
 mod line;
+mod liveness;
 mod meeting;
 mod messages;
 #[cfg(feature = "mpi")]
@@ -77,10 +78,18 @@ impl Processes {
     /// The error for chunks that neither arrive nor are taken. The peer that they wait for may
     /// itself be waiting, so the processes that do not even answer a call are blamed first.
     pub(crate) fn stall(&self, timeout: Duration) -> Error {
-        let mut peers = self.line().roll_call();
-        if peers.is_empty() {
-            peers = self.line().awaited();
+        match self.line().roll_call() {
+            silent if silent.is_empty() => self.held_up(timeout),
+            silent => self.blame(silent, timeout),
         }
+    }
+
+    /// As [`stall`](Self::stall), but it asks no one, and so the group can go on.
+    pub(crate) fn held_up(&self, timeout: Duration) -> Error {
+        self.blame(self.line().awaited(), timeout)
+    }
+
+    fn blame(&self, peers: Vec<u32>, timeout: Duration) -> Error {
         let peers = Vec::from_iter(peers.into_iter().map(|process| self.name(process)));
         let peers = peers.join(" and ");
         let message = format_args!("timed out after {timeout:?}: no data moved to or from {peers}");

@@ -5,7 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use allfold_plan::{Collective, Detail, Post, Refusal, Turn};
 use parking_lot::MutexGuard;
 
-use super::{Endings, Locked, Runtime, State, Work, callbacks};
+use super::callbacks::{self, Duty};
+use super::{Endings, Locked, Runtime, State, Work};
 use crate::delays::Delays;
 use crate::error::panic_text;
 use crate::executor::Failure;
@@ -87,12 +88,13 @@ impl Runtime {
                 .lock()
                 .execute(batch, id, is_awaited, &self.aborted)
         });
-        let outcome = callbacks::in_batch(|| catch_unwind(execute)).unwrap_or_else(|panic| {
+        let outcome = callbacks::during(Duty::RunsBatch, || catch_unwind(execute));
+        let outcome = outcome.unwrap_or_else(|panic| {
             Err(Error::device(format_args!("a bug in allfold: {}", panic_text(&*panic))).into())
         });
         // What stops a batch from outside may be another process's failure.
-        outcome.map_err(|failure| match self.check() {
-            Err(cause)
+        outcome.map_err(|failure| match self.state.lock().failure.clone() {
+            Some(cause)
                 if failure.error.kind() == ErrorKind::Aborted && self.processes.is_some() =>
             {
                 cause.into()

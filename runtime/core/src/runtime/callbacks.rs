@@ -1,32 +1,46 @@
-//! Keeps the driver from waiting for itself.
+//! Keeps a thread that runs the user's code for allfold from waiting for itself.
 //!
 //! wgpu runs the user's callbacks within any submit or poll, the executor's too. No batch runs
-//! until such a callback returns, so it must not wait for a call. That holds for the calls of other
-//! groups too, whose drivers may be in callbacks of their own.
+//! until such a callback returns, so a wait for a call is refused there. That holds for the calls
+//! of other groups too, whose drivers may be in callbacks of their own. Likewise, the other calls of
+//! a batch do not end until a guard's destructor returns.
 
 use std::cell::Cell;
 
-use crate::Error;
+use crate::{Error, Result};
 
-thread_local! {
-    static IS_IN_BATCH: Cell<bool> = const { Cell::new(false) };
+/// What a thread does that other calls wait for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Duty {
+    RunsBatch,
+    DropsGuards,
 }
 
-/// Marks this thread while it is in `execute`, which must not unwind.
-pub(super) fn in_batch<T>(execute: impl FnOnce() -> T) -> T {
-    IS_IN_BATCH.set(true);
-    let value = execute();
-    IS_IN_BATCH.set(false);
+thread_local! {
+    static DUTY: Cell<Option<Duty>> = const { Cell::new(None) };
+}
+
+/// Marks this thread while it is in `work`, which must not unwind.
+pub(super) fn during<T>(duty: Duty, work: impl FnOnce() -> T) -> T {
+    let outer = DUTY.get();
+    DUTY.set(outer.or(Some(duty)));
+    let value = work();
+    DUTY.set(outer);
     value
 }
 
-pub(crate) fn is_in_batch() -> bool {
-    IS_IN_BATCH.get()
+pub(crate) fn duty() -> Option<Duty> {
+    DUTY.get()
 }
 
-/// The error for a wait on a marked thread, with what to do instead.
-pub(crate) fn refusal(advice: &str) -> Error {
-    Error::invalid(format_args!(
-        "it can't block in a wgpu callback that runs within a collective; {advice}"
-    ))
+/// Fails on a marked thread, with `advice` on what to do instead.
+pub(crate) fn may_block(advice: &str) -> Result<()> {
+    let place = match duty() {
+        None => return Ok(()),
+        Some(Duty::RunsBatch) => "a wgpu callback that runs within a collective",
+        Some(Duty::DropsGuards) => "the destructor of a guard that a call held",
+    };
+    Err(Error::invalid(format_args!(
+        "it can't block in {place}; {advice}"
+    )))
 }

@@ -1,12 +1,14 @@
 //! The outcome of a started call, shared by its handle and its parts in the sequencer.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use parking_lot::Mutex;
 
 use super::Split;
+use super::callbacks::{self, Duty};
 use crate::{Report, Result};
 
 /// Something of the user's that must outlive a call.
@@ -15,6 +17,10 @@ pub(crate) type Guard = Box<dyn Send>;
 pub(crate) struct Completion {
     progress: Mutex<Progress>,
     outcome: OnceLock<Result<Report>>,
+    /// Whether the program has a handle for it, or had, and has not been given the outcome.
+    is_unreported: AtomicBool,
+    /// Whether that handle has been dropped.
+    is_detached: AtomicBool,
     /// What the call made, if it is a split.
     pub(crate) split: OnceLock<Split>,
     /// Each rank's note, if it is an exchange of them.
@@ -38,6 +44,8 @@ impl Completion {
                 waker: None,
             }),
             outcome: OnceLock::new(),
+            is_unreported: AtomicBool::new(false),
+            is_detached: AtomicBool::new(false),
             split: OnceLock::new(),
             notes: OnceLock::new(),
         })
@@ -49,6 +57,27 @@ impl Completion {
 
     pub(crate) fn is_done(&self) -> bool {
         self.outcome.get().is_some()
+    }
+
+    /// Says that the program will get a handle, which it may drop without a look.
+    pub(crate) fn expect_report(&self) {
+        self.is_unreported.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn mark_reported(&self) {
+        self.is_unreported.store(false, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_unreported(&self) -> bool {
+        self.is_unreported.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn detach(&self) {
+        self.is_detached.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_detached(&self) -> bool {
+        self.is_detached.load(Ordering::Relaxed)
     }
 
     /// Has `waker` woken at the end. The caller must look at the outcome afterwards.
@@ -73,7 +102,8 @@ impl Completion {
         );
         drop(progress);
         // A panic in the user's code must not leave the other calls of a batch waiting.
-        let _ = catch_unwind(AssertUnwindSafe(|| drop(guards)));
+        let drop_guards = AssertUnwindSafe(|| drop(guards));
+        let _ = callbacks::during(Duty::DropsGuards, || catch_unwind(drop_guards));
         let _ = self.outcome.set(outcome);
         let waker = self.progress.lock().waker.take();
         let _ = catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake)));

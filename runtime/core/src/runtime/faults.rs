@@ -2,15 +2,13 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::panic::Location;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::ThreadId;
-use std::time::Duration;
 
 use allfold_plan::{CallName, Channel, Post, Unmatched};
 use smallvec::SmallVec;
 
-use super::{Completion, Decision, Endings, Locked, Runtime, State, Team, Work};
+use super::{Decision, Endings, Locked, Runtime, State, Team, Work};
 use crate::backend::{Ticket, spin};
 use crate::executor::wait_for_queue;
 use crate::member::Member;
@@ -87,12 +85,19 @@ impl Runtime {
     pub(crate) fn abort(&self) {
         let error = Error::new(ErrorKind::Aborted, "the group was aborted");
         self.aborted.store(true, Ordering::Relaxed);
-        self.cancel(&mut self.state.lock(), error);
+        self.cancel(&mut self.state.lock(), self.report_end(error));
     }
 
     /// Fails with the cause, if the group has ended.
     pub(crate) fn check(&self) -> Result<()> {
-        self.state.lock().failure.clone().map_or(Ok(()), Err)
+        let failure = self.state.lock().failure.clone();
+        failure.map_or(Ok(()), |cause| Err(self.report_end(cause)))
+    }
+
+    /// Notes that the program learns of the group's end, which covers every call that failed.
+    pub(super) fn report_end(&self, cause: Error) -> Error {
+        (self.members.iter()).for_each(|member| member.unreported.close());
+        cause
     }
 
     /// Waits for a rank's queue outside any plan. A failure ends the group, as it does in one.
@@ -121,26 +126,16 @@ impl Runtime {
                 self.wait_for_queue(member, ticket)?;
             }
         }
-        Ok(())
+        // Each rank has its own copy of a call's error, and one answer covers them all.
+        let errors = ranks
+            .iter()
+            .map(|it| it.member().unreported.check_detached());
+        errors.fold(Ok(()), Result::and)
     }
 
     /// Ends the group for a failure outside any plan.
     pub(crate) fn end_with(&self, error: &Error) {
-        self.cancel(&mut self.state.lock(), error.clone());
-    }
-
-    /// Ends the group if `completion` still waits for a rank to make its call. If only the
-    /// coordinator can tell, this says when to come back.
-    pub(super) fn expire(
-        &self,
-        state: &mut Locked<'_>,
-        completion: &Arc<Completion>,
-    ) -> Option<Duration> {
-        let is_it = |work: &Work| work.is_part_of(completion);
-        if let Some(message) = state.sequencer.overdue(is_it, self.timeout) {
-            self.fail(state, Error::new(ErrorKind::Timeout, message));
-        }
-        self.expire_remote(state, completion)
+        self.cancel(&mut self.state.lock(), self.report_end(error.clone()));
     }
 
     /// Ends the group. Calls that every rank has made still run.
@@ -197,6 +192,7 @@ impl Runtime {
     ) {
         self.recorder()
             .inspect(|recorder| recorder.unmatched(name, &post, cause));
+        self.keep_unreported(&post.token, cause);
         endings.extend(post.token.completion.map(|call| (call, Err(cause.clone()))));
     }
 }

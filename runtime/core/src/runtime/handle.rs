@@ -1,15 +1,17 @@
 //! The life of a group's runtime and of its thread.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 
 use allfold_plan::{Algorithm, Preferences, Sequencer};
 use parking_lot::{Condvar, Mutex};
 
+use super::callbacks::{self, Duty};
+use super::deadlines::Alarm;
 use super::remote::Remote;
-use super::{Runtime, State, Teams, callbacks};
+use super::{Runtime, State, Teams};
 use crate::delays::Delays;
 use crate::executor::Executor;
 use crate::links::Topology;
@@ -56,6 +58,7 @@ impl Handle {
                 failure: None,
                 gone: Vec::new(),
                 watched: VecDeque::new(),
+                warned_of: Weak::new(),
                 teams: Teams::default(),
                 closing: false,
             }),
@@ -92,7 +95,7 @@ impl Drop for Handle {
         if let Some(processes) = &self.runtime.processes {
             processes.ask(Ask::Quit);
             for call in Vec::from_iter(state.remote.completions().map(Arc::downgrade)) {
-                state.watch(call, self.runtime.timeout);
+                state.watch(call, Alarm::Deadline, self.runtime.timeout);
             }
         }
         drop(state);
@@ -101,7 +104,10 @@ impl Drop for Handle {
         let is_other =
             |thread: &JoinHandle<()>| thread.thread().id() != std::thread::current().id();
         // So can a callback, and the thread can't run what is left until that has returned.
-        let thread = self.thread.take().filter(|_| !callbacks::is_in_batch());
+        let thread = self
+            .thread
+            .take()
+            .filter(|_| callbacks::duty() != Some(Duty::RunsBatch));
         if let Some(thread) = thread.filter(is_other) {
             let _ = thread.join();
         }

@@ -7,6 +7,7 @@
 mod batch;
 pub(crate) mod callbacks;
 mod completion;
+mod deadlines;
 mod faults;
 mod handle;
 mod remote;
@@ -25,6 +26,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 pub(crate) use self::completion::{Completion, Guard};
+use self::deadlines::Alarm;
 use self::faults::Departure;
 pub(crate) use self::handle::{Handle, no_thread};
 use self::remote::{Decision, Remote};
@@ -56,7 +58,7 @@ pub(crate) struct Runtime {
     pub(crate) members: Vec<Arc<Member>>,
     pub(crate) topology: Topology,
     processes: Option<Arc<Processes>>,
-    timeout: Duration,
+    pub(crate) timeout: Duration,
     state: Mutex<State>,
     /// Wakes the threads that wait for calls.
     progress: Condvar,
@@ -83,8 +85,10 @@ struct State {
     /// What ended the group.
     failure: Option<Error>,
     gone: Vec<Departure>,
-    /// Calls that are polled or awaited, with their deadlines in order.
-    watched: VecDeque<(Instant, Weak<Completion>)>,
+    /// Calls that are polled or awaited, with their next alarms in order.
+    watched: VecDeque<(Instant, Alarm, Weak<Completion>)>,
+    /// The last call that was said to be stalled.
+    warned_of: Weak<Completion>,
     teams: Teams,
     closing: bool,
 }
@@ -104,7 +108,7 @@ impl Runtime {
         let mut state = self.state.lock();
         if let Some(failure) = state.failure.clone() {
             drop(state);
-            return Err(failure);
+            return Err(self.report_end(failure));
         }
         let (mut endings, mut channels, mut remote) = (Endings::new(), Vec::new(), Vec::new());
         for entry in entries {
@@ -134,26 +138,24 @@ impl Runtime {
         Ok(())
     }
 
-    /// Blocks until `completion` ends, driving batches meanwhile.
-    pub(crate) fn wait(&self, completion: &Arc<Completion>) -> Result<Report> {
-        let (mut deadline, mut polls_since) = (None, None);
+    /// Blocks until `completion` ends, driving batches meanwhile. It fails where it may not block.
+    pub(crate) fn wait(&self, completion: &Arc<Completion>) -> Result<()> {
+        let (mut next_alarm, mut polls_since) = (None, None);
         let mut state = self.state.lock();
         loop {
-            if let Some(outcome) = completion.outcome() {
+            if completion.is_done() {
                 self.hand_over(&state);
-                return outcome;
+                return Ok(());
             }
-            if callbacks::is_in_batch() {
-                return Err(callbacks::refusal("the call goes on, detached").context("wait"));
-            }
-            let until = *deadline.get_or_insert_with(|| Instant::now() + self.timeout);
+            callbacks::may_block("the call goes on, detached").map_err(|it| it.context("wait"))?;
+            let from_now = |(alarm, patience)| (alarm, Instant::now() + patience);
+            let (alarm, at) = *next_alarm.get_or_insert_with(|| from_now(self.first_alarm()));
             if !self.drive(&mut state, true) && !remote::poll(&mut state, &mut polls_since) {
-                self.progress.wait_until(&mut state, until);
+                self.progress.wait_until(&mut state, at);
             }
-            if !completion.is_done() && Instant::now() >= until {
+            if !completion.is_done() && Instant::now() >= at {
                 // A call that is matched has the executor's deadlines from here on.
-                let patience = self.expire(&mut state, completion);
-                deadline = patience.map(|patience| Instant::now() + patience);
+                next_alarm = self.ring(&mut state, alarm, completion).map(from_now);
             }
         }
     }
@@ -167,7 +169,8 @@ impl Runtime {
     pub(crate) fn watch(&self, completion: &Arc<Completion>) {
         let mut state = self.state.lock();
         state.is_urgent = true;
-        if state.watch(Arc::downgrade(completion), self.timeout) || state.is_lingering {
+        let (alarm, patience) = self.first_alarm();
+        if state.watch(Arc::downgrade(completion), alarm, patience) || state.is_lingering {
             self.chores.notify_one();
         }
     }
@@ -193,12 +196,12 @@ impl Runtime {
     fn serve(&self) {
         let mut state = self.state.lock();
         loop {
-            let is_due = |(deadline, _): &mut (Instant, _)| *deadline <= Instant::now();
-            if let Some((_, call)) = state.watched.pop_front_if(is_due) {
+            let is_due = |(at, ..): &mut (Instant, _, _)| *at <= Instant::now();
+            if let Some((_, alarm, call)) = state.watched.pop_front_if(is_due) {
                 if let Some(completion) = call.upgrade().filter(|call| !call.is_done())
-                    && let Some(patience) = self.expire(&mut state, &completion)
+                    && let Some((next, patience)) = self.ring(&mut state, alarm, &completion)
                 {
-                    state.watch(call, patience);
+                    state.watch(call, next, patience);
                 }
             } else {
                 self.linger(&mut state);
@@ -207,7 +210,7 @@ impl Runtime {
                 }
                 match state.watched.front() {
                     _ if state.closing && state.is_idle() => return,
-                    Some(&(deadline, _)) => drop(self.chores.wait_until(&mut state, deadline)),
+                    Some(&(at, ..)) => drop(self.chores.wait_until(&mut state, at)),
                     None => self.chores.wait(&mut state),
                 }
             }
@@ -292,8 +295,18 @@ impl Runtime {
         if let Some(recorder) = self.recorder() {
             recorder.turn(&turn, batch, outcome);
         }
+        if let Err(error) = outcome {
+            (turn.posts.iter()).for_each(|post| self.keep_unreported(&post.token, error));
+        }
         let completions = (turn.posts.into_iter()).filter_map(|post| post.token.completion);
         endings.extend(completions.map(|completion| (completion, outcome.clone())));
+    }
+
+    fn keep_unreported(&self, work: &Work, error: &Error) {
+        if let Some(call) = &work.completion {
+            let member = &self.members[work.log.rank as usize];
+            member.unreported.add(call, &work.outputs, error);
+        }
     }
 
     fn recorder(&self) -> Option<&Recorder> {
@@ -302,22 +315,6 @@ impl Runtime {
 }
 
 impl State {
-    /// Has the group's thread look at `call` after `patience`, and says whether that is the next
-    /// thing for it to do.
-    fn watch(&mut self, call: Weak<Completion>, patience: Duration) -> bool {
-        if self.watched.len() == self.watched.capacity() {
-            // Only a count is read, since the last handle to a call must not go under this lock.
-            self.watched.retain(|(_, call)| call.strong_count() > 0);
-            self.watched.reserve(self.watched.len() + 16);
-        }
-        let deadline = Instant::now() + patience;
-        let position = self
-            .watched
-            .partition_point(|(other, _)| *other <= deadline);
-        self.watched.insert(position, (deadline, call));
-        position == 0
-    }
-
     /// Whether no batch is left to run. One that spans processes needs the line until it ends.
     fn is_idle(&self) -> bool {
         !self.sequencer.has_batch() && self.remote.is_idle() && !self.is_using_line

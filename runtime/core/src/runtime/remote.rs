@@ -171,6 +171,17 @@ impl Listener for Arc<Runtime> {
 }
 
 impl Runtime {
+    /// Has the coordinator warn of `completion` if that waits to be matched, and says if it does.
+    pub(super) fn warn_remote(&self, state: &State, completion: &Arc<Completion>) -> bool {
+        let Some(processes) = &self.processes else {
+            return false;
+        };
+        let posted = state.remote.posted.values();
+        let waiting = posted.filter(|posted| posted.post.token.is_part_of(completion));
+        let ask = |posted: &Posted| processes.ask(Ask::Warn(posted.seat, self.timeout));
+        waiting.map(ask).count() > 0
+    }
+
     /// Has the coordinator end the group if `completion` still waits to be matched, and says how
     /// long to give it for that. If it does not answer, it is itself the cause.
     pub(super) fn expire_remote(

@@ -164,6 +164,8 @@ fn fold_shards<T: Element>(
         layout.check_matches(&other.layout)?;
     }
     layout.group.begin_sharded()?;
+    let shards = arrays.iter().flat_map(|array| array.shards.iter());
+    (shards.map(|shard| shard.view.check_reported())).fold(Ok(()), Result::and)?;
     let mut folds = Vec::new();
     for (local, (rank, indices)) in layout.ranks().enumerate() {
         if !indices.is_empty() {

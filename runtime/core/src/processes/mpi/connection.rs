@@ -10,10 +10,6 @@ use crate::processes::{Parcel, Way};
 
 pub(super) struct Connection {
     pub(super) line: Arc<Line>,
-    /// The handle of the communicator that its own is a copy of, unless that is the job's.
-    pub(super) parent: Option<i32>,
-    /// Whether all its processes have built a group since this one failed, so none is stalled in it.
-    pub(super) is_outlived: bool,
     communicator: Communicator,
     sending: Vec<Request<Arc<[u8]>>>,
     /// Letters in the order in which they came, with their senders.
@@ -26,11 +22,9 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(line: Arc<Line>, parent: Option<i32>, communicator: Communicator) -> Self {
+    pub(super) fn new(line: Arc<Line>, communicator: Communicator) -> Self {
         Self {
             line,
-            parent,
-            is_outlived: false,
             communicator,
             sending: Vec::new(),
             receiving: Vec::new(),
@@ -52,11 +46,6 @@ impl Connection {
 
     pub(super) fn has_parcels(&self) -> bool {
         self.parcels.iter().any(|lane| !lane.is_empty())
-    }
-
-    /// Whether its line, once failed, may stay open for ever. Nothing polls one that is broken.
-    pub(super) fn may_never_close(&self) -> bool {
-        self.is_broken || !self.is_outlived
     }
 
     pub(super) fn is_finished(&self) -> bool {

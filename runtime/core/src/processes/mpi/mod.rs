@@ -18,17 +18,16 @@ use self::calls::{Communicator, Library, Request};
 use self::connection::Connection;
 use super::Membership;
 use super::line::Line;
+use super::liveness::Condition;
 use crate::backend::probe_timeout;
 use crate::runtime::no_thread;
+use crate::stall::{self, WARNING_TIME};
 use crate::{Error, ErrorKind, Result};
 
 /// How long it polls without a pause, and its longest pauses with chunks in flight and without.
 const SPIN_TIME: Duration = Duration::from_micros(200);
 const BUSY_PAUSE: Duration = Duration::from_micros(250);
 const IDLE_PAUSE: Duration = Duration::from_millis(1);
-
-/// The longest that an ending process waits for the others to leave a group that has failed.
-const LONGEST_GRACE: Duration = Duration::from_secs(60);
 
 type Answer = Sender<Result<Option<Membership>>>;
 
@@ -69,12 +68,17 @@ pub(super) fn join(communicator: Option<i32>, timeout: Duration) -> Result<Optio
     let (answer, answered) = bounded(1);
     door.send(Errand::Join(communicator, timeout, answer));
     let patience = probe_timeout(timeout);
-    answered.recv_timeout(patience).map_err(|why| match why {
+    let why = format_args!("not every process began to build the group within {patience:?}");
+    let late = Error::new(ErrorKind::Timeout, why);
+    let answer = answered.recv_timeout(WARNING_TIME).or_else(|why| {
+        if why.is_timeout() {
+            stall::warn(&late);
+        }
+        answered.recv_timeout(patience - WARNING_TIME)
+    });
+    answer.map_err(|why| match why {
         RecvTimeoutError::Disconnected => calls::finalised(),
-        RecvTimeoutError::Timeout => Error::new(
-            ErrorKind::Timeout,
-            format_args!("not every process began to build the group within {patience:?}"),
-        ),
+        RecvTimeoutError::Timeout => late,
     })?
 }
 
@@ -191,12 +195,7 @@ impl Server {
             let membership = copy.and_then(|mut copy| {
                 let (communicator, line) = (copy.remove(0), Arc::new(joining.line));
                 communicator.return_errors()?;
-                for older in &mut self.connections {
-                    older.is_outlived |=
-                        older.parent == joining.parent && older.line.failure().is_some();
-                }
-                let connection = Connection::new(line.clone(), joining.parent, communicator);
-                self.connections.push(connection);
+                (self.connections).push(Connection::new(line.clone(), communicator));
                 Ok(Some(Membership(line)))
             });
             let _ = joining.answer.send(membership);
@@ -218,32 +217,47 @@ impl Server {
         }
     }
 
-    /// Serves the lines until every process has closed them. That may take any time, unless a group
-    /// has failed: then a process may be stalled for good, and finalising would wait for it.
+    /// Serves the lines until every process has closed them, which may take any time. A process
+    /// that has stopped never will, and finalising would wait for it for ever. So after a failure,
+    /// the job is aborted once all that answer have come to their end too.
     fn wind_down(&mut self) {
-        let (start, mut last_move) = (Instant::now(), Instant::now());
-        if !self.joining.is_empty() {
-            self.abort("some process never built a group that this one did");
-        }
+        let (start, mut last_move, mut has_spoken) = (Instant::now(), Instant::now(), false);
         self.connections.iter().for_each(|it| it.line.abandon());
         while !self.connections.is_empty() {
             self.poll(&mut last_move);
-            let open = self.connections.iter().filter(|it| it.may_never_close());
-            for line in open.map(|connection| &connection.line) {
-                let grace = line.timeout.min(LONGEST_GRACE);
-                if let Some((at, error)) = line.failure()
-                    && at.max(start).elapsed() > grace
+            let (mut silent, mut working) = (None, None);
+            for line in self.connections.iter().map(|connection| &connection.line) {
+                let Some(error) = line.failure() else {
+                    continue;
+                };
+                let conditions = line.survey();
+                let find = |wanted| {
+                    let process = conditions.iter().position(|&it| it == wanted)?;
+                    Some((process, line.silence(), error.clone()))
+                };
+                silent = silent.or(find(Condition::Silent));
+                working = working.or(find(Condition::Working));
+            }
+            match (silent, working) {
+                (Some((process, silence, error)), None) => self.abort(&format!(
+                    "process {process} has not answered for {silence:?}, after: {error}"
+                )),
+                (_, Some((process, silence, error)))
+                    if !has_spoken && start.elapsed() > 2 * silence =>
                 {
-                    self.abort(&format!(
-                        "some process is still in a group {grace:?} after it failed with: {error}"
+                    has_spoken = true;
+                    stall::say(format_args!(
+                        "this process exits once process {process} does, which still runs after: \
+                         {error}"
                     ));
                 }
+                _ => {}
             }
         }
     }
 
     fn abort(&self, why: &str) {
-        eprintln!("allfold: aborting the job, because {why}");
+        stall::say(format_args!("aborting the job, because {why}"));
         if let Some(library) = &self.library {
             library.abort();
         }
