@@ -11,7 +11,8 @@ static TRACE: OnceLock<Option<PathBuf>> = OnceLock::new();
 /// The process has no other thread.
 pub(crate) unsafe fn prepare() {
     // The library would record every group, those that a command opens on the side included.
-    TRACE.get_or_init(allfold::internal::trace_from_environment);
+    let trace = env::var_os("ALLFOLD_TRACE").filter(|path| !path.is_empty());
+    TRACE.get_or_init(|| trace.map(PathBuf::from));
     // SAFETY: no other thread can read the environment, as the caller promises.
     unsafe { env::remove_var("ALLFOLD_TRACE") };
 
@@ -21,7 +22,7 @@ pub(crate) unsafe fn prepare() {
     }
 }
 
-/// The file that `ALLFOLD_TRACE` asks for. It is the default of `--trace`.
+/// The file or folder that `ALLFOLD_TRACE` asks for. It is the default of `--trace`.
 pub(crate) fn trace() -> Option<&'static Path> {
     TRACE.get()?.as_deref()
 }

@@ -10,11 +10,6 @@ pub fn processes(timeout: std::time::Duration) -> crate::Result<Option<Group>> {
     Group::builder().timeout(timeout).build_bare()
 }
 
-/// The file in which `ALLFOLD_TRACE` would have the next group recorded.
-pub fn trace_from_environment() -> Option<std::path::PathBuf> {
-    crate::record::from_environment()
-}
-
 /// The group as the planner sees it.
 pub fn machine(group: &Group) -> Machine {
     group.ranks()[0].handle.runtime.topology.machine.clone()
