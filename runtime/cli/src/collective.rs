@@ -6,11 +6,15 @@ use clap::ValueEnum;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Collective {
+    #[value(aliases = ["all_reduce", "allreduce"])]
     AllReduce,
     Reduce,
     Broadcast,
+    #[value(aliases = ["all_gather", "allgather"])]
     AllGather,
+    #[value(aliases = ["reduce_scatter", "reducescatter"])]
     ReduceScatter,
+    #[value(aliases = ["all_to_all", "alltoall"])]
     AllToAll,
     Gather,
     Scatter,

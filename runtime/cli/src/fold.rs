@@ -12,10 +12,11 @@ use crate::error::{Error, Result, usage};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Fold {
     Sum,
+    #[value(alias = "product")]
     Prod,
     Min,
     Max,
-    #[value(alias = "avg")]
+    #[value(aliases = ["avg", "average"])]
     Mean,
     Argmin,
     Argmax,
@@ -72,7 +73,7 @@ impl FromStr for Fold {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        <Self as ValueEnum>::from_str(text, false).map_err(|_| {
+        <Self as ValueEnum>::from_str(text, true).map_err(|_| {
             let names: Vec<_> = Self::value_variants().iter().map(Self::to_string).collect();
             usage!(
                 "{text:?} is no operation of fold; choose from {}",

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use allfold_plan::DType;
+use super::ElementType;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -16,11 +16,12 @@ pub(crate) enum Error {
     #[error("{path}: writing failed: {error}")]
     Write { path: PathBuf, error: io::Error },
     #[error(
-        "{failure}; undoing the other outputs failed too ({error}), so the files that they replaced are in {kept}"
+        "{failure}; undoing the other outputs failed too ({error}), so what was in {path} is now {kept}"
     )]
     Restore {
         failure: String,
         error: io::Error,
+        path: PathBuf,
         kept: PathBuf,
     },
 }
@@ -52,6 +53,15 @@ pub(crate) enum Cause {
     NotRegular,
     #[error("reading failed: {0}")]
     Read(io::Error),
+    #[error("another program changed it during the run")]
+    Changed,
+    #[error("can't be replaced: {0}")]
+    Protected(io::Error),
+    #[error("expected {expected}: {why}")]
+    Json { expected: String, why: String },
+    /// The files of a model do not fit together.
+    #[error("{0}")]
+    Model(String),
     #[error("the file is empty")]
     Empty,
     #[error(
@@ -80,14 +90,12 @@ pub(crate) enum Cause {
     UnknownFormat { start: String },
     #[error("invalid header: {0}")]
     Header(String),
-    #[error(
-        "{tensor} has the unsupported type {found}; allfold takes f16, bf16, f32, f64 and integers of 8 to 64 bits"
-    )]
+    #[error("{tensor} has the unsupported type {found}; save it as a plain array of numbers")]
     UnsupportedType { tensor: String, found: String },
     #[error("{tensor} is too large: {element_type} of shape {shape} overflows a 64-bit size")]
     TooLarge {
         tensor: String,
-        element_type: DType,
+        element_type: ElementType,
         shape: String,
     },
     #[error("this format can't hold {0}")]
@@ -107,6 +115,7 @@ impl From<io::Error> for Cause {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::NotFound => Self::Missing,
+            io::ErrorKind::IsADirectory => Self::Directory,
             _ => Self::Read(error),
         }
     }

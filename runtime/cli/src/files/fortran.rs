@@ -41,7 +41,7 @@ impl FortranArray {
             offset_bytes,
             element_bytes,
             shape,
-            window_limit_elements: (WINDOW_BYTES / element_bytes) as u64,
+            window_limit_elements: (WINDOW_BYTES / element_bytes).max(1) as u64,
             window: None,
             window_data: Vec::new(),
             span: Vec::new(),
@@ -54,6 +54,32 @@ impl FortranArray {
             window_limit_elements,
             ..self
         }
+    }
+
+    /// As [`FortranArray::read`], for a range that may begin and end within an element.
+    pub(super) fn read_bytes(
+        &mut self,
+        file: &mut (impl Read + Seek),
+        start_bytes: u64,
+        out: &mut [u8],
+    ) -> io::Result<()> {
+        let size = self.element_bytes;
+        let (first, lead) = (
+            start_bytes / size as u64,
+            (start_bytes % size as u64) as usize,
+        );
+        if lead == 0 && out.len().is_multiple_of(size) {
+            self.read(file, first, out)?;
+        } else {
+            let mut whole = vec![0; (lead + out.len()).next_multiple_of(size)];
+            self.read(file, first, &mut whole)?;
+            out.copy_from_slice(&whole[lead..][..out.len()]);
+        }
+        // Many files may be read in turn, and their windows must not add up.
+        if start_bytes + out.len() as u64 == count(&self.shape) * size as u64 {
+            (self.window, self.window_data, self.span) = Default::default();
+        }
+        Ok(())
     }
 
     pub(super) fn read(
@@ -241,7 +267,21 @@ fn copy(mut axes: Vec<Axis>, element_bytes: usize, from: &[u8], to: &mut [u8]) {
         1 => copy_tiles::<1>(&mut axes, from.as_chunks().0, to.as_chunks_mut().0),
         2 => copy_tiles::<2>(&mut axes, from.as_chunks().0, to.as_chunks_mut().0),
         4 => copy_tiles::<4>(&mut axes, from.as_chunks().0, to.as_chunks_mut().0),
-        _ => copy_tiles::<8>(&mut axes, from.as_chunks().0, to.as_chunks_mut().0),
+        8 => copy_tiles::<8>(&mut axes, from.as_chunks().0, to.as_chunks_mut().0),
+        16 => copy_tiles::<16>(&mut axes, from.as_chunks().0, to.as_chunks_mut().0),
+        // The bytes of an element are one more axis.
+        _ => {
+            let length = element_bytes as u64;
+            for axis in &mut axes {
+                (axis.from, axis.to) = (axis.from * length, axis.to * length);
+            }
+            axes.push(Axis {
+                length,
+                from: 1,
+                to: 1,
+            });
+            copy(axes, 1, from, to);
+        }
     }
 }
 

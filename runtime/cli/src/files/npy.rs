@@ -4,10 +4,10 @@ use std::io::Read;
 
 use allfold_plan::DType;
 
-use super::Tensor;
 use super::error::Cause;
 use super::format::{Header, HeaderReader, Layout};
 use super::tensor::{label, shape_text};
+use super::{ElementType, Tensor};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// Far above any plain array's header, so that a wide structured type still gets its own error.
@@ -53,18 +53,13 @@ pub(super) fn header(tensors: &[Tensor]) -> Result<Header, Cause> {
     let [tensor] = tensors else {
         return Err(Cause::Unwritable(format!("{} arrays", tensors.len())));
     };
-    let code = type_code(tensor.element_type)
+    let descr = descr(&tensor.element_type)
         .ok_or_else(|| Cause::Unwritable(tensor.element_type.to_string()))?;
     if tensor.shape.len() > MAX_AXES {
         return Err(Cause::Unwritable(format!("{} axes", tensor.shape.len())));
     }
-    let order = if tensor.element_type.bytes() == 1 {
-        '|'
-    } else {
-        '<'
-    };
     let shape = shape_text(&tensor.shape);
-    let text = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': {shape}, }}");
+    let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}, }}");
 
     let prefix_bytes = MAGIC.len() + 4;
     let data_offset = (prefix_bytes + text.len() + 1).next_multiple_of(ALIGNMENT_BYTES);
@@ -79,50 +74,65 @@ pub(super) fn header(tensors: &[Tensor]) -> Result<Header, Cause> {
     })
 }
 
-fn type_code(element_type: DType) -> Option<&'static str> {
-    Some(match element_type {
-        DType::Bf16 => return None,
-        DType::F16 => "f2",
-        DType::F32 => "f4",
-        DType::F64 => "f8",
-        DType::I8 => "i1",
-        DType::I16 => "i2",
-        DType::I32 => "i4",
-        DType::I64 => "i8",
-        DType::U8 => "u1",
-        DType::U16 => "u2",
-        DType::U32 => "u4",
-        DType::U64 => "u8",
+fn descr(element_type: &ElementType) -> Option<String> {
+    let kind = match element_type {
+        ElementType::Opaque { name, .. } => return Some(name.clone()),
+        ElementType::Number(DType::Bf16) => return None,
+        ElementType::Number(number) => &number.name()[..1],
+        ElementType::Bool => "b",
+        ElementType::Complex(_) => "c",
+    };
+    Some(match element_type.bits() / 8 {
+        1 => format!("|{kind}1"),
+        bytes => format!("<{kind}{bytes}"),
     })
 }
 
-/// The type, and whether it is big-endian.
-fn parse_descr(descr: &[u8]) -> Result<(DType, bool), Cause> {
-    let (big_endian, code) = match descr {
+/// The type, and whether it is big-endian. An opaque type keeps its byte order in its name.
+fn parse_descr(text: &[u8]) -> Result<(ElementType, bool), Cause> {
+    let (big_endian, code) = match text {
         [b'<', code @ ..] => (false, code),
         [b'>', code @ ..] => (true, code),
         [b'|' | b'=', code @ ..] | code => (cfg!(target_endian = "big"), code),
     };
-    let known = DType::ALL
-        .into_iter()
-        .find(|&known| type_code(known).map(str::as_bytes) == Some(code));
+    let code = if code == b"?" { b"b1" } else { code };
+    let known = (DType::ALL.map(ElementType::Number).into_iter())
+        .chain([DType::F32, DType::F64].map(ElementType::Complex))
+        .chain([ElementType::Bool])
+        .find(|known| descr(known).is_some_and(|descr| descr.as_bytes()[1..] == *code));
     if let Some(element_type) = known {
         return Ok((element_type, big_endian));
     }
-    let kind = match code {
-        [b'b', ..] | b"?" => "bool",
-        [b'c', ..] => "complex",
-        b"f1" => "8-bit float",
-        b"f12" | b"f16" => "long double",
-        [b'S' | b'U' | b'a', ..] => "string",
-        [b'O', ..] => "object",
-        [b'M', ..] => "datetime",
-        [b'm', ..] => "timedelta",
-        b"V2" => "raw bytes, which is all that .npy records of bfloat16: use .safetensors for it",
-        [b'V', ..] => "raw bytes",
-        _ => "unknown",
+    let name = excerpt(text);
+    match opaque_bytes(code).filter(|_| name.as_bytes() == text) {
+        Some(bytes) => Ok((
+            ElementType::Opaque {
+                name,
+                bits: 8 * bytes,
+            },
+            false,
+        )),
+        None if code.starts_with(b"O") => Err(unsupported(format!("'{name}' (object)"))),
+        None => Err(unsupported(format!("'{name}' (unknown)"))),
+    }
+}
+
+/// The size of a string, a date, a duration, raw bytes, an 8-bit float or a long double.
+fn opaque_bytes(code: &[u8]) -> Option<u64> {
+    let count = |digits: &[u8]| str::from_utf8(digits).ok()?.parse::<u32>().ok();
+    let bytes = match code {
+        [b'M' | b'm', b'8'] => 8,
+        [b'M' | b'm', b'8', b'[', unit @ .., b']']
+            if unit.iter().all(u8::is_ascii_alphanumeric) =>
+        {
+            8
+        }
+        [b'U', characters @ ..] => count(characters)?.checked_mul(4)?,
+        [b'S' | b'V', bytes @ ..] => count(bytes)?,
+        b"f1" | b"f12" | b"f16" | b"c24" | b"c32" => count(&code[1..])?,
+        _ => return None,
     };
-    Err(unsupported(format!("'{}' ({kind})", excerpt(descr))))
+    (bytes > 0).then_some(bytes.into())
 }
 
 fn unsupported(found: String) -> Cause {

@@ -1,173 +1,219 @@
 //! The output files of all ranks, published together or not at all.
 //!
-//! They grow in a hidden folder inside the output folder, which keeps them on its file system, so
-//! publishing is a rename. Until then nothing else is touched, so an output may replace an input.
+//! Each grows in a hidden folder beside its place, which keeps it on that file system, so publishing
+//! is a rename. Until then nothing else is touched, so an output may replace an input.
 
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::{fs, io, mem};
+use std::{fs, io};
 
 use tempfile::TempDir;
 
-use super::error::Cause;
-use super::{Error, Format, Metadata, Tensor, Writer};
+use super::format::Header;
+use super::writer::Writer;
+use super::{Error, Format, Metadata, Tensor, target};
+
+/// Far below any limit on open files. Closing one waits for the disk, so it should be rare.
+const MAX_OPEN_FILES: usize = 16;
 
 /// Dropped without [`Outputs::commit`], it leaves the file system as it found it.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Outputs {
-    folder: PathBuf,
     // These drop in order: files are closed before their folder goes, and it before its parents.
-    writers: Vec<Writer>,
-    staging: TempDir,
+    files: Vec<Output>,
+    /// The hidden folder within each folder that gets a file.
+    staging: BTreeMap<PathBuf, TempDir>,
     created: CreatedFolders,
+    /// The files that are open, the oldest first.
+    open: VecDeque<usize>,
+}
+
+#[derive(Debug)]
+struct Output {
+    writer: Writer,
+    /// Where its name leads.
+    target: PathBuf,
+    /// The result until it is published, and from then on the file that it replaced.
+    new: PathBuf,
+    old: PathBuf,
 }
 
 impl Outputs {
-    /// Creates `folder` and its parents where they are missing.
-    pub(crate) fn create(folder: &Path) -> Result<Self, Error> {
-        let failure = |error| Error::Folder {
-            path: folder.to_owned(),
-            error,
-        };
-        let created = CreatedFolders::create(folder)?;
-        let staging = tempfile::Builder::new()
-            .prefix(".allfold-")
-            .tempdir_in(folder)
-            .map_err(failure)?;
-        Ok(Self {
-            folder: folder.to_owned(),
-            writers: Vec::new(),
-            staging,
-            created,
-        })
-    }
-
-    /// Starts the file `rank{rank}.{extension}`. `.npy` has no place for names or metadata.
+    /// Starts a file of tensors, and returns its number. `.npy` has no place for names or metadata.
     pub(crate) fn add(
         &mut self,
-        rank: usize,
+        path: &Path,
         format: Format,
-        tensors: &[Tensor],
+        tensors: Vec<Tensor>,
         metadata: Option<&Metadata>,
+    ) -> Result<usize, Error> {
+        let header = format.header(&tensors, metadata);
+        self.start(path, header.map_err(|cause| cause.in_file(path))?, tensors)
+    }
+
+    /// Adds a file that is complete.
+    pub(crate) fn add_whole(&mut self, path: &Path, bytes: Vec<u8>) -> Result<(), Error> {
+        let header = Header {
+            size_bytes: bytes.len() as u64,
+            offsets_bytes: Vec::new(),
+            bytes,
+        };
+        let file = self.start(path, header, Vec::new())?;
+        self.files[file].writer.finish().map(drop)
+    }
+
+    fn start(&mut self, path: &Path, header: Header, tensors: Vec<Tensor>) -> Result<usize, Error> {
+        let shown = path.parent().expect("it names a file");
+        self.created.add(shown)?;
+        let target = target::find(path).map_err(|cause| cause.in_file(path))?;
+        let folder = target.parent().expect("it is no folder");
+        let staging = match self.staging.entry(folder.to_owned()) {
+            Entry::Occupied(staging) => staging.into_mut(),
+            Entry::Vacant(none) => none.insert(hidden_folder(folder).map_err(|error| {
+                let path = if path.is_symlink() { folder } else { shown }.to_owned();
+                Error::Folder { path, error }
+            })?),
+        };
+        let number = self.files.len();
+        let [new, old] = ["new", "old"].map(|it| staging.path().join(format!("{number}.{it}")));
+        self.files.push(Output {
+            writer: Writer::new(path.to_owned(), new.clone(), header, tensors),
+            target,
+            new,
+            old,
+        });
+        Ok(number)
+    }
+
+    /// As [`Writer::write`], in the file that has this number.
+    pub(crate) fn write(
+        &mut self,
+        file: usize,
+        tensor: usize,
+        first_word: u64,
+        piece: &[u8],
     ) -> Result<(), Error> {
-        let path = self
-            .folder
-            .join(format!("rank{rank}.{}", format.extension()));
-        if is_folder(&path) {
-            return Err(Cause::Directory.in_file(path));
+        if !self.open.contains(&file) {
+            if self.open.len() == MAX_OPEN_FILES
+                && let Some(oldest) = self.open.pop_front()
+            {
+                self.files[oldest].writer.close()?;
+            }
+            self.open.push_back(file);
         }
-        let temporary = self.staged(&path, "new");
-        self.writers
-            .push(Writer::create(path, &temporary, format, tensors, metadata)?);
-        Ok(())
+        self.files[file].writer.write(tensor, first_word, piece)
     }
 
-    /// In the order in which they were added. Each can go to a thread of its own.
-    pub(crate) fn writers(&mut self) -> &mut [Writer] {
-        &mut self.writers
+    /// Before [`Outputs::commit`] they hold nothing but unfinished results.
+    pub(crate) fn hidden_folders(&self) -> Vec<PathBuf> {
+        Vec::from_iter(self.staging.values().map(|it| it.path().to_owned()))
     }
 
-    /// Gives every file its name, and returns the names.
-    ///
-    /// `meet` waits for the other processes, and fails if one has. It is called when the files are
-    /// on the disk, and again when they have their names, which its error takes back.
+    /// Puts every file on the disk, with the settings of the one that it will replace.
     ///
     /// # Panics
     /// If some element was never written.
+    pub(crate) fn finish(&mut self) -> Result<(), Error> {
+        self.files.iter_mut().try_for_each(|output| {
+            let file = output.writer.finish()?;
+            target::inherit(&file, &output.target).map_err(|error| output.writer.failure(error))
+        })
+    }
+
+    /// Gives every file its name after [`Outputs::finish`], and returns the names.
+    ///
+    /// `meet` waits for the other processes, and fails if one has. It is called first, and again
+    /// when the files have their names, which its error takes back.
     pub(crate) fn commit<E: From<Error> + Display>(
         mut self,
         mut meet: impl FnMut() -> Result<(), E>,
     ) -> Result<Vec<PathBuf>, E> {
-        let writers = mem::take(&mut self.writers);
-        let paths: Vec<_> = writers
-            .into_iter()
-            .map(Writer::finish)
-            .collect::<Result<_, _>>()?;
         meet()?;
-        for (index, path) in paths.iter().enumerate() {
-            if let Err(error) = self.publish(path) {
-                let failure = Error::Write {
-                    path: path.clone(),
-                    error,
-                };
-                return Err(self.undo(&paths[..=index], failure.into()));
+        for (index, output) in self.files.iter().enumerate() {
+            if let Err(error) = output.publish() {
+                let failure = output.writer.failure(error).into();
+                return Err(self.undo(index + 1, failure));
             }
         }
         if let Err(failure) = meet() {
-            return Err(self.undo(&paths, failure));
+            return Err(self.undo(self.files.len(), failure));
         }
         self.created.0.clear();
-        Ok(paths)
+        Ok(Vec::from_iter(
+            self.files.iter().map(|it| it.writer.path().to_owned()),
+        ))
     }
 
-    fn staged(&self, path: &Path, suffix: &str) -> PathBuf {
-        let name = path.file_name().expect("outputs are named by `add`");
-        self.staging.path().join(name).with_added_extension(suffix)
-    }
-
-    /// Keeps the file that is replaced, in case a later one fails.
-    fn publish(&self, path: &Path) -> io::Result<()> {
-        // Moved aside like a file, it would be deleted with all that it holds.
-        if is_folder(path) {
-            return Err(io::ErrorKind::IsADirectory.into());
-        }
-        if exists(path) {
-            // With a link the name never stops existing, but not every file system has links.
-            let old = self.staged(path, "old");
-            fs::hard_link(path, &old).or_else(|_| fs::rename(path, &old))?;
-        }
-        fs::rename(self.staged(path, "new"), path)
-    }
-
-    fn withdraw(&self, path: &Path) -> io::Result<()> {
-        let old = self.staged(path, "old");
-        if exists(&old) {
-            fs::rename(old, path)
-        } else if exists(&self.staged(path, "new")) {
-            Ok(())
-        } else {
-            fs::remove_file(path)
-        }
-    }
-
-    fn undo<E: From<Error> + Display>(mut self, paths: &[PathBuf], failure: E) -> E {
+    /// Takes back the first `count` files.
+    fn undo<E: From<Error> + Display>(&mut self, count: usize, failure: E) -> E {
         // One that fails must not stop the others from being put back.
-        let results: Vec<_> = paths.iter().map(|path| self.withdraw(path)).collect();
-        let Some(error) = results.into_iter().find_map(Result::err) else {
+        let stuck = self.files[..count].iter().filter_map(|output| {
+            let error = output.withdraw().err()?;
+            Some((error, output.writer.path().to_owned(), output.old.clone()))
+        });
+        let Some((error, path, kept)) = stuck.collect::<Vec<_>>().pop() else {
             return failure;
         };
-        self.staging.disable_cleanup(true);
+        (self.staging.values_mut()).for_each(|staging| staging.disable_cleanup(true));
         E::from(Error::Restore {
             failure: failure.to_string(),
             error,
-            kept: self.staging.path().to_owned(),
+            path,
+            kept,
         })
     }
 }
 
-// A rename replaces a symbolic link and not its target, so these two do not follow links.
-fn exists(path: &Path) -> bool {
-    path.symlink_metadata().is_ok()
+impl Output {
+    /// Keeps the file that is replaced, in case a later one fails.
+    fn publish(&self) -> io::Result<()> {
+        if let Ok(found) = self.target.symlink_metadata() {
+            // Moved aside like a file, it would be deleted with all that it holds.
+            if found.is_dir() {
+                return Err(io::ErrorKind::IsADirectory.into());
+            }
+            // With a link the name never stops existing, but not every file system has links.
+            fs::hard_link(&self.target, &self.old)
+                .or_else(|_| fs::rename(&self.target, &self.old))?;
+        }
+        fs::rename(&self.new, &self.target)
+    }
+
+    fn withdraw(&self) -> io::Result<()> {
+        if self.old.symlink_metadata().is_ok() {
+            fs::rename(&self.old, &self.target)
+        } else if self.new.exists() {
+            Ok(())
+        } else {
+            fs::remove_file(&self.target)
+        }
+    }
 }
 
-fn is_folder(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|found| found.is_dir())
+/// Nobody else may enter, since a result gets the permissions of a private file only at the end.
+fn hidden_folder(parent: &Path) -> io::Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.prefix(".allfold-").tempdir_in(parent)
 }
 
 /// The folders that we created, outermost first. Dropping removes those that are empty.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct CreatedFolders(Vec<PathBuf>);
 
 impl CreatedFolders {
-    pub(crate) fn create(folder: &Path) -> Result<Self, Error> {
-        Self::try_create(folder).map_err(|error| Error::Folder {
+    /// Creates `folder` and its parents where they are missing.
+    pub(crate) fn add(&mut self, folder: &Path) -> Result<(), Error> {
+        self.create(folder).map_err(|error| Error::Folder {
             path: folder.to_owned(),
             error,
         })
     }
 
-    fn try_create(folder: &Path) -> io::Result<Self> {
-        let mut created = Self(Vec::new());
+    fn create(&mut self, folder: &Path) -> io::Result<()> {
         let missing: Vec<_> = folder
             .ancestors()
             .take_while(|path| !path.as_os_str().is_empty() && !path.is_dir())
@@ -176,7 +222,7 @@ impl CreatedFolders {
             .collect();
         for path in missing.into_iter().rev() {
             match fs::create_dir(&path) {
-                Ok(()) => created.0.push(path),
+                Ok(()) => self.0.push(path),
                 // The path ends in `..`, or another process of the group was quicker.
                 Err(_) if path.is_dir() => {}
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -186,7 +232,7 @@ impl CreatedFolders {
                 Err(error) => return Err(error),
             }
         }
-        Ok(created)
+        Ok(())
     }
 }
 

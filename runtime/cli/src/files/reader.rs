@@ -2,8 +2,9 @@
 
 use std::cmp::Ordering;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::error::Cause;
 use super::format::Layout;
@@ -12,30 +13,21 @@ use super::tensor::swap_byte_order;
 use super::{Error, Format, Metadata, Tensor};
 
 #[derive(Debug)]
-pub(crate) struct Reader {
+pub(super) struct Reader {
     path: PathBuf,
-    file: File,
+    /// `None` while it is closed.
+    file: Option<File>,
+    /// With its size, this tells whether it is still the same file when it is opened again.
+    modified: Option<SystemTime>,
     format: Format,
     layout: Layout,
     /// Only `.npy` has Fortran order, so there is at most one such array.
     fortran: Option<FortranArray>,
 }
 
-/// What an input holds: all that a process needs to know of another's file.
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Contents {
-    /// Not every path is text.
-    #[serde(skip)]
-    pub(crate) path: PathBuf,
-    pub(crate) format: Format,
-    /// As [`Reader::tensors`].
-    pub(crate) tensors: Vec<Tensor>,
-    pub(crate) metadata: Option<Metadata>,
-}
-
 impl Reader {
     /// Checks the header, and that the file is exactly as long as the header says.
-    pub(crate) fn open(path: &Path) -> Result<Self, Error> {
+    pub(super) fn open(path: &Path) -> Result<Self, Error> {
         Self::validate(path).map_err(|cause| cause.in_file(path))
     }
 
@@ -47,7 +39,8 @@ impl Reader {
             _ => {}
         }
         let mut file = File::open(path)?;
-        let found_bytes = file.metadata()?.len();
+        let found = file.metadata()?;
+        let found_bytes = found.len();
         let mut start = Vec::new();
         (&file).take(Format::START_BYTES).read_to_end(&mut start)?;
         let format = Format::detect(&start, path)?;
@@ -73,71 +66,83 @@ impl Reader {
         let fortran = match layout.tensors.as_slice() {
             [array] if layout.fortran_order => FortranArray::new(
                 layout.offsets_bytes[0],
-                array.element_type.bytes() as usize,
+                array.element_type.bits() as usize / 8,
                 &array.shape,
             ),
             _ => None,
         };
         Ok(Self {
             path: path.to_owned(),
-            file,
+            file: Some(file),
+            modified: found.modified().ok(),
             format,
             layout,
             fortran,
         })
     }
 
-    pub(crate) fn contents(&self) -> Contents {
-        Contents {
-            path: self.path.clone(),
-            format: self.format,
-            tensors: self.layout.tensors.clone(),
-            metadata: self.layout.metadata.clone(),
-        }
+    pub(super) fn format(&self) -> Format {
+        self.format
     }
 
-    /// Sorted by name, so an index means the same tensor in all files that agree.
-    pub(crate) fn tensors(&self) -> &[Tensor] {
+    pub(super) fn metadata(&self) -> Option<&Metadata> {
+        self.layout.metadata.as_ref()
+    }
+
+    /// Sorted by name.
+    pub(super) fn tensors(&self) -> &[Tensor] {
         &self.layout.tensors
     }
 
-    /// Fills `out` with the elements of `tensors()[index]` from `first_element` on, in C order and
-    /// native byte order. Ascending reads are quickest.
+    /// The next read opens it again.
+    pub(super) fn close(&mut self) {
+        self.file = None;
+    }
+
+    /// Fills `out` with the words of `tensors()[index]` from `first_word` on, in C order and native
+    /// byte order. Ascending reads are quickest.
     ///
     /// # Panics
-    /// If `out` is not a whole number of elements, or reaches past the tensor's end.
-    pub(crate) fn read(
+    /// If `out` is not a whole number of words, or reaches past the tensor's end.
+    pub(super) fn read(
         &mut self,
         index: usize,
-        first_element: u64,
+        first_word: u64,
         out: &mut [u8],
     ) -> Result<(), Error> {
-        let tensor = &self.layout.tensors[index];
-        let offset_bytes =
-            self.layout.offsets_bytes[index] + tensor.piece_offset_bytes(first_element, out);
-        match &mut self.fortran {
-            Some(array) => array.read(&mut self.file, first_element, out),
-            None => self
-                .file
-                .seek(SeekFrom::Start(offset_bytes))
-                .and_then(|_| self.file.read_exact(out)),
-        }
-        .map_err(|error| self.read_failure(error).in_file(&self.path))?;
+        let start_bytes = self.layout.tensors[index].piece_offset_bytes(first_word, out);
+        (self.read_bytes(index, start_bytes, out)).map_err(|cause| cause.in_file(&self.path))?;
         if self.layout.big_endian != cfg!(target_endian = "big") {
-            swap_byte_order(tensor.element_type, out);
+            swap_byte_order(self.layout.tensors[index].element_type.word(), out);
         }
         Ok(())
     }
 
-    /// Another program may have cut the file short since it was opened.
-    fn read_failure(&self, error: io::Error) -> Cause {
-        let expected_bytes = self.layout.size_bytes;
-        match self.file.metadata() {
-            Ok(now) if now.len() < expected_bytes => Cause::Truncated {
+    fn read_bytes(&mut self, index: usize, start_bytes: u64, out: &mut [u8]) -> Result<(), Cause> {
+        let mut file = self
+            .file
+            .take()
+            .map_or_else(|| File::open(&self.path), Ok)?;
+        let outcome = match &mut self.fortran {
+            Some(array) => array.read_bytes(&mut file, start_bytes, out),
+            None => file
+                .seek(SeekFrom::Start(
+                    self.layout.offsets_bytes[index] + start_bytes,
+                ))
+                .and_then(|_| file.read_exact(out)),
+        };
+        // A training run may be saving its next checkpoint under the same name.
+        let (now, expected_bytes) = (file.metadata()?, self.layout.size_bytes);
+        if now.len() < expected_bytes {
+            return Err(Cause::Truncated {
                 expected_bytes,
                 found_bytes: now.len(),
-            },
-            _ => Cause::Read(error),
+            });
         }
+        if (now.len(), now.modified().ok()) != (expected_bytes, self.modified) {
+            return Err(Cause::Changed);
+        }
+        self.file = Some(file);
+        Ok(outcome?)
     }
 }

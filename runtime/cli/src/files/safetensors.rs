@@ -15,12 +15,23 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::error::Cause;
 use super::format::{Header, HeaderReader, Layout};
 use super::tensor::{label, shape_text};
-use super::{Metadata, Tensor};
+use super::{ElementType, Metadata, Tensor};
 
 const PREFIX_BYTES: usize = 8;
 /// The limit of the reference implementation.
 const MAX_HEADER_BYTES: usize = 100_000_000;
 const METADATA_KEY: &str = "__metadata__";
+/// The format's floats of up to 8 bits, with their sizes.
+const SMALL_FLOATS: [(&str, u64); 8] = [
+    ("F4", 4),
+    ("F6_E2M3", 6),
+    ("F6_E3M2", 6),
+    ("F8_E4M3", 8),
+    ("F8_E4M3FNUZ", 8),
+    ("F8_E5M2", 8),
+    ("F8_E5M2FNUZ", 8),
+    ("F8_E8M0", 8),
+];
 
 #[derive(Default, Serialize)]
 struct Contents {
@@ -77,13 +88,10 @@ pub(super) fn read_layout(mut header: HeaderReader<impl Read>) -> Result<Layout,
 }
 
 fn parse_entry(name: String, entry: Entry) -> Result<(Tensor, [u64; 2]), Cause> {
-    let element_type = DType::ALL
-        .into_iter()
-        .find(|&known| dtype(known) == entry.dtype)
-        .ok_or_else(|| Cause::UnsupportedType {
-            tensor: label(Some(&name)),
-            found: format!("{:?}", entry.dtype),
-        })?;
+    let element_type = parse_dtype(&entry.dtype).ok_or_else(|| Cause::UnsupportedType {
+        tensor: label(Some(&name)),
+        found: format!("{:?}", entry.dtype),
+    })?;
     let tensor = Tensor {
         name: Some(name),
         element_type,
@@ -93,8 +101,9 @@ fn parse_entry(name: String, entry: Entry) -> Result<(Tensor, [u64; 2]), Cause> 
     let [start, end] = entry.data_offsets;
     if end.checked_sub(start) != Some(tensor.size_bytes()) {
         return Err(Cause::Header(format!(
-            "{}, {element_type} of shape {}, takes {} bytes, but its data_offsets are [{start}, {end}]",
+            "{}, {} of shape {}, takes {} bytes, but its data_offsets are [{start}, {end}]",
             tensor.label(),
+            tensor.element_type,
             shape_text(&tensor.shape),
             tensor.size_bytes(),
         )));
@@ -128,7 +137,7 @@ fn check_tiling(tensors: &[Tensor], ranges: &[[u64; 2]]) -> Result<u64, Cause> {
 pub(super) fn header(tensors: &[Tensor], metadata: Option<&Metadata>) -> Result<Header, Cause> {
     // With the widest type first each tensor is aligned, which loaders that map the file need.
     let mut order: Vec<_> = tensors.iter().enumerate().collect();
-    order.sort_by_key(|(_, tensor)| (Reverse(tensor.element_type.bytes()), &tensor.name));
+    order.sort_by_key(|(_, tensor)| (Reverse(tensor.element_type.bits()), &tensor.name));
 
     let mut contents = Contents {
         metadata: metadata.cloned(),
@@ -148,7 +157,7 @@ pub(super) fn header(tensors: &[Tensor], metadata: Option<&Metadata>) -> Result<
             return Err(Cause::Unwritable(format!("{end} bytes of data")));
         }
         let entry = Entry {
-            dtype: dtype(tensor.element_type),
+            dtype: dtype(&tensor.element_type),
             shape: tensor.shape.clone(),
             data_offsets: [starts[index], end],
         };
@@ -174,8 +183,21 @@ pub(super) fn header(tensors: &[Tensor], metadata: Option<&Metadata>) -> Result<
     })
 }
 
-fn dtype(element_type: DType) -> String {
-    element_type.name().to_ascii_uppercase()
+fn dtype(element_type: &ElementType) -> String {
+    match element_type {
+        ElementType::Complex(_) => format!("C{}", element_type.bits()),
+        other => other.to_string().to_ascii_uppercase(),
+    }
+}
+
+fn parse_dtype(text: &str) -> Option<ElementType> {
+    if let Some(&(name, bits)) = SMALL_FLOATS.iter().find(|(name, _)| *name == text) {
+        let name = name.to_owned();
+        return Some(ElementType::Opaque { name, bits });
+    }
+    (DType::ALL.map(ElementType::Number).into_iter())
+        .chain([ElementType::Bool, ElementType::Complex(DType::F32)])
+        .find(|known| dtype(known) == text)
 }
 
 // A derived reader would keep the last of two entries with one name, and not say which entry is bad.

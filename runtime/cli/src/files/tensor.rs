@@ -2,6 +2,7 @@
 
 use allfold_plan::DType;
 
+use super::ElementType;
 use super::error::Cause;
 
 /// One array of a file. Those of a [`Reader`](super::Reader) have sizes that fit an `i64`.
@@ -9,7 +10,7 @@ use super::error::Cause;
 pub(crate) struct Tensor {
     /// `None` for the one array of a `.npy` file.
     pub(crate) name: Option<String>,
-    pub(crate) element_type: DType,
+    pub(crate) element_type: ElementType,
     /// Empty for a scalar.
     pub(crate) shape: Vec<u64>,
 }
@@ -19,8 +20,14 @@ impl Tensor {
         self.shape.iter().product()
     }
 
+    /// How many of its type's [words](ElementType::word) it takes.
+    pub(crate) fn word_count(&self) -> u64 {
+        let words = self.element_type.words(self.element_count());
+        words.expect("its size was checked")
+    }
+
     pub(crate) fn size_bytes(&self) -> u64 {
-        self.element_count() * self.element_type.bytes()
+        self.word_count() * self.element_type.word().bytes()
     }
 
     /// How messages refer to it.
@@ -33,42 +40,49 @@ impl Tensor {
     pub(super) fn check_size(&self) -> Result<(), Cause> {
         self.shape
             .iter()
-            .try_fold(self.element_type.bytes(), |size, &length| {
+            .try_fold(self.element_type.bits().div_ceil(8), |size, &length| {
                 size.checked_mul(length.max(1))
             })
             .filter(|&size| i64::try_from(size).is_ok())
-            .map(drop)
             .ok_or_else(|| Cause::TooLarge {
                 tensor: self.label(),
-                element_type: self.element_type,
+                element_type: self.element_type.clone(),
                 shape: shape_text(&self.shape),
-            })
+            })?;
+        let words = self.element_type.words(self.element_count());
+        words.map(drop).ok_or_else(|| {
+            let (label, shape) = (self.label(), shape_text(&self.shape));
+            let element_type = &self.element_type;
+            Cause::Header(format!(
+                "{label}, {element_type} of shape {shape}, ends within a byte"
+            ))
+        })
     }
 
     /// Where a piece starts within the tensor's data. A piece that does not fit is the caller's bug.
-    pub(super) fn piece_offset_bytes(&self, first_element: u64, piece: &[u8]) -> u64 {
-        let size = self.element_type.bytes() as usize;
-        let end = first_element.checked_add((piece.len() / size) as u64);
+    pub(super) fn piece_offset_bytes(&self, first_word: u64, piece: &[u8]) -> u64 {
+        let size = self.element_type.word().bytes() as usize;
+        let end = first_word.checked_add((piece.len() / size) as u64);
         assert!(
-            piece.len().is_multiple_of(size) && end.is_some_and(|end| end <= self.element_count()),
-            "{} bytes at element {first_element} are not a range of {self:?}",
+            piece.len().is_multiple_of(size) && end.is_some_and(|end| end <= self.word_count()),
+            "{} bytes at word {first_word} are not a range of {self:?}",
             piece.len(),
         );
-        first_element * size as u64
+        first_word * size as u64
     }
 }
 
-pub(super) fn swap_byte_order(element_type: DType, elements: &mut [u8]) {
-    fn swap<const SIZE: usize>(elements: &mut [u8]) {
-        for element in elements.as_chunks_mut::<SIZE>().0 {
-            element.reverse();
+pub(super) fn swap_byte_order(word: DType, words: &mut [u8]) {
+    fn swap<const SIZE: usize>(words: &mut [u8]) {
+        for word in words.as_chunks_mut::<SIZE>().0 {
+            word.reverse();
         }
     }
-    match element_type.bytes() {
+    match word.bytes() {
         1 => {}
-        2 => swap::<2>(elements),
-        4 => swap::<4>(elements),
-        _ => swap::<8>(elements),
+        2 => swap::<2>(words),
+        4 => swap::<4>(words),
+        _ => swap::<8>(words),
     }
 }
 

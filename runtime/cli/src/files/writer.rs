@@ -6,15 +6,20 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::format::Header;
 use super::tensor::swap_byte_order;
-use super::{Error, Format, Metadata, Tensor};
+use super::{Error, Tensor};
 
 /// One file of an [`Outputs`](super::Outputs).
 #[derive(Debug)]
-pub(crate) struct Writer {
+pub(super) struct Writer {
     /// The name that the user knows, which the file gets once all outputs are complete.
     path: PathBuf,
-    file: File,
+    temporary: PathBuf,
+    /// `None` while it is closed.
+    file: Option<File>,
+    /// The start of the file, until the first write creates it.
+    header: Option<Vec<u8>>,
     tensors: Vec<Tensor>,
     offsets_bytes: Vec<u64>,
     size_bytes: u64,
@@ -24,50 +29,45 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn create(
+    pub(super) fn new(
         path: PathBuf,
-        temporary: &Path,
-        format: Format,
-        tensors: &[Tensor],
-        metadata: Option<&Metadata>,
-    ) -> Result<Self, Error> {
-        let header = format
-            .header(tensors, metadata)
-            .map_err(|cause| cause.in_file(&path))?;
-        let file = File::create_new(temporary).map_err(|error| Error::Write {
-            path: path.clone(),
-            error,
-        })?;
-        let mut writer = Self {
+        temporary: PathBuf,
+        header: Header,
+        tensors: Vec<Tensor>,
+    ) -> Self {
+        Self {
             path,
-            file,
-            tensors: tensors.to_vec(),
+            temporary,
+            file: None,
+            written: BTreeMap::from([(0, header.bytes.len() as u64)]),
+            header: Some(header.bytes),
+            tensors,
             offsets_bytes: header.offsets_bytes,
             size_bytes: header.size_bytes,
-            written: BTreeMap::new(),
-        };
-        writer.write_at(0, &header.bytes)?;
-        Ok(writer)
+        }
     }
 
-    /// Stores `piece`, in C order and native byte order, from `first_element` on in the tensor at
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Stores `piece`, in C order and native byte order, from `first_word` on in the tensor at
     /// `index` of the list that this writer was given.
     ///
     /// # Panics
-    /// If `piece` is not a whole number of elements, reaches past the tensor's end, or overlaps an
+    /// If `piece` is not a whole number of words, reaches past the tensor's end, or overlaps an
     /// earlier piece.
-    pub(crate) fn write(
+    pub(super) fn write(
         &mut self,
         index: usize,
-        first_element: u64,
+        first_word: u64,
         piece: &[u8],
     ) -> Result<(), Error> {
         let tensor = &self.tensors[index];
-        let offset_bytes =
-            self.offsets_bytes[index] + tensor.piece_offset_bytes(first_element, piece);
+        let offset_bytes = self.offsets_bytes[index] + tensor.piece_offset_bytes(first_word, piece);
         if cfg!(target_endian = "big") {
             let mut little_endian = piece.to_vec();
-            swap_byte_order(tensor.element_type, &mut little_endian);
+            swap_byte_order(tensor.element_type.word(), &mut little_endian);
             return self.write_at(offset_bytes, &little_endian);
         }
         self.write_at(offset_bytes, piece)
@@ -77,12 +77,23 @@ impl Writer {
         if bytes.is_empty() {
             return Ok(());
         }
-        self.file
-            .seek(SeekFrom::Start(offset_bytes))
-            .and_then(|_| self.file.write_all(bytes))
+        let mut file = self.take_file()?;
+        file.seek(SeekFrom::Start(offset_bytes))
+            .and_then(|_| file.write_all(bytes))
             .map_err(|error| self.failure(error))?;
+        self.file = Some(file);
         self.record(offset_bytes..offset_bytes + bytes.len() as u64);
         Ok(())
+    }
+
+    fn take_file(&mut self) -> Result<File, Error> {
+        match (self.file.take(), self.header.take()) {
+            (Some(file), _) => Ok(file),
+            (None, Some(header)) => File::create_new(&self.temporary)
+                .and_then(|mut file| file.write_all(&header).map(|()| file)),
+            (None, None) => File::options().write(true).open(&self.temporary),
+        }
+        .map_err(|error| self.failure(error))
     }
 
     fn record(&mut self, mut range: Range<u64>) {
@@ -100,20 +111,31 @@ impl Writer {
         self.written.insert(range.start, end);
     }
 
-    /// Closes the file once it is on the disk: it may be about to replace the only copy of an input,
-    /// and some file systems report a full disk no earlier. Returns the name that it should get.
-    pub(super) fn finish(self) -> Result<PathBuf, Error> {
+    /// The next write opens it again.
+    pub(super) fn close(&mut self) -> Result<(), Error> {
+        self.synced().map(drop)
+    }
+
+    /// Hands over the complete file.
+    pub(super) fn finish(&mut self) -> Result<File, Error> {
         let complete_bytes = self.written[&0];
         assert!(
             complete_bytes == self.size_bytes,
             "byte {complete_bytes} of {} was never written",
             self.path.display(),
         );
-        self.file.sync_data().map_err(|error| self.failure(error))?;
-        Ok(self.path)
+        self.synced()
     }
 
-    fn failure(&self, error: io::Error) -> Error {
+    /// Waits for the disk: the file may be about to replace the only copy of an input, and some file
+    /// systems report a full disk no earlier.
+    fn synced(&mut self) -> Result<File, Error> {
+        let file = self.take_file()?;
+        file.sync_data().map_err(|error| self.failure(error))?;
+        Ok(file)
+    }
+
+    pub(super) fn failure(&self, error: io::Error) -> Error {
         Error::Write {
             path: self.path.clone(),
             error,

@@ -1,31 +1,37 @@
 //! `allfold run`: a collective on files, one for each rank.
 
+mod destination;
 mod fold;
 mod inputs;
 mod interrupt;
+mod order;
+mod results;
 mod routes;
 mod seats;
 mod splits;
 mod stream;
+mod trace;
+mod treatment;
 
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
-use allfold::{Engine, Group, Op, Rank};
+use allfold::{Engine, Group, Op};
 use allfold_plan::DType;
 use serde::Serialize;
 
+use self::destination::Destination;
 use self::inputs::Inputs;
 use self::interrupt::Interrupt;
+use self::results::Results;
 use self::routes::Routing;
 use self::seats::Seats;
 use self::splits::Splits;
 use self::stream::Stream;
 use crate::collective::{Collective, collective_or};
-use crate::element::{accepts, with_element};
+use crate::element::with_element;
 use crate::error::{Result, usage};
-use crate::files::{Contents, CreatedFolders, FirstAxis, Outputs, check_agreement};
+use crate::files::{Contents, CreatedFolders, FirstAxis, check_agreement, resolve};
 use crate::group::GroupOptions;
 use crate::ran::Ran;
 use crate::terminal::{progress, say};
@@ -42,11 +48,13 @@ pub(crate) struct Options {
     /// What to run
     #[arg(value_name = "COLLECTIVE")]
     task: Task,
-    /// One .npy or .safetensors file for each rank of all processes, in order
+    /// One input for each rank of all processes, in order: a .npy or .safetensors file, or a model's
+    /// folder or index. A folder of rank0.npy and so on stands for those
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// The folder that gets rank0.npy and so on, for each rank that has a result
-    #[arg(long, value_name = "DIR")]
+    /// The folder that gets rank0.npy and so on, or the model; for one result also a file, such as
+    /// merged.safetensors
+    #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
     /// sum, prod, min, max, avg, and, or, xor; for fold: sum, prod, min, max, mean, argmin, argmax,
     /// dot, norm [default: sum]
@@ -83,31 +91,63 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 fn run_collective(collective: Collective, options: &Options) -> Result<()> {
     let start = Instant::now();
-    let Some(folder) = options.out.as_deref() else {
+    let Some(out) = options.out.as_deref() else {
         return Err(usage!(
-            "{collective} needs --out DIR, the folder for its results"
+            "{collective} needs --out PATH, the folder or the file for its results"
         ));
     };
-    let (op, root) = options.op_and_root(collective)?;
     options.fold.check_unused()?;
-    let ranks = options.own_ranks()?;
-    let splits = Splits::read(options.splits.as_deref(), collective, options.files.len())?;
-    let inputs = Inputs::open(&options.files, ranks.clone())?;
-    check_inputs(collective, op, &inputs.contents)?;
-    let routing = routes::route(collective, root, &inputs.contents, &splits)?;
+    let paths = order::expand(&options.files)?;
+    let is_lone_root = paths.len() == 1 && reads_only_root(collective);
+    let seats = options.seats(paths.len(), is_lone_root)?;
+    let (own, size) = (seats.own(), seats.total());
+    let (op, root) = options.op_and_root(collective, size)?;
+    // In a reduction the order changes no more than the rounding.
+    if !collective.reduces() {
+        order::check(&options.files)?;
+    }
+    let splits = Splits::read(options.splits.as_deref(), collective, size)?;
+    let mut inputs = match is_lone_root {
+        true => Inputs::open_root(&paths[0], root, own.clone(), size)?,
+        false => Inputs::open(&paths, own.clone())?,
+    };
+    let contents = inputs.contents.clone();
+    check_inputs(collective, op, &contents)?;
+    let routing = routes::route(collective, root, &contents, &splits)?;
     let bytes = routing.bytes();
+    let destination = Destination::new(
+        out,
+        &contents,
+        routing.readers.clone(),
+        routing.writers.clone(),
+    )?;
+    destination.check_not_forgotten(out, &options.files)?;
+    destination.check()?;
 
-    let group = options.group.open(Some(ranks.len()))?;
-    let (size, interrupt) = (group.size(), Interrupt::watch()?);
     // Processes can share the folder, which is not empty again until all have cleaned up.
-    let _folders = CreatedFolders::create(folder)?;
-    let call = (collective, op, root);
+    let mut folders = CreatedFolders::default();
+    if let Some(path) = &options.group.trace {
+        let inputs = contents.iter().flat_map(Contents::paths);
+        trace::check(
+            path,
+            &options.files,
+            inputs.chain(options.splits.clone()),
+            destination.paths(),
+        )?;
+        // The trace may go there too, and it begins with the group.
+        if resolve(path).starts_with(resolve(destination.folder)) {
+            folders.add(destination.folder)?;
+        }
+    }
+    let group = options.group.open(Some(own.len()))?;
+    let interrupt = Interrupt::watch()?;
+    folders.add(destination.folder)?;
     let summary = job::conclude(write_results(
         group,
-        call,
-        inputs,
+        (collective, op, root),
+        &mut inputs,
         &routing,
-        (folder, options),
+        (&destination, options.group.engine),
         &interrupt,
     ))?;
     if options.json {
@@ -126,38 +166,29 @@ fn run_collective(collective: Collective, options: &Options) -> Result<()> {
 fn write_results(
     group: Group,
     (collective, op, root): (Collective, Op, usize),
-    mut inputs: Inputs,
+    inputs: &mut Inputs,
     routing: &Routing,
-    (folder, options): (&Path, &Options),
+    (destination, engine): (&Destination<'_>, Engine),
     interrupt: &Interrupt,
 ) -> Result<Summary> {
-    let mut outputs = Outputs::create(folder)?;
-    let own = group.ranks().iter().map(Rank::index);
-    let writers = Vec::from_iter(own.filter(|rank| routing.writers.contains(rank)));
-    for &rank in &writers {
-        let origin = &inputs.contents[if reads_only_root(collective) {
-            root
-        } else {
-            rank
-        }];
-        let tensors = &routing.outputs[rank - routing.writers.start];
-        outputs.add(rank, origin.format, tensors, origin.metadata.as_ref())?;
-    }
+    let mut results =
+        interrupt.guard(&group, &[], || Results::start(&group, destination, routing))?;
     let progress = progress(collective.to_string(), routing.bytes());
-    let stream = Stream {
-        group: &group,
-        collective,
-        op,
-        root,
-        inputs: &mut inputs,
-        writers: outputs.writers(),
-        first_writer: writers.first().copied().unwrap_or(0),
-        progress: &progress,
-    };
-    let ran = interrupt.guard(&group, || {
-        stream_each_type(stream, routing, options.group.engine)
+    let ran = interrupt.guard(&group, &results.outputs.hidden_folders(), || {
+        let stream = Stream {
+            group: &group,
+            collective,
+            op,
+            root,
+            inputs,
+            results: &mut results,
+            progress: &progress,
+        };
+        let ran = stream_each_type(stream, routing, engine)?;
+        results.outputs.finish()?;
+        Ok(ran)
     })?;
-    let paths = outputs.commit(|| interrupt.check().and_then(|()| job::meet()))?;
+    let paths = (results.outputs).commit(|| interrupt.check().and_then(|()| job::meet()))?;
     Ok(Summary {
         ran: ran.everywhere()?,
         outputs: job::concat(paths.iter().map(|path| path.display().to_string()))?,
@@ -165,12 +196,17 @@ fn write_results(
 }
 
 impl Options {
-    fn op_and_root(&self, collective: Collective) -> Result<(Op, usize)> {
-        let op = self.op.as_deref().map_or(Ok(Op::Sum), str::parse)?;
-        let (root, ranks) = (self.root.unwrap_or(0), self.files.len());
+    fn op_and_root(&self, collective: Collective, ranks: usize) -> Result<(Op, usize)> {
+        let op = match self.op.as_deref().map(str::to_ascii_lowercase).as_deref() {
+            None => Op::Sum,
+            Some("mean" | "average") => Op::Avg,
+            Some("product") => Op::Prod,
+            Some(name) => name.parse()?,
+        };
+        let root = self.root.unwrap_or(0);
         if root >= ranks {
             return Err(usage!(
-                "--root is {root}, but the files are those of ranks 0 to {}",
+                "--root is {root}, but the ranks are 0 to {}",
                 ranks - 1
             ));
         }
@@ -183,12 +219,11 @@ impl Options {
         Ok((op, root))
     }
 
-    /// The ranks of this process, which are the numbers of its files too.
-    fn own_ranks(&self) -> Result<Range<usize>> {
-        let files = self.files.len();
+    /// A rank for each of the `files`, unless there is only the root's.
+    fn seats(&self, files: usize, is_lone_root: bool) -> Result<Seats> {
         let seats = Seats::deal(&self.group, files)?;
         let asked = match (seats.total(), &seats.0[..], self.group.ranks) {
-            (total, ..) if total == files => return Ok(seats.own()),
+            (total, ..) if total == files || is_lone_root => return Ok(seats),
             (total, [_], Some(_)) => format!("-g asks for {total}"),
             (total, [_], None) => format!("--devices lists {total}"),
             (total, each, _) => format!("the {} processes have {total}: {each:?}", each.len()),
@@ -211,33 +246,29 @@ fn check_inputs(collective: Collective, op: Op, files: &[Contents]) -> Result<()
         return Ok(check_agreement(files, FirstAxis::MayDiffer)?);
     }
     check_agreement(files, FirstAxis::MustMatch)?;
-    let mut tensors = files[0].tensors.iter();
-    match tensors.find(|tensor| !accepts(tensor.element_type, op)) {
-        None => Ok(()),
-        Some(tensor) => Err(usage!(
-            "{}: {} is {}, and {op} is for integers",
-            files[0].path.display(),
-            tensor.label(),
-            tensor.element_type
-        )),
-    }
+    treatment::check(&files[0], op)
 }
 
-/// A call has one type, so the tensors of each type are streamed together.
+/// A call has one type, so the tensors of each type are streamed together. Those that must be equal
+/// come first, so that a difference is found before the work.
 fn stream_each_type(mut stream: Stream<'_>, routing: &Routing, engine: Engine) -> Result<Ran> {
     let mut all = Ran::default();
-    for element_type in DType::ALL {
-        let has_type = |tensor: usize| routing.outputs[0][tensor].element_type == element_type;
-        let routes = routing
-            .routes
-            .iter()
-            .map(|route| route.filtered(has_type))
-            .collect();
-        let ran = with_element!(element_type, T => stream.run::<T>(routes))?;
+    for (word, are_kept) in [(DType::U8, true)]
+        .into_iter()
+        .chain(DType::ALL.map(|it| (it, false)))
+    {
+        let belongs = |tensor: usize| {
+            let element_type = &routing.outputs[0][tensor].element_type;
+            let is_kept =
+                stream.collective.reduces() && treatment::is_kept(element_type, stream.op);
+            (element_type.word(), is_kept) == (word, are_kept)
+        };
+        let routes = Vec::from_iter(routing.routes.iter().map(|route| route.filtered(belongs)));
+        let ran = with_element!(word, T => stream.run::<T>(routes, are_kept))?;
         if engine == Engine::Device && ran.engine().is_some_and(|engine| engine != "device") {
             log::warn!(
-                "the host engine folded {element_type} data, as not every rank has an exact kernel \
-                 for its {}; the result is the same",
+                "the host engine folded {word} data, as not every rank has an exact kernel for its \
+                 {}; the result is the same",
                 stream.op
             );
         }

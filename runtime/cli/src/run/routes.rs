@@ -12,7 +12,7 @@ use crate::collective::Collective::{self, *};
 use crate::error::{Result, usage};
 use crate::files::{Contents, Tensor};
 
-/// Elements of one tensor, by their position in the inputs and in the outputs.
+/// [Words](crate::files::ElementType::word) of one tensor, by their position in the inputs and in the outputs.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Segment {
     pub(super) tensor: usize,
@@ -43,7 +43,7 @@ impl Route {
         self.with(kept.copied().collect())
     }
 
-    /// Removes the first `len` elements, or as many as there are.
+    /// Removes the first `len` words, or as many as there are.
     pub(super) fn take(&mut self, mut len: u64) -> Self {
         let mut taken = VecDeque::new();
         while let Some(next) = self.segments.front_mut().filter(|_| len > 0) {
@@ -70,6 +70,8 @@ impl Route {
 pub(super) struct Routing {
     /// Ordered by reader and then by writer, which is the order of a collective's parts.
     pub(super) routes: Vec<Route>,
+    /// The ranks whose inputs are used.
+    pub(super) readers: Range<usize>,
     /// The ranks that get a result. They are the first and last writers of the routes.
     pub(super) writers: Range<usize>,
     /// The tensors of each of their files.
@@ -122,15 +124,23 @@ pub(super) fn route(
                 vec![tensor.shape.first().copied().unwrap_or(1)]
             };
             let row_len: u64 = tensor.shape.iter().skip(1).product();
+            let words = |rows: u64| {
+                tensor.element_type.words(rows * row_len).ok_or_else(|| {
+                    let (path, label) = (file.path.display(), tensor.label());
+                    usage!(
+                        "{path}: {label} can't be cut after {rows} rows, which end within a byte"
+                    )
+                })
+            };
             let mut sent = 0;
             for ((rows, segments), arrived) in
                 shares.into_iter().zip(&mut segments).zip(&mut arrived)
             {
                 segments.push_back(Segment {
                     tensor: index,
-                    from: sent * row_len,
-                    to: arrived[index] * row_len,
-                    len: rows * row_len,
+                    from: words(sent)?,
+                    to: words(arrived[index])?,
+                    len: words(rows)?,
                 });
                 sent += rows;
                 // An array without elements can claim any number of rows.
@@ -170,6 +180,7 @@ pub(super) fn route(
     });
     Ok(Routing {
         routes,
+        readers: sources[0].start..sources[sources.len() - 1].end,
         writers: targets[0].start..targets[targets.len() - 1].end,
         outputs: outputs.collect(),
     })

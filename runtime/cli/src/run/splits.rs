@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use crate::collective::Collective;
 use crate::error::{Result, usage};
-use crate::files::Tensor;
+use crate::files::{Tensor, read_json};
 
-/// Far more than the matrix of the largest group, and far less than an array passed by mistake.
-const MAX_BYTES: u64 = 64 << 20;
+/// From here on, not every count is an f64.
+const MAX_ROWS: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
 pub(super) enum Splits {
     /// The first ranks get a row more where the rows do not divide.
@@ -29,12 +29,7 @@ impl Splits {
         }
         let refuse = |why: &dyn std::fmt::Display| usage!("{}: {why}", path.display());
         let shape = format!("a JSON matrix of {ranks} by {ranks} row counts");
-        if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
-            return Err(refuse(&format_args!("is too large to be {shape}")));
-        }
-        let bytes = std::fs::read(path).map_err(|error| refuse(&error))?;
-        let rows: Vec<Vec<u64>> = serde_json::from_str(&decode(&bytes))
-            .map_err(|error| refuse(&format_args!("expected {shape}: {error}")))?;
+        let rows: Vec<Vec<f64>> = read_json(path, &shape)?;
         if rows.len() != ranks {
             return Err(refuse(&format_args!(
                 "expected {shape}, found {} lists",
@@ -47,6 +42,13 @@ impl Splits {
                 "expected {shape}, but rank {rank} has {found} counts"
             )));
         }
+        // A matrix that was computed with NumPy is often one of floats.
+        let is_count = |rows: f64| rows.fract() == 0.0 && (0.0..MAX_ROWS).contains(&rows);
+        if let Some(found) = rows.iter().flatten().find(|&&rows| !is_count(rows)) {
+            return Err(refuse(&format_args!("expected {shape}, found {found}")));
+        }
+        let counts = |row: &Vec<f64>| Vec::from_iter(row.iter().map(|&rows| rows as u64));
+        let rows = Vec::from_iter(rows.iter().map(counts));
         if collective == ReduceScatter
             && let Some(rank) = rows.iter().position(|row| *row != rows[0])
         {
@@ -86,18 +88,5 @@ impl Splits {
                 ))
             }
         }
-    }
-}
-
-/// Windows editors start a file with a byte order mark, and PowerShell's `>` writes UTF-16.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
     }
 }

@@ -4,10 +4,11 @@ use allfold::{Buffer, Element, Group, Op, Report};
 use indicatif::ProgressBar;
 
 use super::inputs::Inputs;
+use super::results::Results;
 use super::routes::{Route, Segment};
+use super::treatment;
 use crate::collective::Collective::{self, *};
 use crate::error::Result;
-use crate::files::Writer;
 use crate::group::of_root;
 use crate::ran::Ran;
 
@@ -21,9 +22,7 @@ pub(super) struct Stream<'a> {
     pub(super) op: Op,
     pub(super) root: usize,
     pub(super) inputs: &'a mut Inputs,
-    /// The files of this process's ranks, from `first_writer` on.
-    pub(super) writers: &'a mut [Writer],
-    pub(super) first_writer: usize,
+    pub(super) results: &'a mut Results,
     pub(super) progress: &'a ProgressBar,
 }
 
@@ -48,13 +47,19 @@ impl<T: Element> Side<T> {
 }
 
 impl Stream<'_> {
-    /// Runs `routes`, whose tensors all have the type `T`.
-    pub(super) fn run<T: Element>(&mut self, mut routes: Vec<Route>) -> Result<Ran> {
+    /// Runs `routes`, whose tensors all have words of the type `T`. Tensors that are
+    /// [kept](treatment::is_kept) must be equal on all ranks.
+    pub(super) fn run<T: Element>(
+        &mut self,
+        mut routes: Vec<Route>,
+        are_kept: bool,
+    ) -> Result<Ran> {
         let (first, size) = (self.group.ranks()[0].index(), self.group.size());
         let ranks = first..first + self.group.ranks().len();
         let routes_of_a_rank = routes.len().min(size);
         let stretch = PIECE_BYTES / (size_of::<T>() * routes_of_a_rank) as u64;
         let (mut input_side, mut output_side) = (Side::<T>(Vec::new()), Side(Vec::new()));
+        let mut copy_side = Side(Vec::new());
         let (mut host, mut ran) = (Vec::<T>::new(), Ran::default());
         while routes.iter().any(|route| !route.segments.is_empty()) {
             let piece: Vec<_> = routes.iter_mut().map(|route| route.take(stretch)).collect();
@@ -82,7 +87,13 @@ impl Stream<'_> {
                 )?;
                 inputs[local].write(&host)?;
             }
-            ran.add(self.call(&piece, &inputs, &outputs)?);
+            if are_kept {
+                let copies = copy_side.buffers(self.group, &input_lens)?;
+                self.compare(&piece, &inputs, &copies)?;
+            }
+            // The greatest of equal values is that value.
+            let op = if are_kept { Op::Max } else { self.op };
+            ran.add(self.call(&piece, &inputs, &outputs, op)?);
             for (local, rank) in ranks.clone().enumerate().filter(|it| output_lens[it.0] > 0) {
                 host.resize(output_lens[local], T::zeroed());
                 outputs[local].read(&mut host)?;
@@ -97,6 +108,41 @@ impl Stream<'_> {
         Ok(ran)
     }
 
+    /// Requires every rank's input to be that of rank 0, which `copies` get.
+    fn compare<T: Element>(
+        &self,
+        piece: &[Route],
+        inputs: &[Buffer<T>],
+        copies: &[Buffer<T>],
+    ) -> Result<()> {
+        let mut firsts = copies.to_vec();
+        if self.group.ranks()[0].index() == 0 {
+            firsts[0] = inputs[0].clone();
+        }
+        self.group.broadcast(&firsts, 0)?;
+        let first = firsts[0].to_vec()?;
+        for (rank, input) in self.group.ranks().iter().zip(inputs) {
+            let differing = input.to_vec()?.iter().zip(&first).position(|(a, b)| a != b);
+            let Some(mut at) = differing.map(|at| at as u64) else {
+                continue;
+            };
+            for segment in piece.iter().flat_map(|route| &route.segments) {
+                if at < segment.len {
+                    let both = [0, rank.index()].map(|rank| &self.inputs.contents[rank]);
+                    let offset_bytes = (segment.from + at) * size_of::<T>() as u64;
+                    return Err(treatment::differs(
+                        both,
+                        segment.tensor,
+                        offset_bytes,
+                        self.op,
+                    ));
+                }
+                at -= segment.len;
+            }
+        }
+        Ok(())
+    }
+
     fn read(
         &mut self,
         rank: usize,
@@ -109,7 +155,8 @@ impl Stream<'_> {
         } in read_by(piece, rank).flat_map(|route| &route.segments)
         {
             let part = data.split_off_mut(..len as usize * element_bytes);
-            self.inputs.reader(rank)?.read(
+            self.inputs.read(
+                rank,
                 tensor,
                 from,
                 part.expect("the data is as long as the routes"),
@@ -125,13 +172,17 @@ impl Stream<'_> {
         mut data: &[u8],
         element_bytes: usize,
     ) -> Result<()> {
-        let writer = &mut self.writers[rank - self.first_writer];
         for &Segment {
             tensor, to, len, ..
         } in written_by(piece, rank).flat_map(|route| &route.segments)
         {
             let part = data.split_off(..len as usize * element_bytes);
-            writer.write(tensor, to, part.expect("the data is as long as the routes"))?;
+            self.results.write(
+                rank,
+                tensor,
+                to,
+                part.expect("the data is as long as the routes"),
+            )?;
         }
         Ok(())
     }
@@ -141,10 +192,9 @@ impl Stream<'_> {
         piece: &[Route],
         inputs: &[Buffer<T>],
         outputs: &[Buffer<T>],
+        op: Op,
     ) -> allfold::Result<Report> {
-        let Self {
-            group, op, root, ..
-        } = *self;
+        let Self { group, root, .. } = *self;
         match self.collective {
             AllReduce => group.all_reduce_into(inputs, outputs, op),
             Reduce => group.reduce_into(inputs, of_root(group, outputs, root), op, root),

@@ -9,7 +9,7 @@ fn folder() -> Folder {
     let good = npy("<f4", "(2, 2)", &[1f32; 4]);
     folder.write("good.npy", &good);
     folder.write("cut.npy", &good[..good.len() - 1]);
-    folder.write("complex.npy", npy("<c8", "(2,)", &[1f32; 4]));
+    folder.write("objects.npy", npy("|O", "(2,)", &[1f32; 4]));
     folder.write("flat.npy", npy("<f4", "(4,)", &[1f32; 4]));
     folder.write("ints.npy", npy("<i4", "(2, 2)", &[1; 4]));
     folder.write("scalar.npy", npy("<f4", "()", &[1f32]));
@@ -41,8 +41,8 @@ fn a_bad_file_is_named_with_its_fault() {
                 &["absent.npy", "no such file"],
             ),
             (
-                "all-reduce complex.npy good.npy",
-                &["complex.npy", "unsupported type"],
+                "all-reduce objects.npy good.npy",
+                &["objects.npy", "unsupported type"],
             ),
             (
                 "all-reduce good.npy flat.npy",
@@ -71,6 +71,7 @@ fn bad_splits_are_named_with_their_fault() {
     let folder = folder();
     folder.write("many.json", "[[1, 1], [1, 2]]");
     folder.write("ragged.json", "[[1, 1], [2]]");
+    folder.write("half.json", "[[1.5, 0.5], [1, 1]]");
     folder.write("negative.json", "[[3, -1], [1, 1]]");
     assert_each_refused(
         &folder,
@@ -86,6 +87,10 @@ fn bad_splits_are_named_with_their_fault() {
             (
                 "all-to-all good.npy good.npy --splits negative.json",
                 &["negative.json", "-1"],
+            ),
+            (
+                "all-to-all good.npy good.npy --splits half.json",
+                &["half.json", "found 1.5"],
             ),
             (
                 "reduce-scatter good.npy good.npy --splits many.json",
@@ -114,7 +119,7 @@ fn options_that_contradict_the_files_are_refused() {
                 &["makes 1", "lists 2"],
             ),
             ("reduce good.npy good.npy --root 2", &["--root is 2"]),
-            ("reduce good.npy --op mean", &["mean", "avg"]),
+            ("reduce good.npy --op median", &["median", "avg"]),
             ("reduce good.npy --devices no-such-card", &["no-such-card"]),
             (
                 "reduce good.npy good.npy --devices cpu --link opaque-fd",
@@ -125,7 +130,7 @@ fn options_that_contradict_the_files_are_refused() {
     );
     folder.refuses("run all-reduce good.npy", &["--out"]);
     folder.refuses(
-        "run reduce good.npy --out cut.npy --devices cpu",
+        "run reduce good.npy --out cut.npy/ --devices cpu",
         &["cut.npy", "not a directory"],
     );
 }

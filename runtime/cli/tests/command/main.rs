@@ -9,11 +9,17 @@ mod cuda;
 mod escapes;
 mod first_use;
 mod fold;
+mod models;
 #[cfg(all(feature = "mpi", target_os = "linux"))]
 mod mpi;
 #[cfg(target_os = "linux")]
 mod pcie;
 mod predict;
 mod program;
+mod rank_folders;
+mod replacing;
 mod run;
+#[cfg(target_os = "linux")]
+mod signals;
 mod trace;
+mod types;

@@ -4,9 +4,11 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
+use crate::models::{assert_model, save};
 use crate::program::{Folder, Outcome, has_adapter, npy};
 
 /// Runs `shared`, followed by each process's `own` arguments. The status is that of every process.
+/// Where there is a folder such as `disk1`, that process works in it, as if on another machine.
 #[track_caller]
 fn job(folder: &Folder, shared: &str, own: &[&str]) -> Outcome {
     let (mut mpirun, scratch) = (Command::new("mpirun"), Folder::new());
@@ -25,6 +27,10 @@ fn job(folder: &Folder, shared: &str, own: &[&str]) -> Outcome {
     for (process, own) in own.iter().enumerate() {
         let script = format!(r#""$0" {shared} {own} --timeout 60; echo $? > "$TMPDIR/{process}""#);
         mpirun.args((process > 0).then_some(":"));
+        let disk = folder.path(&format!("disk{process}"));
+        if disk.exists() {
+            mpirun.arg("-wdir").arg(disk);
+        }
         mpirun.args([
             "-n",
             "1",
@@ -112,6 +118,77 @@ fn run_gives_the_files_and_the_value_of_one_process() {
     let fold = "run fold a.npy b.npy c.npy --devices cpu";
     let (alone, together) = (folder.run(fold), succeeds(&folder, fold, &["-g 1"; 2]));
     assert_eq!(together, alone.replace("3 ranks", "2 ranks"));
+}
+
+/// A folder for each of two processes.
+fn two_disks() -> Folder {
+    let folder = Folder::new();
+    for disk in ["disk0", "disk1"] {
+        std::fs::create_dir(folder.path(disk)).unwrap();
+    }
+    folder
+}
+
+#[test]
+fn d6_d7_a_folder_of_ranks_may_lie_on_several_disks() {
+    let folder = two_disks();
+    folder.write(
+        "disk1/all.npy",
+        npy("<i4", "(4,)", &[i32::MAX, i32::MAX, 2, 3]),
+    );
+    let scatter = "run scatter all.npy --root 3 --out parts --devices cpu";
+    succeeds(&folder, scatter, &["-g 3", "-g 1"]);
+    assert_eq!(folder.names_in("disk1/parts"), ["rank3.npy"]);
+    let gather = "run gather parts --out all.npy --devices cpu";
+    succeeds(&folder, gather, &["-g 3", "-g 1"]);
+    assert_eq!(folder.array("disk0/all.npy"), folder.array("disk1/all.npy"));
+    let sum = succeeds(&folder, "run fold parts --devices cpu", &["-g 3", "-g 1"]);
+    assert!(sum.ends_with("\n4294967299\n"), "{sum}");
+
+    // Rank 2 would move to the other disk, and leave its old file behind.
+    let outcome = job(&folder, scatter, &["-g 2"; 2]);
+    let is_clear = outcome
+        .stderr
+        .contains("process 0: parts/rank2.npy: this run would not");
+    assert!(is_clear && outcome.status == Some(2), "{outcome:#?}");
+    assert_eq!(folder.names_in("disk1/parts"), ["rank3.npy"]);
+}
+
+#[test]
+fn i3_models_on_different_disks_are_averaged() {
+    let folder = two_disks();
+    save(&folder, "disk0/a", 1.0, &[6]);
+    save(&folder, "disk1/b", 4.0, &[1, 5]);
+    folder.write("disk1/b/config.json", "{}");
+    folder.write("disk1/b/added_tokens.txt", "");
+    succeeds(
+        &folder,
+        "run reduce a b --op avg --out mean --devices cpu",
+        &[""; 2],
+    );
+    assert_model(&folder, "disk0/mean", 2.5, 6);
+    assert_eq!(folder.names_in("disk0/mean"), folder.names_in("disk1/b"));
+    assert_eq!(folder.read("disk0/mean/config.json"), b"{}");
+    assert_eq!(folder.names_in("disk1"), ["b"]);
+}
+
+#[test]
+fn i1_masks_are_compared_across_processes() {
+    let folder = Folder::new();
+    folder.write("a.npy", npy::<u8>("|b1", "(3,)", &[1, 0, 1]));
+    folder.write("b.npy", npy::<u8>("|b1", "(3,)", &[1, 0, 0]));
+    let run = "run all-reduce --op avg --devices cpu --out out a.npy";
+    let outcome = job(&folder, &format!("{run} b.npy"), &[""; 2]);
+    let is_clear = outcome
+        .stderr
+        .contains("differs between a.npy and b.npy at element 2");
+    assert!(is_clear && outcome.status == Some(2), "{outcome:#?}");
+    assert_eq!(folder.names_in(""), ["a.npy", "b.npy"]);
+    // The second run replaces files that both processes see.
+    for _ in 0..2 {
+        succeeds(&folder, &format!("{run} a.npy"), &[""; 2]);
+        assert!(folder.read("out/rank1.npy").ends_with(&[1, 0, 1]));
+    }
 }
 
 #[test]

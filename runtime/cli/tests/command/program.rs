@@ -56,7 +56,24 @@ impl Folder {
     }
 
     pub(crate) fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_allfold"));
+        self.complete(Command::new(env!("CARGO_BIN_EXE_allfold")), arguments)
+    }
+
+    /// As `command`, after `setup` in a shell that ignores no signal.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn command_after(&self, setup: &str, arguments: &str) -> Command {
+        let (mut shell, script) = (Command::new("env"), format!(r#"{setup}; exec "$0" "$@""#));
+        shell.args([
+            "--default-signal",
+            "sh",
+            "-c",
+            &script,
+            env!("CARGO_BIN_EXE_allfold"),
+        ]);
+        self.complete(shell, arguments)
+    }
+
+    fn complete(&self, mut command: Command, arguments: &str) -> Command {
         command
             .args(arguments.split_whitespace())
             .current_dir(self.0.path());

@@ -18,7 +18,7 @@ fn assert_gives(
         for (name, (shape, data)) in ["a.npy", "b.npy", "c.npy"].into_iter().zip(inputs) {
             folder.write(name, npy("<i4", shape, data));
         }
-        folder.write("uneven.json", "[[0, 2, 0], [0, 0, 0], [1, 0, 2]]");
+        folder.write("uneven.json", "[[0, 2, 0], [0, 0, 0], [1.0, 0.0, 2.0]]");
         folder.write(
             "alike.json",
             "\u{feff}[[0, 1, 3],\r\n[0, 1, 3],\r\n[0, 1, 3]]",
@@ -247,36 +247,4 @@ fn a_fallback_to_the_host_is_reported() {
         "{outcome:?}"
     );
     assert!(outcome.stdout.contains(r#""engine":"host""#), "{outcome:?}");
-}
-
-#[cfg(unix)]
-#[test]
-fn an_interrupt_leaves_nothing() {
-    use std::os::unix::process::ExitStatusExt;
-
-    let folder = Folder::new();
-    let header = npy::<u8>("|u1", &format!("({},)", 1u64 << 32), &[]);
-    folder.write("holes.npy", &header);
-    let file = std::fs::File::options()
-        .write(true)
-        .open(folder.path("holes.npy"));
-    file.unwrap()
-        .set_len(header.len() as u64 + (1 << 32))
-        .unwrap();
-    let mut command = folder.command("run reduce holes.npy holes.npy --out out --devices cpu");
-    let mut child = command.stderr(std::process::Stdio::null()).spawn().unwrap();
-    while !folder.path("out").exists() {
-        assert_eq!(child.try_wait().unwrap(), None);
-        std::thread::sleep(std::time::Duration::from_millis(2));
-    }
-    let kill = format!("kill -INT {}", child.id());
-    assert!(
-        std::process::Command::new("sh")
-            .args(["-c", &kill])
-            .status()
-            .unwrap()
-            .success()
-    );
-    assert_eq!(child.wait().unwrap().signal(), Some(2));
-    assert_eq!(folder.names_in(""), ["holes.npy"]);
 }

@@ -1,18 +1,14 @@
 use super::{Folder, entry, npy_file, safetensors_of};
 use crate::files::FirstAxis::{self, MayDiffer, MustMatch};
-use crate::files::check_agreement;
+use crate::files::{Input, check_agreement};
 
 /// Compares three files, of which the last is the odd one. The message comes without the folder.
 fn compare(first: &[u8], other: &[u8], first_axis: FirstAxis) -> Result<(), String> {
     let folder = Folder::new();
-    let readers = [
-        folder.open("a", first),
-        folder.open("b", first),
-        folder.open("c", other),
-    ];
+    let files = [("a", first), ("b", first), ("c", other)];
+    let contents = files.map(|(name, bytes)| Input::open(&folder.file(name, bytes)).unwrap().1);
     let prefix = folder.path().join("").display().to_string();
-    check_agreement(&readers.map(|reader| reader.contents()), first_axis)
-        .map_err(|error| error.to_string().replace(&prefix, ""))
+    check_agreement(&contents, first_axis).map_err(|error| error.to_string().replace(&prefix, ""))
 }
 
 fn differ(text: &str) -> Result<(), String> {

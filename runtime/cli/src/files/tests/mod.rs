@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use allfold_plan::DType;
 use tempfile::TempDir;
 
-use super::{Reader, Tensor};
+use super::{ElementType, Reader, Tensor};
 
 struct Folder(TempDir);
 
@@ -97,7 +97,7 @@ fn safetensors_of(entries: &[String], data: &[u8]) -> Vec<u8> {
 fn tensor(name: Option<&str>, element_type: DType, shape: &[u64]) -> Tensor {
     Tensor {
         name: name.map(str::to_owned),
-        element_type,
+        element_type: ElementType::Number(element_type),
         shape: shape.to_vec(),
     }
 }

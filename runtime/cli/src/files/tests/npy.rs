@@ -34,7 +34,7 @@ fn reads_every_type_in_both_byte_orders() {
                 &data.repeat(2),
             );
             let mut reader = folder.open("a.npy", &bytes);
-            assert_eq!(reader.tensors()[0].element_type, element_type);
+            assert_eq!(reader.tensors()[0].element_type.word(), element_type);
             assert_eq!(read_all(&mut reader, 0), expected.repeat(2));
         }
     }
@@ -60,6 +60,20 @@ fn byte_and_memory_order_do_not_change_a_range() {
         let mut piece = [0; 8];
         folder.open("a.npy", &bytes).read(0, 1, &mut piece).unwrap();
         assert_eq!(piece.as_slice(), native(&[2, 3, 4, 5]));
+    }
+}
+
+#[test]
+fn i2_a_range_of_wide_elements_in_fortran_order_may_begin_within_one() {
+    let folder = Folder::new();
+    for (descr, size, word) in [("'|S3'", 3, 1), ("'<c8'", 8, 4), ("'<c16'", 16, 8)] {
+        let elements = |order: [u8; 6]| order.map(|i| Vec::from_iter(i * size..(i + 1) * size));
+        let stored = elements([0, 3, 1, 4, 2, 5]).concat();
+        let mut reader = folder.open("a.npy", &npy_file(descr, "True", "(2, 3)", &stored));
+        let expected = Vec::from_iter(word..6 * size - word);
+        let mut piece = vec![0; expected.len()];
+        reader.read(0, 1, &mut piece).unwrap();
+        assert_eq!(piece, expected, "{descr}");
     }
 }
 
@@ -90,14 +104,9 @@ fn reads_headers_of_python_2_and_of_other_writers() {
 #[test]
 fn names_an_unsupported_type() {
     for (descr, kind) in [
-        ("'|b1'", "bool"),
-        ("'<c8'", "complex"),
-        ("'<U5'", "string"),
-        ("'|S5'", "string"),
         ("'|O'", "object"),
-        ("'<f16'", "long double"),
-        ("'<M8[ns]'", "datetime"),
-        ("'<V2'", "raw bytes"),
+        ("'|S0'", "unknown"),
+        ("'<f3'", "unknown"),
         ("[('x', '<f4'), ('y', '<i2', (2,))]", "structured"),
     ] {
         let cause = format!("the array has the unsupported type {descr} ({kind}");

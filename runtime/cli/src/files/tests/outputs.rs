@@ -1,25 +1,29 @@
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ::safetensors::SafeTensors;
 use allfold_plan::DType::{self, *};
 
 use super::{Folder, native, npy_file, read_all, tensor};
-use crate::files::{Format, Metadata, Outputs, Reader, Tensor};
+use crate::files::{Error, Format, Metadata, Outputs, Reader, Tensor};
 
 /// There is no other process to wait for.
-fn alone() -> Result<(), crate::files::Error> {
-    Ok(())
+fn commit(mut outputs: Outputs) -> Result<Vec<PathBuf>, Error> {
+    outputs.finish()?;
+    outputs.commit(|| Ok(()))
+}
+
+fn add(outputs: &mut Outputs, path: PathBuf, tensor: Tensor) -> Result<usize, Error> {
+    outputs.add(&path, Format::Npy, vec![tensor], None)
 }
 
 /// Outputs of one byte each, complete and not yet committed.
 fn pending(folder: &Path, ranks: usize) -> Outputs {
-    let mut outputs = Outputs::create(folder).unwrap();
+    let mut outputs = Outputs::default();
     for rank in 0..ranks {
-        outputs
-            .add(rank, Format::Npy, &[tensor(None, U8, &[])], None)
-            .unwrap();
-        outputs.writers()[rank].write(0, 0, &[7]).unwrap();
+        let path = folder.join(format!("rank{rank}.npy"));
+        let file = add(&mut outputs, path, tensor(None, U8, &[])).unwrap();
+        outputs.write(file, 0, 0, &[7]).unwrap();
     }
     outputs
 }
@@ -27,13 +31,15 @@ fn pending(folder: &Path, ranks: usize) -> Outputs {
 /// Writes tensors whose bytes all equal the size of their type, and returns the file's bytes.
 fn written(format: Format, tensors: &[Tensor], metadata: Option<&Metadata>) -> Vec<u8> {
     let folder = Folder::new();
-    let mut outputs = Outputs::create(folder.path()).unwrap();
-    outputs.add(0, format, tensors, metadata).unwrap();
+    let mut outputs = Outputs::default();
+    outputs
+        .add(&folder.path().join("a"), format, tensors.to_vec(), metadata)
+        .unwrap();
     for (index, tensor) in tensors.iter().enumerate() {
-        let data = vec![tensor.element_type.bytes() as u8; tensor.size_bytes() as usize];
-        outputs.writers()[0].write(index, 0, &data).unwrap();
+        let data = vec![tensor.element_type.word().bytes() as u8; tensor.size_bytes() as usize];
+        outputs.write(0, index, 0, &data).unwrap();
     }
-    fs::read(&outputs.commit(alone).unwrap()[0]).unwrap()
+    fs::read(&commit(outputs).unwrap()[0]).unwrap()
 }
 
 #[test]
@@ -71,10 +77,10 @@ fn safetensors_is_aligned_deterministic_and_valid_for_the_reference() {
     assert_eq!(file.len(), tensors.len());
     for tensor in &tensors {
         let view = file.tensor(tensor.name.as_ref().unwrap()).unwrap();
-        let size = tensor.element_type.bytes() as usize;
+        let size = tensor.element_type.word().bytes() as usize;
         assert_eq!(
             view.dtype().to_string().to_lowercase(),
-            tensor.element_type.name()
+            tensor.element_type.to_string()
         );
         assert!(
             view.shape()
@@ -95,16 +101,17 @@ fn safetensors_is_aligned_deterministic_and_valid_for_the_reference() {
 #[test]
 fn pieces_may_come_in_any_order() {
     let folder = Folder::new();
-    let mut outputs = Outputs::create(folder.path()).unwrap();
-    outputs
-        .add(3, Format::Npy, &[tensor(None, U16, &[5])], None)
-        .unwrap();
+    let mut outputs = Outputs::default();
+    add(
+        &mut outputs,
+        folder.path().join("rank3.npy"),
+        tensor(None, U16, &[5]),
+    )
+    .unwrap();
     for (first, piece) in [(3, &[4, 5][..]), (1, &[2]), (4, &[]), (0, &[1]), (2, &[3])] {
-        outputs.writers()[0]
-            .write(0, first, &native(piece))
-            .unwrap();
+        outputs.write(0, 0, first, &native(piece)).unwrap();
     }
-    let paths = outputs.commit(alone).unwrap();
+    let paths = commit(outputs).unwrap();
     assert_eq!(folder.names(), ["rank3.npy"]);
     assert_eq!(
         read_all(&mut Reader::open(&paths[0]).unwrap(), 0),
@@ -116,12 +123,15 @@ fn pieces_may_come_in_any_order() {
 #[should_panic(expected = "was never written")]
 fn a_file_with_a_hole_is_not_published() {
     let folder = Folder::new();
-    let mut outputs = Outputs::create(folder.path()).unwrap();
-    outputs
-        .add(0, Format::Npy, &[tensor(None, U8, &[2])], None)
-        .unwrap();
-    outputs.writers()[0].write(0, 1, &[1]).unwrap();
-    let _ = outputs.commit(alone);
+    let mut outputs = Outputs::default();
+    add(
+        &mut outputs,
+        folder.path().join("a"),
+        tensor(None, U8, &[2]),
+    )
+    .unwrap();
+    outputs.write(0, 0, 1, &[1]).unwrap();
+    let _ = commit(outputs);
 }
 
 #[test]
@@ -146,9 +156,8 @@ fn refuses_what_a_format_cannot_hold() {
             r#"can't hold tensor "x" twice"#,
         ),
     ] {
-        let error = Outputs::create(folder.path())
-            .unwrap()
-            .add(0, format, &tensors, None)
+        let error = Outputs::default()
+            .add(&folder.path().join("a"), format, tensors, None)
             .unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }
@@ -161,10 +170,13 @@ fn an_output_may_replace_an_input_that_is_still_open() {
     let mut input = folder.open("rank0.npy", &npy_file("'|u1'", "False", "()", &[1]));
     let outputs = pending(folder.path(), 2);
     assert_eq!(read_all(&mut input, 0), [1]);
-    outputs.commit(alone).unwrap();
+    commit(outputs).unwrap();
     assert_eq!(folder.names(), ["rank0.npy", "rank1.npy"]);
     assert_eq!(
-        read_all(&mut Reader::open(&input.contents().path).unwrap(), 0),
+        read_all(
+            &mut Reader::open(&folder.path().join("rank0.npy")).unwrap(),
+            0
+        ),
         [7]
     );
 }
@@ -172,9 +184,7 @@ fn an_output_may_replace_an_input_that_is_still_open() {
 #[test]
 fn outputs_have_the_permissions_of_any_new_file() {
     let folder = Folder::new();
-    let output = &pending(&folder.path().join("new/out/."), 1)
-        .commit(alone)
-        .unwrap()[0];
+    let output = &commit(pending(&folder.path().join("new/out/."), 1)).unwrap()[0];
     let permissions = |path| fs::metadata(path).unwrap().permissions();
     assert_eq!(
         permissions(output),
@@ -201,7 +211,7 @@ fn a_failure_to_publish_one_file_undoes_the_others() {
     let old = folder.file("rank0.npy", b"old");
     let outputs = pending(folder.path(), 4);
     fs::create_dir(folder.path().join("rank2.npy")).unwrap();
-    let error = outputs.commit(alone).unwrap_err();
+    let error = commit(outputs).unwrap_err();
     assert!(
         error.to_string().contains("rank2.npy: writing failed"),
         "{error}"
@@ -214,17 +224,15 @@ fn a_failure_to_publish_one_file_undoes_the_others() {
 #[test]
 fn obstacles_are_found_before_any_work() {
     let folder = Folder::new();
-    let error = Outputs::create(&folder.file("file", b"").join("out")).unwrap_err();
+    let refusal = |path| add(&mut Outputs::default(), path, tensor(None, U8, &[])).unwrap_err();
+    let error = refusal(folder.file("file", b"").join("out/rank0.npy"));
     assert!(
         error.to_string().ends_with("file is not a directory"),
         "{error}"
     );
 
     fs::create_dir(folder.path().join("rank0.npy")).unwrap();
-    let mut outputs = Outputs::create(folder.path()).unwrap();
-    let error = outputs
-        .add(0, Format::Npy, &[tensor(None, U8, &[])], None)
-        .unwrap_err();
+    let error = refusal(folder.path().join("rank0.npy"));
     assert!(
         error
             .to_string()

@@ -20,7 +20,7 @@ fn lists_tensors_by_name_and_keeps_metadata() {
     ];
     assert_eq!(reader.tensors(), expected);
     assert_eq!(
-        reader.contents().metadata.as_ref(),
+        reader.metadata(),
         Some(&Metadata::from([("format".into(), "pt".into())]))
     );
     assert_eq!(read_all(&mut reader, 0), [9]);
@@ -32,7 +32,7 @@ fn lists_tensors_by_name_and_keeps_metadata() {
 fn reads_a_file_with_no_tensors() {
     for json in ["{}", " {} ", r#"{"__metadata__":null}"#] {
         let reader = Folder::new().open("a.safetensors", &safetensors_file(json, &[]));
-        assert!(reader.tensors().is_empty() && reader.contents().metadata.is_none());
+        assert!(reader.tensors().is_empty() && reader.metadata().is_none());
     }
 }
 
@@ -41,7 +41,7 @@ fn a_header_length_that_spells_another_signature_is_no_obstacle() {
     for length in [0x0280, 0x8b1f] {
         let bytes = safetensors_file(&format!("{:length$}", "{}"), &[]);
         assert_eq!(
-            Folder::new().open("a.bin", &bytes).contents().format,
+            Folder::new().open("a.bin", &bytes).format(),
             Format::Safetensors
         );
     }
@@ -49,7 +49,7 @@ fn a_header_length_that_spells_another_signature_is_no_obstacle() {
 
 #[test]
 fn names_an_unsupported_type_and_its_tensor() {
-    for dtype in ["BOOL", "F8_E4M3", "C64", "f32"] {
+    for dtype in ["F8_E9M9", "C128", "f32"] {
         let bytes = safetensors_of(&[entry("mask", dtype, "[1]", 0, 1)], &[0]);
         let cause = format!(r#"tensor "mask" has the unsupported type "{dtype}""#);
         Folder::new().assert_refuses("a.safetensors", &bytes, &cause);
@@ -68,6 +68,7 @@ fn refuses_inconsistent_entries() {
             entry("b", "F32", "[2]", 2, 4),
             "takes 8 bytes, but its data_offsets are [2, 4]",
         ),
+        (entry("b", "F4", "[3]", 2, 4), "ends within a byte"),
         (entry("b", "U8", "[2]", 4, 2), "data_offsets are [4, 2]"),
         (
             entry("b", "U8", "[4294967296,4294967296]", 2, 2),

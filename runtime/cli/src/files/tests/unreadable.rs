@@ -27,12 +27,9 @@ fn says_why_a_path_holds_no_data() {
 fn content_decides_the_format() {
     let folder = Folder::new();
     let [(_, npy), (_, safetensors)] = valid_files();
+    assert_eq!(folder.open("a.safetensors", &npy).format(), Format::Npy);
     assert_eq!(
-        folder.open("a.safetensors", &npy).contents().format,
-        Format::Npy
-    );
-    assert_eq!(
-        folder.open("a.npy", &safetensors).contents().format,
+        folder.open("a.npy", &safetensors).format(),
         Format::Safetensors
     );
 }
@@ -83,7 +80,7 @@ fn reports_a_file_that_shrinks_while_it_is_open() {
     let mut reader = folder.open(name, &bytes);
     File::options()
         .write(true)
-        .open(reader.contents().path)
+        .open(folder.path().join(name))
         .unwrap()
         .set_len(130)
         .unwrap();
@@ -92,6 +89,18 @@ fn reports_a_file_that_shrinks_while_it_is_open() {
         message.ends_with("truncated: expected 136 bytes, found 130"),
         "{message}"
     );
+}
+
+#[test]
+fn reports_a_file_that_was_saved_again_since_it_was_checked() {
+    let folder = Folder::new();
+    let [(name, bytes), _] = valid_files();
+    let mut reader = folder.open(name, &bytes);
+    reader.close();
+    let file = File::options().write(true).open(folder.file(name, &bytes));
+    file.unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let message = reader.read(0, 0, &mut [0; 8]).unwrap_err().to_string();
+    assert!(message.ends_with("changed it during the run"), "{message}");
 }
 
 #[test]
