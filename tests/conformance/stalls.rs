@@ -53,6 +53,7 @@ fn h3_a_stall_gets_one_line_with_what_the_timeout_will_say() {
     ];
     let stall = |mistake: Mistake| {
         let group = Group::builder().devices("cpu").ranks(3).build().unwrap();
+        let _held = std::io::stderr().lock();
         std::thread::scope(|scope| {
             for rank in group.ranks() {
                 scope.spawn(move || mistake(rank));

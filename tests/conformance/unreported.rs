@@ -1,11 +1,12 @@
 //! The error of a started call comes out somewhere, also if no one waits for the call.
 
 use allfold::ErrorKind::{Aborted, Mismatch};
+use allfold::wgpu30::RankExt;
 use allfold::{Buffer, Group, Op, Result};
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{expect_all, upload};
-use crate::harness::{expect_error, on, on_cpus_and_gpus};
+use crate::harness::{expect_error, gpu, on, on_cpus_and_gpus};
 
 const WORDS: [&str; 3] = ["started call", "rank 0 passed 4 u32", "rank 1 passed 5 u32"];
 
@@ -51,7 +52,7 @@ fn d12_synchronize_returns_the_error_of_a_dropped_call_once() {
             rank.synchronize()?;
         }
         expect_all(&buffers, &[1; 8])?;
-        // More calls than a rank keeps apart, whose buffers are gone.
+        // One answer covers many calls, whose buffers are gone.
         for _ in 0..300 {
             after_a_dropped_mismatch(&group)?;
         }
@@ -65,9 +66,12 @@ fn an_error_that_a_handle_returns_does_not_come_again() {
     on(&[Cpu; 2], |builder| {
         let group = builder.build()?;
         let buffers = upload(&group, |rank| vec![1u32; 4 + rank])?;
-        let pending = group.start().all_reduce(&buffers, Op::Sum)?;
+        let start = |_| group.start().all_reduce(&buffers, Op::Sum);
+        let calls = (0..300).map(start).collect::<Result<Vec<_>>>()?;
         group.synchronize()?;
-        expect_error(pending.wait(), Mismatch, &WORDS[1..]);
+        for pending in calls {
+            expect_error(pending.wait(), Mismatch, &WORDS[1..]);
+        }
         group.synchronize()?;
         assert_eq!(buffers[0].to_vec()?, [1; 4]);
         Ok(())
@@ -80,15 +84,41 @@ fn d12_the_end_of_a_group_stops_a_read_only_if_nothing_has_told_of_it() {
         for is_told in [true, false] {
             let group = builder.build()?;
             let x = group.ranks()[0].upload(&[1u32; 4])?;
-            drop(group.ranks()[0].start().all_reduce(&x, Op::Sum)?);
+            let y = group.ranks()[0].upload(&[1u32; 4])?;
+            for buffer in [&x, &y] {
+                drop(group.ranks()[0].start().all_reduce(buffer, Op::Sum)?);
+            }
             if is_told {
                 group.abort();
+                // Another thread knows nothing of that.
+                let read = std::thread::scope(|scope| scope.spawn(|| x.to_vec()).join());
+                expect_error(read.unwrap(), Aborted, &["started call"]);
             } else {
                 drop(group);
-                expect_error(x.to_vec(), Aborted, &["started call", "dropped"]);
+                for buffer in [&x, &y] {
+                    expect_error(buffer.to_vec(), Aborted, &["started call", "dropped"]);
+                }
             }
-            assert_eq!(x.to_vec()?, [1; 4]);
+            expect_all(&[x, y], &[1; 4])?;
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn d12_the_error_stays_with_a_plain_buffer_that_is_wrapped_again() {
+    on(&[Lavapipe, Cpu], |builder| {
+        let group = builder.build()?;
+        let [gpu_rank, cpu_rank] = [0, 1].map(|r| &group.ranks()[r]);
+        let plain = gpu::buffer(gpu_rank.device()?, 16, gpu::COPYABLE);
+        drop((gpu_rank.start()).all_reduce(&gpu_rank.wrap::<u32>(&plain, ..)?, Op::Sum)?);
+        let peer = cpu_rank.all_reduce(&cpu_rank.zeros::<u32>(5)?, Op::Sum);
+        expect_error(peer, Mismatch, &WORDS[1..]);
+        expect_error(
+            gpu_rank.wrap::<u32>(&plain, 1..2)?.to_vec(),
+            Mismatch,
+            &WORDS,
+        );
         Ok(())
     });
 }

@@ -16,7 +16,7 @@ use crate::storage::View;
 use crate::{Error, Result};
 
 /// A memory's identity, and an offset in it.
-type Position = (u64, u64);
+pub(crate) type Position = (u64, u64);
 
 /// A channel with a key, and the party on it.
 type Name = (Channel, usize);
@@ -56,7 +56,7 @@ impl Claims {
     }
 }
 
-fn positions(&(memory, start, end): &(u64, u64, u64)) -> Range<Position> {
+pub(crate) fn positions(&(memory, start, end): &(u64, u64, u64)) -> Range<Position> {
     (memory, start)..(memory, end)
 }
 
@@ -78,10 +78,7 @@ impl Claim {
             return Ok(None);
         }
         let (member, bytes) = (view.storage.member.clone(), view.range());
-        let extents = match &view.storage.block {
-            Some(block) => block.extents(bytes.clone()),
-            None => smallvec::smallvec![(view.storage.identity(), bytes.start, bytes.end)],
-        };
+        let extents = view.extents();
         let mut claims = member.claims.lock();
         let mut offset = bytes.start;
         for extent @ &(_, start, end) in &extents {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Once, OnceLock, Weak};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
@@ -30,7 +30,9 @@ pub struct Pending {
     /// Weak, since the last handle to the devices waits for them. It outlives every call.
     runtime: Weak<Runtime>,
     pub(crate) completion: Arc<Completion>,
-    first_poll: OnceLock<Instant>,
+    watched: Once,
+    /// When it was first polled by a thread that must not wait.
+    first_risky_poll: OnceLock<Instant>,
 }
 
 impl Pending {
@@ -38,7 +40,8 @@ impl Pending {
         Self {
             runtime: Arc::downgrade(runtime),
             completion,
-            first_poll: OnceLock::new(),
+            watched: Once::new(),
+            first_risky_poll: OnceLock::new(),
         }
     }
 
@@ -59,13 +62,10 @@ impl Pending {
         if !self.completion.is_done()
             && let Some(runtime) = self.runtime.upgrade()
         {
-            let since = self.first_poll.get_or_init(|| {
-                runtime.watch(&self.completion);
-                Instant::now()
-            });
+            self.watched.call_once(|| runtime.watch(&self.completion));
             // A loop in a callback holds up the very threads that keep the deadlines.
             if let Err(error) = callbacks::may_block("poll the call elsewhere")
-                && since.elapsed() > runtime.timeout
+                && self.first_risky_poll.get_or_init(Instant::now).elapsed() > runtime.timeout
             {
                 let why = format_args!("polling timed out after {:?}: {error}", runtime.timeout);
                 runtime.end_with(&Error::new(ErrorKind::Timeout, why));

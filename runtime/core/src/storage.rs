@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use allfold_plan::{BIND_ALIGNMENT, WORD_BYTES};
 
-use crate::backend::{Block, Command, Pages, Role, Span, transfer};
+use crate::backend::{Block, Command, Extents, Pages, Role, Span, transfer};
 use crate::claims::Claim;
 use crate::member::Member;
 use crate::{Element, Error, ErrorKind, Result, host};
@@ -133,6 +133,16 @@ impl View {
 
     pub(crate) fn range(&self) -> Range<u64> {
         self.offset_bytes..self.offset_bytes + self.bytes
+    }
+
+    /// Where its bytes lie, in terms that are the same for every view of them.
+    pub(crate) fn extents(&self) -> Extents {
+        let bytes = self.range();
+        match &self.storage.block {
+            _ if bytes.is_empty() => Extents::new(),
+            Some(block) => block.extents(bytes),
+            None => smallvec::smallvec![(self.storage.identity(), bytes.start, bytes.end)],
+        }
     }
 
     pub(crate) fn same_memory(&self, other: &Self) -> bool {

@@ -4,121 +4,142 @@
 //! be stale data. So each rank keeps such errors until a read or a `synchronize` returns them.
 
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, ThreadId};
 
+use iset::IntervalMap;
 use parking_lot::Mutex;
 
+use crate::claims::{Position, positions};
 use crate::runtime::Completion;
-use crate::storage::{Storage, View};
-use crate::{Error, Result};
+use crate::storage::View;
+use crate::{Error, Result, stall};
 
-/// The most calls that a rank keeps apart. The last one then stands for all later ones too.
-const MAX_CALLS: usize = 256;
+/// Where the calls without an output are kept. No memory lies there.
+const NOWHERE: Range<Position> = (0, 0)..(0, 1);
 
 #[derive(Default)]
 pub(crate) struct Unreported(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    calls: Vec<FailedCall>,
-    /// Whether the program knows that the group has ended. Reads then work, so that it can save
-    /// its data.
-    is_closed: bool,
+    /// By the bytes that they should have written. A buffer that later gets the same memory
+    /// inherits the error, which is no less true.
+    calls: IntervalMap<Position, Vec<Arc<FailedCall>>>,
+    /// How many entries may be added before it pays to remove the reported ones again.
+    room: usize,
+    /// The threads that know that the group has ended. Their reads work, so that they can save data.
+    informed: Vec<ThreadId>,
 }
 
 struct FailedCall {
+    call: Arc<Completion>,
     error: Error,
-    /// The call and what it should have written, or `None` for any number of calls and buffers.
-    origin: Option<(Arc<Completion>, Vec<Output>)>,
+    is_taken: AtomicBool,
 }
 
-/// It is weak, so that a failed call keeps no memory alive.
-type Output = (Weak<Storage>, Range<u64>);
-
 impl FailedCall {
-    fn is_unreported(&self) -> bool {
-        (self.origin.as_ref()).is_none_or(|(call, _)| call.is_unreported())
-    }
-
-    /// Whether no handle is left that could return the error.
-    fn is_detached(&self) -> bool {
-        (self.origin.as_ref()).is_none_or(|(call, _)| call.is_detached())
-    }
-
-    /// `others` gets the handles that it makes, of which any may turn out to be the last.
-    fn concerns(&self, view: &View, others: &mut Vec<Arc<Storage>>) -> bool {
-        let Some((_, outputs)) = &self.origin else {
-            return true;
-        };
-        let wanted = view.range();
-        outputs.iter().any(|(storage, bytes)| {
-            let storage = (bytes.start.max(wanted.start) < bytes.end.min(wanted.end))
-                .then(|| storage.upgrade())
-                .flatten();
-            let is_same =
-                (storage.as_ref()).is_some_and(|it| it.identity() == view.storage.identity());
-            others.extend(storage);
-            is_same
-        })
-    }
-
-    fn into_error(self) -> Error {
-        self.error
-            .context("a started call failed, and nothing has waited for it")
+    fn is_due(&self) -> bool {
+        self.call.is_unreported() && !self.is_taken.load(Ordering::Relaxed)
     }
 }
 
 impl Unreported {
     /// Notes that `call` has failed to write `outputs`.
     pub(crate) fn add(&self, call: &Arc<Completion>, outputs: &[View], error: &Error) {
-        let mut state = self.0.lock();
-        if state.is_closed || !call.is_unreported() {
+        if !call.is_unreported() {
             return;
         }
-        state.calls.retain(FailedCall::is_unreported);
-        if state.calls.len() == MAX_CALLS {
-            state.calls[MAX_CALLS - 1].origin = None;
-            return;
-        }
-        let output = |view: &View| (Arc::downgrade(&view.storage), view.range());
-        state.calls.push(FailedCall {
+        let failed = Arc::new(FailedCall {
+            call: call.clone(),
             error: error.clone(),
-            origin: Some((call.clone(), outputs.iter().map(output).collect())),
+            is_taken: AtomicBool::new(false),
         });
+        let extents = Vec::from_iter(outputs.iter().flat_map(View::extents));
+        let ranges = extents.iter().map(positions);
+        let mut state = self.0.lock();
+        for range in ranges.chain(extents.is_empty().then_some(NOWHERE)) {
+            if state.room == 0 {
+                state.sweep();
+            }
+            state.room -= 1;
+            state.calls.entry(range).or_default().push(failed.clone());
+        }
     }
 
-    /// Gives the first error of the calls that should have written to `view`, once.
+    /// Gives an error of the calls that should have written to `view`, once.
     pub(crate) fn check_view(&self, view: &View) -> Result<()> {
-        let mut others = Vec::new();
-        self.take(|call| call.concerns(view, &mut others))
+        let mut state = self.0.lock();
+        if state.calls.is_empty() || state.informed.contains(&thread::current().id()) {
+            return Ok(());
+        }
+        let mut found = Vec::new();
+        for extent in &view.extents() {
+            for range in Vec::from_iter(state.calls.intervals(positions(extent))) {
+                found.extend(state.calls.remove(range).into_iter().flatten());
+            }
+        }
+        take(&found)
     }
 
-    /// Gives the first error of the calls whose handles are gone, once.
+    /// Gives an error of the calls whose handles are gone, once.
     pub(crate) fn check_detached(&self) -> Result<()> {
-        self.take(FailedCall::is_detached)
+        let mut state = self.0.lock();
+        if state.calls.is_empty() {
+            return Ok(());
+        }
+        let all = state.calls.unsorted_values().flatten();
+        let outcome = take(all.filter(|failed| failed.call.is_detached()));
+        state.sweep();
+        outcome
     }
 
-    fn take(&self, mut is_due: impl FnMut(&FailedCall) -> bool) -> Result<()> {
-        let mut state = self.0.lock();
-        state.calls.retain(FailedCall::is_unreported);
-        let due = Vec::from_iter(state.calls.extract_if(.., |call| is_due(call)));
-        due.into_iter()
-            .next()
-            .map_or(Ok(()), |call| Err(call.into_error()))
+    /// Notes that this thread knows of the group's end.
+    pub(crate) fn inform(&self) {
+        let (mut state, id) = (self.0.lock(), thread::current().id());
+        if !state.informed.contains(&id) {
+            state.informed.push(id);
+        }
     }
+}
 
-    /// Forgets all errors, now and later.
-    pub(crate) fn close(&self) {
-        let mut state = self.0.lock();
-        state.is_closed = true;
-        state.calls.clear();
+impl State {
+    /// Keeps the errors that are due. Of those that only a read can give, one a range is enough.
+    fn sweep(&mut self) {
+        self.room = 16;
+        for (range, mut calls) in std::mem::take(&mut self.calls).unsorted_into_iter() {
+            let mut has_detached = false;
+            calls.retain(|failed| {
+                failed.is_due()
+                    && !(failed.call.is_detached() && std::mem::replace(&mut has_detached, true))
+            });
+            self.room += calls.len();
+            if !calls.is_empty() {
+                self.calls.insert(range, calls);
+            }
+        }
     }
+}
+
+/// The first error that is due, which stands for all of them.
+fn take<'a>(calls: impl IntoIterator<Item = &'a Arc<FailedCall>>) -> Result<()> {
+    let mut first = None;
+    for failed in calls.into_iter().filter(|failed| failed.is_due()) {
+        failed.is_taken.store(true, Ordering::Relaxed);
+        first.get_or_insert_with(|| failed.error.clone());
+    }
+    let explain =
+        |error: Error| error.context("a started call failed, and nothing has waited for it");
+    first.map(explain).map_or(Ok(()), Err)
 }
 
 impl Drop for Unreported {
     fn drop(&mut self) {
-        if let Err(error) = self.check_detached() {
-            tracing::warn!("{error}");
+        if self.0.get_mut().informed.is_empty()
+            && let Err(error) = self.check_detached()
+        {
+            stall::say(error);
         }
     }
 }

@@ -112,7 +112,9 @@ impl Line {
     /// Closes the line of a group that may still exist, as the process ends.
     pub(super) fn abandon(&self) {
         let mut desk = self.desk.lock();
-        desk.is_exiting = true;
+        if std::mem::replace(&mut desk.is_exiting, true) {
+            return;
+        }
         if desk.listener.as_ref().is_some_and(|group| group.is_busy()) {
             let why = format_args!("process {} ended while it had calls in flight", self.here);
             let ending = Ending::new(&Error::new(ErrorKind::RankLost, why), true);

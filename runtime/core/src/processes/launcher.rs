@@ -3,6 +3,7 @@
 //! Processes of one job that each built a group of their own would get wrong sums without a word.
 //! So wherever a launcher has started several, they become one group or get an error.
 
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use super::Membership;
@@ -41,7 +42,7 @@ impl Reach {
 /// The job's size from Open MPI's launcher, from MPICH's and its kin, and from MVAPICH's.
 const MPI_SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"];
 /// What other launchers of MPI jobs set, where they give no size.
-const MPI_SIGNS: [&str; 3] = ["PMIX_RANK", "PMI_PORT", "PMI_RANK"];
+const MPI_SIGNS: [&str; 3] = ["PMI_PORT", "PMIX_RANK", "PMI_RANK"];
 
 /// What the environment says of a job that has, or may have, several processes.
 #[derive(Debug, PartialEq, Eq)]
@@ -56,11 +57,14 @@ struct Launch {
 
 impl Launch {
     fn of_this_process() -> Option<Self> {
-        Self::read(|name| std::env::var(name).ok())
+        Self::read(
+            |name| std::env::var(name).ok(),
+            std::io::stdin().is_terminal(),
+        )
     }
 
     /// Launchers nest, as torchrun and `mpirun` do within a step of Slurm, and the innermost counts.
-    fn read(text: impl Fn(&str) -> Option<String>) -> Option<Self> {
+    fn read(text: impl Fn(&str) -> Option<String>, has_terminal: bool) -> Option<Self> {
         let number = |name: &'static str| Some((name, text(name)?.trim().parse::<u32>().ok()?));
         let mpi_size = MPI_SIZES.into_iter().find_map(number);
         let mpi_sign = MPI_SIGNS.into_iter().find(|name| text(name).is_some());
@@ -68,7 +72,14 @@ impl Launch {
         // torchrun's convention, which DeepSpeed, Accelerate and Kubeflow follow too.
         let world_size = number("RANK").and(number("WORLD_SIZE"));
         // `SLURM_NTASKS` would not do: a batch script has it too, and is one process.
-        let step_size = number("SLURM_STEP_NUM_TASKS");
+        let step_size = number("SLURM_STEP_NUM_TASKS").filter(|&(_, tasks)| {
+            let is_shell = has_terminal && text("SLURM_PTY_PORT").is_some();
+            let is_beyond = |(_, rank): (_, u32)| rank >= tasks;
+            // Slurm itself sets no `PMI_PORT`.
+            let has_inner_launcher = text("PMI_PORT").is_some()
+                || MPI_SIGNS.into_iter().filter_map(number).any(is_beyond);
+            !is_shell && !has_inner_launcher
+        });
         let size = (text("TORCHELASTIC_RUN_ID").and(world_size))
             .or(mpi_size.filter(is_several))
             .or(world_size.filter(is_several))
@@ -133,7 +144,8 @@ mod tests {
 
     fn launch(environment: &str) -> Option<(&'static str, u32, bool)> {
         let pairs = Vec::from_iter(environment.split(' ').filter_map(|it| it.split_once('=')));
-        let launch = Launch::read(|name| Some(pairs.iter().find(|it| it.0 == name)?.1.to_owned()))?;
+        let text = |name: &str| Some(pairs.iter().find(|it| it.0 == name)?.1.to_owned());
+        let launch = Launch::read(text, text("TERMINAL").is_some())?;
         Some((launch.variable, launch.processes, launch.offers_mpi))
     }
 
@@ -143,7 +155,7 @@ mod tests {
             "",
             "OMPI_COMM_WORLD_SIZE=1 PMIX_RANK=0",
             "PMIX_RANK=0 SLURM_STEP_NUM_TASKS=1",
-            "PMI_PORT=node:1 PMI_ID=0 SLURM_STEP_NUM_TASKS=1",
+            "SLURM_STEP_NUM_TASKS=8 SLURM_PTY_PORT=1 TERMINAL=yes",
             "SLURM_NTASKS=4 SLURM_PROCID=0",
             "WORLD_SIZE=8",
             "RANK=0 WORLD_SIZE=1",
@@ -161,6 +173,15 @@ mod tests {
             ("PMI_SIZE=4", ("PMI_SIZE", 4, true)),
             ("MV2_COMM_WORLD_SIZE=2", ("MV2_COMM_WORLD_SIZE", 2, true)),
             ("PMIX_RANK=0", ("PMIX_RANK", 1, true)),
+            ("PMIX_RANK=3 SLURM_STEP_NUM_TASKS=1", ("PMIX_RANK", 4, true)),
+            (
+                "PMI_PORT=node:1 SLURM_STEP_NUM_TASKS=1",
+                ("PMI_PORT", 2, true),
+            ),
+            (
+                "SLURM_STEP_NUM_TASKS=8 SLURM_PTY_PORT=1",
+                ("SLURM_STEP_NUM_TASKS", 8, false),
+            ),
             ("PMIX_RANK=2", ("PMIX_RANK", 3, true)),
             ("PMI_PORT=node:1 PMI_ID=0", ("PMI_PORT", 2, true)),
             ("SLURM_STEP_NUM_TASKS=4", ("SLURM_STEP_NUM_TASKS", 4, false)),

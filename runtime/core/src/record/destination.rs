@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::processes::Processes;
+
 /// A path that the user named, and the groups that have been recorded there.
 pub(crate) struct Destination {
     path: PathBuf,
@@ -40,8 +42,9 @@ impl Destination {
         Some(last.get_or_insert_with(|| Self::new(path)).clone())
     }
 
-    /// The empty file for the next group, of which this is `process` if it has several.
-    pub(super) fn next_file(&self, process: Option<u32>) -> (PathBuf, io::Result<File>) {
+    /// The empty file for the next group, which may span `processes`.
+    pub(super) fn next_file(&self, processes: Option<&Processes>) -> (PathBuf, io::Result<File>) {
+        let process = processes.map(|it| it.network.here);
         let own = |path: PathBuf| match process {
             Some(process) => suffixed(&path, &format!(".p{process}")),
             None => path,
@@ -65,10 +68,15 @@ impl Destination {
             // A pipe or a device holds nothing that could be lost.
             return (self.path.clone(), File::create(&self.path));
         }
+        // The files of a job must share a name, by which they open as one run.
+        let writer = match processes {
+            Some(processes) => format!("-job{:08x}", processes.timebase.group as u32),
+            None => format!("-pid{id}"),
+        };
         loop {
             let path = own(numbered(&series.path, series.groups + 1));
             match open_unless_in_use(&path).transpose() {
-                None => series.path = suffixed(&series.path, &format!("-pid{id}")),
+                None => series.path = suffixed(&series.path, &writer),
                 Some(file) => {
                     let file = file.and_then(|file| series.begin(file, &path));
                     return (path, file);

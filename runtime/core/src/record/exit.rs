@@ -23,13 +23,13 @@ unsafe extern "C" {
 }
 
 /// The group's devices must be open, so that the hook runs before those that their drivers set.
+/// It is registered for each group, since a later one may have loaded another driver.
 pub(super) fn finish_at_exit(recorder: &Arc<Recorder>) {
     let mut recorders = RECORDERS.lock();
     recorders.retain(|it| it.strong_count() > 0);
     recorders.push(Arc::downgrade(recorder));
-    if PROCESS.swap(std::process::id(), Ordering::Relaxed) == 0 {
-        atexit(finish_all);
-    }
+    PROCESS.store(std::process::id(), Ordering::Relaxed);
+    atexit(finish_all);
 }
 
 /// The work is left to new threads: this one has lost its thread-locals, and may hold any lock.

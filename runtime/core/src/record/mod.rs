@@ -111,7 +111,7 @@ impl Recorder {
             header.origin_unix_ns = header.origin_unix_ns.saturating_add_signed(timebase.lag_ns);
             header.ranks.retain(|rank| network.is_here(rank.index));
         }
-        let (path, file) = destination.next_file(processes.map(|it| it.network.here));
+        let (path, file) = destination.next_file(processes);
         let file = file.and_then(|file| Writer::new(file, &path, &header));
         let file = file.map_err(|error| {
             Error::config(format_args!(

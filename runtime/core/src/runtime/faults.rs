@@ -94,9 +94,9 @@ impl Runtime {
         failure.map_or(Ok(()), |cause| Err(self.report_end(cause)))
     }
 
-    /// Notes that the program learns of the group's end, which covers every call that failed.
+    /// Notes that this thread learns of the group's end, which covers every call that failed.
     pub(super) fn report_end(&self, cause: Error) -> Error {
-        (self.members.iter()).for_each(|member| member.unreported.close());
+        (self.members.iter()).for_each(|member| member.unreported.inform());
         cause
     }
 

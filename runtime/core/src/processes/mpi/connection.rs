@@ -48,6 +48,10 @@ impl Connection {
         self.parcels.iter().any(|lane| !lane.is_empty())
     }
 
+    pub(super) fn is_broken(&self) -> bool {
+        self.is_broken
+    }
+
     pub(super) fn is_finished(&self) -> bool {
         self.is_over && self.sending.is_empty()
     }

@@ -222,8 +222,13 @@ impl Server {
     /// the job is aborted once all that answer have come to their end too.
     fn wind_down(&mut self) {
         let (start, mut last_move, mut has_spoken) = (Instant::now(), Instant::now(), false);
-        self.connections.iter().for_each(|it| it.line.abandon());
+        if !self.joining.is_empty() {
+            stall::say(
+                "some process never built a group that this one did, and exiting waits for it",
+            );
+        }
         while !self.connections.is_empty() {
+            self.connections.iter().for_each(|it| it.line.abandon());
             self.poll(&mut last_move);
             let (mut silent, mut working) = (None, None);
             for line in self.connections.iter().map(|connection| &connection.line) {
@@ -239,6 +244,9 @@ impl Server {
                 working = working.or(find(Condition::Working));
             }
             match (silent, working) {
+                (Some(_), None) if self.connections.iter().any(Connection::is_broken) => {
+                    self.abort("MPI has failed, and no other process can be reached");
+                }
                 (Some((process, silence, error)), None) => self.abort(&format!(
                     "process {process} has not answered for {silence:?}, after: {error}"
                 )),
