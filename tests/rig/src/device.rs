@@ -10,6 +10,7 @@ use ash::vk::{self, Handle};
 use parking_lot::{Mutex, RwLock};
 
 use crate::abi::{array, dispatch_key, hooks, status};
+use crate::checks::Callers;
 use crate::execute::Lavapipe;
 use crate::kernels::Kernels;
 use crate::loader::{DEVICE_INFO, Instance, take_link};
@@ -30,6 +31,8 @@ pub(crate) struct Device {
     /// Whether it may name `QUEUE_FAMILY_FOREIGN_EXT`.
     pub(crate) has_foreign: bool,
     pub(crate) queues: Vec<Queue>,
+    pub(crate) submitting: Callers,
+    pub(crate) idling: Callers,
     pub(crate) lavapipe: Mutex<Lavapipe>,
     pub(crate) objects: Mutex<Objects>,
     threads: Mutex<Vec<JoinHandle<()>>>,
@@ -109,6 +112,10 @@ pub(crate) unsafe extern "system" fn create(
     status(|| {
         card.alive()?;
         card.allocate()?;
+        card.dwell();
+        if !instance.machine.may_open(&card) {
+            return Err(vk::Result::ERROR_INITIALIZATION_FAILED);
+        }
         let create =
             (link.get_instance_proc_addr)(instance.below.handle(), c"vkCreateDevice".as_ptr());
         let create: Option<vk::PFN_vkCreateDevice> = std::mem::transmute(create);
@@ -134,6 +141,8 @@ pub(crate) unsafe extern "system" fn create(
             machine: instance.machine.clone(),
             lavapipe: Mutex::new(lavapipe),
             objects: Mutex::default(),
+            submitting: Callers::default(),
+            idling: Callers::default(),
             threads: Mutex::default(),
             closing: AtomicBool::new(false),
             below,
@@ -155,6 +164,8 @@ unsafe extern "system" fn destroy(
     let Some(device) = DEVICES.write().remove(&dispatch_key(device)) else {
         return;
     };
+    let _closing = device.machine.closing.enter();
+    device.card.dwell();
     device.closing.store(true, Ordering::Relaxed);
     device.queues.iter().for_each(Queue::close);
     for thread in std::mem::take(&mut *device.threads.lock()) {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use ash::vk;
 use parking_lot::{Mutex, RwLock};
 
-use crate::checks::Ownership;
+use crate::checks::{Callers, Ownership};
 use crate::settings::{Settings, strikes};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,12 +24,18 @@ pub(crate) struct Profile {
     pub(crate) vendor: u32,
     /// Each family, with its number of queues.
     pub(crate) families: &'static [(Family, u32)],
+    /// Whether two submits at once are a violation even on different queues of a device.
+    pub(crate) serial_submits: bool,
+    /// Whether allocations succeed on full heaps, and a submit then loses the card.
+    pub(crate) overcommits: bool,
 }
 
 static PROFILES: [Profile; 3] = [
     Profile {
         name: "nvidia",
         vendor: 0x10de,
+        serial_submits: true,
+        overcommits: false,
         families: &[
             (Family::General, 16),
             (Family::Transfer, 2),
@@ -39,11 +45,15 @@ static PROFILES: [Profile; 3] = [
     Profile {
         name: "radv",
         vendor: 0x1002,
+        serial_submits: false,
+        overcommits: true,
         families: &[(Family::General, 1), (Family::Compute, 4)],
     },
     Profile {
         name: "intel",
         vendor: 0x8086,
+        serial_submits: false,
+        overcommits: false,
         families: &[(Family::General, 1)],
     },
 ];
@@ -51,7 +61,7 @@ static PROFILES: [Profile; 3] = [
 /// These two are in the order of [`Family`].
 pub(crate) const BATCHES: [&str; 3] = ["general batches", "compute batches", "transfer batches"];
 pub(crate) const BYTES: [&str; 3] = ["general bytes", "compute bytes", "transfer bytes"];
-const OTHER_COUNTS: [&str; 14] = [
+const OTHER_COUNTS: [&str; 16] = [
     "dispatches",
     "bus bytes",
     "imported pages",
@@ -65,12 +75,16 @@ const OTHER_COUNTS: [&str; 14] = [
     "live devices",
     "live memory",
     "live bytes",
+    "live host bytes",
+    "live imported bytes",
     "live objects",
 ];
 
 pub(crate) struct Machine {
     pub(crate) cards: Vec<Arc<Card>>,
     pub(crate) ownership: Mutex<Ownership>,
+    /// The calls that are destroying a device.
+    pub(crate) closing: Callers,
     /// `None` where no test is there to collect them.
     pub(crate) violations: Option<Mutex<Vec<String>>>,
 }
@@ -104,6 +118,7 @@ impl Machine {
         let machine = Self {
             cards: cards.collect::<Result<_, _>>()?,
             ownership: Mutex::default(),
+            closing: Callers::default(),
             violations: collects.then(Mutex::default),
         };
         machine.set(settings).map(|()| machine)
@@ -127,6 +142,14 @@ impl Machine {
         settings.split_whitespace().try_for_each(|setting| {
             apply(setting).ok_or_else(|| format!("{setting:?} is not a setting of this machine"))
         })
+    }
+
+    /// Whether the driver of `card` takes another logical device.
+    pub(crate) fn may_open(&self, card: &Card) -> bool {
+        let settings = *card.settings.lock();
+        let alike = (self.cards.iter()).filter(|other| other.profile.name == card.profile.name);
+        let open: i64 = alike.filter_map(|other| other.count("live devices")).sum();
+        !settings.refuses_to_open && settings.max_devices.is_none_or(|most| open < most)
     }
 
     pub(crate) fn report(&self, card: &Card, violation: impl std::fmt::Display) {
@@ -176,6 +199,40 @@ impl Card {
         Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY)
     }
 
+    /// The bytes in use of the device-local heap, and of the host's.
+    pub(crate) fn heap_usage(&self) -> [u64; 2] {
+        let counts = self.counts.lock();
+        let (all, host) = (counts["live bytes"], counts["live host bytes"]);
+        [all - host, host].map(|bytes| bytes.max(0) as u64)
+    }
+
+    /// Fails if the heap has no room for `bytes`, on a card that says so.
+    pub(crate) fn check_heap(&self, bytes: u64, on_host: bool) -> Result<(), vk::Result> {
+        let limit = (self.settings.lock().memory_mb).filter(|_| !self.profile.overcommits);
+        match limit.is_some_and(|mb| self.heap_usage()[usize::from(on_host)] + bytes > mb << 20) {
+            true => Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY),
+            false => Ok(()),
+        }
+    }
+
+    /// Loses the card if its memory can't all be resident. Device memory may move to the host's heap.
+    pub(crate) fn make_resident(&self) {
+        let (limit, [local, host]) = (self.settings.lock().memory_mb, self.heap_usage());
+        if limit.is_some_and(|mb| host > mb << 20 || local + host > 2 * (mb << 20)) {
+            self.lose();
+        }
+    }
+
+    pub(crate) fn lose(&self) {
+        let _idle = self.running.write();
+        self.lost.store(true, Ordering::Release);
+    }
+
+    pub(crate) fn dwell(&self) {
+        let micros = self.settings.lock().dwell_us;
+        std::thread::sleep(Duration::from_micros(micros));
+    }
+
     pub(crate) fn alive(&self) -> Result<(), vk::Result> {
         match self.lost.load(Ordering::Acquire) {
             true => Err(vk::Result::ERROR_DEVICE_LOST),
@@ -186,8 +243,7 @@ impl Card {
     /// Runs a batch, unless the card is lost or this batch is the one that loses it.
     pub(crate) fn run(&self, batch: impl FnOnce()) -> Result<(), vk::Result> {
         if strikes(&mut self.settings.lock().lose_at_batch) {
-            let _idle = self.running.write();
-            self.lost.store(true, Ordering::Release);
+            self.lose();
         }
         let _running = self.running.read();
         self.alive().map(|()| batch())

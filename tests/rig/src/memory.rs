@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::abi::{array, find, hooks, status};
 use crate::device::Device;
 use crate::export;
-use crate::machine::unique;
+use crate::machine::{Card, unique};
 use crate::physical::{ALL_TYPES, CACHED_TYPE, DEVICE_LOCAL_TYPE};
 use crate::settings::Import;
 
@@ -22,6 +22,7 @@ pub(crate) struct Memory {
     address: u64,
     bytes: u64,
     pub(crate) on_host: bool,
+    is_imported: bool,
     /// `None` for the program's own pages.
     pages: Option<Arc<MmapRaw>>,
 }
@@ -41,6 +42,17 @@ pub(crate) struct Region {
     pub(crate) buffer: Arc<Buffer>,
     pub(crate) addresses: Range<u64>,
     pub(crate) on_host: bool,
+}
+
+impl Memory {
+    /// Counts it as allocated, or with a `sign` of -1 as freed.
+    fn count(&self, card: &Card, sign: i64) {
+        let bytes = sign * self.bytes as i64;
+        card.add("live memory", sign);
+        card.add("live bytes", bytes);
+        card.add("live host bytes", bytes * i64::from(self.on_host));
+        card.add("live imported bytes", bytes * i64::from(self.is_imported));
+    }
 }
 
 impl Buffer {
@@ -106,6 +118,8 @@ unsafe extern "system" fn allocate(
     let fd = find::<vk::ImportMemoryFdInfoKHR<'_>>(info.p_next).map(|import| import.fd);
     status(|| {
         card.allocate()?;
+        let on_host = info.memory_type_index != DEVICE_LOCAL_TYPE;
+        card.check_heap(bytes, on_host)?;
         let exported = fd
             .map(|fd| export::lookup::<MmapRaw>(card, fd))
             .transpose()?;
@@ -136,18 +150,18 @@ unsafe extern "system" fn allocate(
             .allocate_memory(&plain.push_next(&mut import), allocator.as_ref())?;
         let memory = Memory {
             address: pointer as u64,
-            on_host: info.memory_type_index != DEVICE_LOCAL_TYPE,
+            on_host,
+            is_imported: host.is_some(),
             bytes,
             pages,
         };
+        memory.count(card, 1);
         device.objects.lock().memory.insert(*out, memory);
         if let Some(fd) = fd {
             export::consume(fd);
             card.add("imported memory", 1);
         }
         card.add("imported pages", host.is_some().into());
-        card.add("live memory", 1);
-        card.add("live bytes", bytes as i64);
         Ok(())
     })
 }
@@ -161,8 +175,7 @@ unsafe extern "system" fn free(
     let known = device.objects.lock().memory.remove(&memory);
     device.below.free_memory(memory, allocator.as_ref());
     if let Some(known) = known {
-        device.card.add("live memory", -1);
-        device.card.add("live bytes", -(known.bytes as i64));
+        known.count(&device.card, -1);
     }
 }
 

@@ -10,7 +10,8 @@ use crate::loader::Instance;
 use crate::machine::{Card, Family};
 
 /// The extensions that the rig implements itself.
-pub(crate) const OWN_EXTENSIONS: [&CStr; 4] = [
+pub(crate) const OWN_EXTENSIONS: [&CStr; 5] = [
+    ext::memory_budget::NAME,
     ext::pci_bus_info::NAME,
     ext::queue_family_foreign::NAME,
     khr::external_memory_fd::NAME,
@@ -18,11 +19,10 @@ pub(crate) const OWN_EXTENSIONS: [&CStr; 4] = [
 ];
 
 /// These would hand lavapipe the rig's objects, or describe lavapipe's.
-const HIDDEN_EXTENSIONS: [&CStr; 8] = [
+const HIDDEN_EXTENSIONS: [&CStr; 7] = [
     c"VK_EXT_external_memory_dma_buf",
     c"VK_EXT_image_drm_format_modifier",
     c"VK_EXT_map_memory_placed",
-    c"VK_EXT_memory_budget",
     c"VK_KHR_external_fence_fd",
     c"VK_KHR_map_memory2",
     c"VK_KHR_maintenance9",
@@ -50,7 +50,10 @@ fn disguise(card: &Card, properties: &mut vk::PhysicalDeviceProperties) {
     *properties = (properties.device_name(&name.expect("no zero"))).expect("a short name");
     properties.api_version = properties.api_version.min(vk::API_VERSION_1_3);
     properties.vendor_id = card.profile.vendor;
-    properties.device_type = vk::PhysicalDeviceType::DISCRETE_GPU;
+    properties.device_type = match card.settings.lock().is_integrated {
+        true => vk::PhysicalDeviceType::INTEGRATED_GPU,
+        false => vk::PhysicalDeviceType::DISCRETE_GPU,
+    };
     properties.limits.max_memory_allocation_count = 4096;
     properties.limits.timestamp_period = 1.0;
 }
@@ -96,17 +99,19 @@ unsafe extern "system" fn properties2(
 }
 
 unsafe extern "system" fn memory_properties(
-    _: PhysicalDevice,
+    physical: PhysicalDevice,
     out: *mut vk::PhysicalDeviceMemoryProperties,
 ) {
+    let size = Instance::of(physical)
+        .card(physical)
+        .settings
+        .lock()
+        .heap_bytes();
     let kind = |heap_index, property_flags| vk::MemoryType {
         property_flags,
         heap_index,
     };
-    let heap = |flags| vk::MemoryHeap {
-        size: 8 << 30,
-        flags,
-    };
+    let heap = |flags| vk::MemoryHeap { size, flags };
     let write_combined = Memory::HOST_VISIBLE | Memory::HOST_COHERENT;
     *out = vk::PhysicalDeviceMemoryProperties::default()
         .memory_types(&[
@@ -125,6 +130,16 @@ unsafe extern "system" fn memory_properties2(
     out: *mut vk::PhysicalDeviceMemoryProperties2<'_>,
 ) {
     memory_properties(physical, &raw mut (*out).memory_properties);
+    if let Some(budget) = find_mut::<vk::PhysicalDeviceMemoryBudgetPropertiesEXT<'_>>((*out).p_next)
+    {
+        let instance = Instance::of(physical);
+        let card = instance.card(physical);
+        let (size, [local, host]) = (card.settings.lock().heap_bytes(), card.heap_usage());
+        // What device memory has no room for lies in the host's heap, and is missing there.
+        budget.heap_budget[..2]
+            .copy_from_slice(&[size, size.saturating_sub(local.saturating_sub(size))]);
+        budget.heap_usage[..2].copy_from_slice(&[local, host]);
+    }
 }
 
 unsafe fn families(physical: PhysicalDevice) -> Vec<vk::QueueFamilyProperties> {

@@ -14,6 +14,8 @@ use crate::execute::Executor;
 use crate::record::Command;
 use crate::sync::{Point, Timeline, wait};
 
+const IDLING: &str = "one thread submits while another is in vkDeviceWaitIdle";
+
 /// Its address is its handle.
 #[repr(C)]
 pub(crate) struct Queue {
@@ -76,6 +78,9 @@ impl Queue {
             wait(device, &batch.waits, true, u64::MAX).result()?;
             std::thread::sleep(self.delay(device, number));
             let commands = batch.commands.iter().flat_map(|commands| commands.iter());
+            if trips_watchdog(device, commands.clone()) {
+                device.card.lose();
+            }
             device
                 .card
                 .run(|| executor.run(commands, !batch.signals.is_empty()))?;
@@ -114,6 +119,22 @@ impl Queue {
     }
 }
 
+/// The watchdog measures work, since the time that it takes here says nothing.
+fn trips_watchdog<'a>(device: &Device, commands: impl Iterator<Item = &'a Command>) -> bool {
+    let (settings, mut workgroups, mut bytes) = (*device.card.settings.lock(), 0, 0);
+    for command in commands {
+        match command {
+            Command::Copy { to, .. } | Command::Fill(to, _) => bytes += to.bytes(),
+            Command::Dispatch(it) => {
+                workgroups += it.workgroups.map(u64::from).iter().product::<u64>()
+            }
+            Command::Barrier(_) | Command::Query(_) => {}
+        }
+    }
+    (settings.watchdog_workgroups).is_some_and(|most| workgroups > most)
+        || (settings.watchdog_mb).is_some_and(|most| bytes > most << 20)
+}
+
 hooks! {
     PFN_vkGetDeviceQueue => get_queue,
     PFN_vkGetDeviceQueue2 => get_queue2,
@@ -130,6 +151,12 @@ unsafe extern "system" fn get_queue(
     out: *mut vk::Queue,
 ) {
     let device = Device::of(device);
+    // Whoever opens a device loads its functions, and then asks for its first queue. The loader's
+    // own race is too narrow to meet by chance, so this is checked only where calls dwell.
+    if family == 0 && device.card.settings.lock().dwell_us > 0 && device.machine.closing.count() > 0
+    {
+        device.report("a device is being opened while another is destroyed");
+    }
     let queue = device
         .queues
         .iter()
@@ -177,7 +204,15 @@ unsafe fn send(
         last.signals.push(Point(device.timeline(fence), 1));
         batches.push(last);
     }
-    let queue = Queue::of(queue);
+    let (queue, _submitting) = (Queue::of(queue), device.submitting.enter());
+    if device.card.profile.serial_submits && device.submitting.count() > 1 {
+        device.report("two threads submit to the device at once");
+    }
+    if device.idling.count() > 0 {
+        device.report(IDLING);
+    }
+    device.card.dwell();
+    device.card.make_resident();
     status(|| {
         device.alive()?;
         for batch in batches {
@@ -276,6 +311,11 @@ unsafe extern "system" fn queue_wait_idle(queue: vk::Queue) -> vk::Result {
 
 unsafe extern "system" fn device_wait_idle(device: vk::Device) -> vk::Result {
     let device = Device::of(device);
+    let _idling = device.idling.enter();
+    if device.submitting.count() > 0 {
+        device.report(IDLING);
+    }
+    device.card.dwell();
     let points: Vec<_> = device.queues.iter().map(Queue::idle).collect();
     wait(&device, &points, true, u64::MAX)
 }

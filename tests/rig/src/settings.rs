@@ -17,7 +17,18 @@ pub(crate) struct Settings {
     pub(crate) delay_us: u64,
     /// The speed of the bus in each direction, or 0 for that of memory.
     pub(crate) bus_mb_per_s: u64,
+    /// How long the caller stays in a submit, a wait for idle, or a device's creation or destruction.
+    pub(crate) dwell_us: u64,
     pub(crate) short_timestamps: bool,
+    pub(crate) is_integrated: bool,
+    pub(crate) refuses_to_open: bool,
+    /// The most logical devices on all cards of this profile together.
+    pub(crate) max_devices: Option<i64>,
+    /// The size of each heap, if allocations are held to it.
+    pub(crate) memory_mb: Option<u64>,
+    /// The most that one batch may dispatch, and copy or fill, before the card is reset.
+    pub(crate) watchdog_workgroups: Option<u64>,
+    pub(crate) watchdog_mb: Option<u64>,
     pub(crate) host_import: Import,
     pub(crate) opaque_fd: Import,
     /// These two count down, and strike on the way from 1 to 0.
@@ -40,6 +51,13 @@ impl Settings {
             ("seed", _) => self.seed = value.parse().ok()?,
             ("delay-us", _) => self.delay_us = value.parse().ok()?,
             ("bus-mb-per-s", _) => self.bus_mb_per_s = value.parse().ok()?,
+            ("dwell-us", _) => self.dwell_us = value.parse().ok()?,
+            ("kind", "discrete" | "integrated") => self.is_integrated = value == "integrated",
+            ("open", "works" | "refused") => self.refuses_to_open = value == "refused",
+            ("max-devices", _) => self.max_devices = Some(value.parse().ok()?),
+            ("memory-mb", _) => self.memory_mb = Some(value.parse().ok()?),
+            ("watchdog-workgroups", _) => self.watchdog_workgroups = Some(value.parse().ok()?),
+            ("watchdog-mb", _) => self.watchdog_mb = Some(value.parse().ok()?),
             ("timestamp-bits", "36" | "64") => self.short_timestamps = value == "36",
             ("host-import", _) => self.host_import = import?,
             ("opaque-fd", _) => self.opaque_fd = import?,
@@ -50,6 +68,10 @@ impl Settings {
             _ => return None,
         }
         Some(())
+    }
+
+    pub(crate) fn heap_bytes(&self) -> u64 {
+        self.memory_mb.unwrap_or(8192) << 20
     }
 
     pub(crate) fn timestamp_bits(&self) -> u32 {

@@ -2,6 +2,8 @@
 
 mod host;
 mod ownership;
+mod threads;
 
 pub(crate) use self::host::{HostWrites, Writer};
 pub(crate) use self::ownership::{Ownership, Party};
+pub(crate) use self::threads::Callers;
