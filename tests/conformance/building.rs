@@ -296,3 +296,23 @@ fn for_tests_refuses_an_environment_that_puts_every_rank_on_the_cpu() {
         }
     });
 }
+
+#[test]
+#[cfg(any(windows, target_os = "linux"))]
+#[expect(unsafe_code, reason = "wgpu has no safe way to ask")]
+fn r4_the_default_instance_names_its_objects_only_on_request() {
+    let environment = |variant| match variant {
+        0 => vec![("WGPU_BACKEND", "vulkan")],
+        _ => vec![("WGPU_BACKEND", "vulkan"), ("WGPU_DEBUG", "1")],
+    };
+    let test = |variant| {
+        let group = Group::builder().devices("cpu").build().unwrap();
+        // SAFETY: only a list of names is read.
+        let Some(hal) = (unsafe { group.instance().as_hal::<wgpu::hal::api::Vulkan>() }) else {
+            return crate::harness::skip("a Vulkan driver");
+        };
+        let extensions = hal.shared_instance().extensions();
+        assert_eq!(extensions.contains(&c"VK_EXT_debug_utils"), variant == 1);
+    };
+    crate::harness::child::in_children_of(&test, 2, environment, test);
+}

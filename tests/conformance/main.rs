@@ -15,6 +15,7 @@ mod corners;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod cuda;
 mod faults;
+mod foreign;
 mod keyed;
 mod launchers;
 mod limits;

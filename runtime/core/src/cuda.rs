@@ -94,8 +94,7 @@ pub trait RankExt: sealed::Sealed {
     fn ordinal(&self) -> Result<usize>;
 
     /// The `CUstream` that its collectives are ordered with. One that allfold made is non-blocking,
-    /// and is valid for as long as the rank. No stream may be capturing a graph while its rank
-    /// has a call pending, or one of its buffers is used or dropped.
+    /// and is valid for as long as the rank.
     fn stream(&self) -> Result<*mut c_void>;
 
     /// `len` elements of your own device memory at `address`, for collectives. They need only an
@@ -114,7 +113,8 @@ pub trait RankExt: sealed::Sealed {
     ) -> Result<Buffer<T>>;
 
     /// Shows the work that `launch` puts on the rank's stream as one span of compute in the trace.
-    /// It only calls `launch` unless the group is [traced](Builder::trace).
+    /// It only calls `launch` unless the group is [traced](Builder::trace), and while the stream
+    /// is capturing a graph.
     fn stream_scope<T>(&self, name: &str, launch: impl FnOnce() -> T) -> Result<T>;
 }
 
@@ -152,14 +152,16 @@ impl RankExt for Rank {
         let (member, cuda) = (self.member(), cuda(self.member())?);
         let scope = Scope::open(member, name, Site::DeviceScope(Lane::Queue(member.rank)));
         let (stamps, end) = (scope.stamps(), scope.deferred());
+        let Some(end) = end else {
+            return Ok(launch());
+        };
         let stamp = |index: usize| {
-            let stamped = stamps.map_or(Ok(()), |slots| cuda.stamp_users_stream(slots[index]));
+            let stamped = cuda.stamp_users_stream(stamps.map(|slots| slots[index]));
             stamped.map_err(|error| member.blame(error))
         };
-        stamp(0)?;
+        let has_begun = stamp(0)?;
         let launched = launch();
-        stamp(1)?;
-        if let Some(end) = end {
+        if has_begun && stamp(1)? {
             end();
         }
         Ok(launched)

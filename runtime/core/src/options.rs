@@ -129,7 +129,8 @@ choice! {
     /// How allfold treats the memory of GPU ranks.
     #[derive(Default)]
     Memory, "kind of memory" {
-        /// Where a GPU shares the host's memory, the host works on allfold's buffers directly.
+        /// Where a GPU shares the host's memory, the host works on allfold's buffers directly. AMD's
+        /// GPUs on Linux are left out, since there such buffers slow every submit.
         #[default]
         Auto = "auto",
         /// Ranks behave as separate cards: only its queue touches a rank's buffers. This runs the

@@ -53,7 +53,8 @@ pub fn vulkan_extensions() -> &'static [&'static CStr] {
     vulkan::EXTENSIONS
 }
 
-/// As `Adapter::request_device`, with the [extensions](vulkan_extensions) for the fast links.
+/// As `Adapter::request_device`, with the [extensions](vulkan_extensions) for the fast links. On
+/// Vulkan, the device's submits also wait while wgpu resizes or drops a surface.
 pub fn open(
     adapter: &wgpu::Adapter,
     descriptor: &wgpu::DeviceDescriptor<'_>,
@@ -192,8 +193,9 @@ pub trait RankExt: sealed::Sealed {
 
     /// A range of elements of your own buffer, for collectives. Bytes outside it keep their values.
     ///
-    /// The buffer must be this device's, be unmapped, have `COPY_SRC | COPY_DST`, and contain the
-    /// range rounded out to 4 bytes. With `STORAGE` too, kernels can save a copy.
+    /// It is [`Invalid`](crate::ErrorKind::Invalid) unless the buffer is this device's, is unmapped,
+    /// has `COPY_SRC | COPY_DST`, and contains the range rounded out to 4 bytes. With `STORAGE`
+    /// too, kernels can save a copy.
     fn wrap<T: Element>(
         &self,
         buffer: &wgpu::Buffer,
@@ -203,12 +205,12 @@ pub trait RankExt: sealed::Sealed {
     /// As a submit of `commands` and then [`Rank::all_reduce`], but the two share one submit. That
     /// is for small calls that the next kernel waits for, as in decoding a token.
     ///
-    /// The commands may be held back until every rank has made the call, with or without commands
-    /// of its own, so no peer may wait for their results before that. In a sub-group, across
-    /// processes or behind a running call they go out at once, in a submit of their own. They follow
-    /// the work of the rank's flush hook, and are submitted even if the call fails. If wgpu refuses
-    /// them, that is a [`Device`](crate::ErrorKind::Device) error, which ends the group. A rank that
-    /// is not a wgpu device can make the call with none.
+    /// The commands are held back until every rank has made the call, with or without commands of
+    /// its own, but for 10 ms at most. In a sub-group, across processes or behind a running call
+    /// they go out at once, in a submit of their own. They follow the work of the rank's flush
+    /// hook, and are submitted even if the call fails. If wgpu refuses them, that is a
+    /// [`Device`](crate::ErrorKind::Device) error, which ends the group. A rank that is not a wgpu
+    /// device can make the call with none.
     ///
     /// ```
     /// use allfold::wgpu30::{BufferExt, RankExt};
@@ -260,10 +262,10 @@ impl RankExt for Rank {
         buffer: &wgpu::Buffer,
         elements: impl RangeBounds<usize>,
     ) -> Result<Buffer<T>> {
-        let (device, member) = (self.device()?, self.member());
+        let (gpu, member) = (gpu(self.member())?, self.member());
         let len = usize::try_from(buffer.size() / T::DTYPE.bytes()).unwrap_or(usize::MAX);
         let view = byte_range::<T>(&elements, len).and_then(|bytes| {
-            let block = Buffers::plain(device, buffer, bytes.clone())?;
+            let block = Buffers::plain(gpu, buffer, bytes.clone())?;
             Ok(View::of_block(member, block, bytes))
         });
         view.map(Buffer::new).map_err(|error| member.blame(error))

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use allfold::ErrorKind::{Aborted, Device, Invalid, OutOfMemory, Timeout};
-use allfold::{Buffer, Builder, Engine, Link, Op, Pending, Result};
+use allfold::ErrorKind::{Aborted, Config, Device, Invalid, OutOfMemory, Timeout};
+use allfold::cuda::{BuilderExt, RankExt};
+use allfold::{Buffer, Builder, Engine, Group, Link, Op, Pending, Result};
 
 use super::stand_in::{LARGE, PATHS, Stall, add, count, excuse, on_stand_in, set};
 use crate::harness::buffers::{expect_all, upload};
@@ -108,6 +109,56 @@ fn a_call_during_the_capture_of_a_graph_is_refused_and_the_group_goes_on() {
             group.all_reduce(&x, Op::Sum)?;
             expect_all(&x, &vec![2; len])?;
         }
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs tests/cuda-rig/run"]
+fn no_group_is_built_on_a_stream_that_is_capturing() {
+    on_stand_in(&["1"], |_, _| {
+        // SAFETY: the legacy stream is always valid.
+        let builder = unsafe { Group::builder().adopt_stream(0, std::ptr::null_mut(), ()) };
+        set("capturing=yes");
+        expect_error(builder.build(), Config, &["cuda:0", "capturing a graph"]);
+        set("capturing=no");
+        builder.build()?.barrier().map(drop)
+    });
+}
+
+#[test]
+#[ignore = "needs tests/cuda-rig/run"]
+fn a_capture_may_begin_while_a_call_is_pending() {
+    on_stand_in(&["2 delay-us=200"], |_, builder| {
+        let group = builder.engine(Engine::Device).build()?;
+        for len in [100, LARGE] {
+            let x = upload(&group, |_| vec![1u32; len])?;
+            let first = group.ranks()[0].start().all_reduce(&x[0], Op::Sum)?;
+            set("0.capturing=yes");
+            group.ranks()[1].all_reduce(&x[1], Op::Sum)?;
+            first.wait()?;
+            set("capturing=no");
+            add(&group.ranks()[0], &x[0], 1)?;
+            expect_all(&x[..1], &vec![3; len])?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs tests/cuda-rig/run"]
+fn a_scope_leaves_a_graph_alone_and_is_not_recorded() {
+    on_stand_in(&["1"], |_, builder| {
+        let (events, _) = crate::recording::record(builder, |group| {
+            let rank = &group.ranks()[0];
+            rank.stream_scope("into", || set("capturing=yes"))?;
+            assert_eq!(rank.stream_scope("within", || 7)?, 7);
+            rank.stream_scope("out of", || set("capturing=no"))?;
+            rank.stream_scope("after", || ())
+        })?;
+        let is_recorded = |name| events.iter().any(|event| event["name"] == name);
+        let recorded = ["into", "within", "out of", "after"].map(is_recorded);
+        assert_eq!(recorded, [false, false, false, true]);
         Ok(())
     });
 }

@@ -1,4 +1,4 @@
-//! Collects what the Vulkan validation layer says. wgpu forwards it to the `log` crate.
+//! Collects what the Vulkan validation layer says, and allfold's warnings. Both go to the `log` crate.
 
 use std::cell::RefCell;
 use std::sync::{Mutex, Once};
@@ -6,6 +6,7 @@ use std::sync::{Mutex, Once};
 static MESSAGES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 thread_local! {
+    static WARNINGS: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
     /// Set while this thread makes a mistake on purpose.
     static EXPECTED: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
 }
@@ -14,11 +15,17 @@ struct Logger;
 
 impl log::Log for Logger {
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-        metadata.target().starts_with("wgpu_hal::vulkan")
+        ["wgpu_hal::vulkan", "allfold"]
+            .iter()
+            .any(|it| metadata.target().starts_with(it))
     }
 
     fn log(&self, record: &log::Record<'_>) {
         let text = record.args().to_string();
+        if record.target().starts_with("allfold") {
+            let _ = WARNINGS.try_with(|all| all.borrow_mut().as_mut().map(|all| all.push(text)));
+            return;
+        }
         // A message starts with its types. The loader's chatter is only GENERAL.
         let types = text.split('[').next().unwrap_or_default();
         let counts = types.contains("VALIDATION") || types.contains("PERFORMANCE");
@@ -60,6 +67,13 @@ pub(super) fn forbid_messages(work: impl FnOnce()) {
         messages.len(),
         messages[..messages.len().min(3)].join("\n")
     );
+}
+
+/// What allfold warns of on this thread while `work` runs.
+#[cfg(target_os = "linux")]
+pub(crate) fn with_warnings<T>(work: impl FnOnce() -> T) -> (T, Vec<String>) {
+    WARNINGS.set(Some(Vec::new()));
+    (work(), WARNINGS.take().unwrap())
 }
 
 /// The messages that `mistake` causes on this thread, which fail no test.

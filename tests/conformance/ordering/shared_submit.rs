@@ -158,6 +158,25 @@ fn in_a_sub_group_the_commands_wait_for_no_peer() {
 }
 
 #[test]
+fn a_peer_may_wait_for_the_commands_before_it_makes_the_call() {
+    on(&[Lavapipe; 2], |builder| {
+        let group = builder.timeout(Duration::from_secs(20)).build()?;
+        let first = &group.ranks()[0];
+        let plain = gpu::buffer(first.device()?, 256, COPYABLE | wgpu::BufferUsages::STORAGE);
+        let (counter, xs) = (first.wrap(&plain, ..)?, upload(&group, |_| vec![1u32; 2])?);
+        group.run(|rank| {
+            let x = &xs[rank.index()];
+            if rank.index() == 0 {
+                return rank.submit_and_all_reduce([increment(rank, &counter)?], x, Op::Sum);
+            }
+            while gpu::read::<u32>(first, &plain)? != [1; 64] {}
+            rank.all_reduce(x, Op::Sum)
+        })?;
+        expect_all(&xs, &[2; 2])
+    });
+}
+
+#[test]
 fn commands_that_wgpu_refuses_end_the_group_with_its_reason() {
     if needs_wgpu() {
         return;

@@ -81,7 +81,7 @@ fn lose_a_card(builder: Builder, rig: &Rig, batch: usize, from_ranks: bool) -> R
     // The old group still holds its devices while the new one works.
     let survivors = builder.clone().devices("0,2").build()?;
     Case::all_reduce(&survivors, 3000).check::<f32>(&survivors)?;
-    let error = builder.build().unwrap_err();
+    let error = builder.devices("0,1,2").build().unwrap_err();
     assert!(error.to_string().contains("Rig card 1"), "{error:?}");
     Ok(())
 }
@@ -190,7 +190,7 @@ fn a_failure_at_each_allocation_of_start_up_is_clean() {
     on_rig("nvidia", |rig, builder| {
         let builder = builder.timeout(TIMEOUT).engine(Engine::Host);
         rig.set("fail-allocation=1");
-        assert!(ran_out(&builder.build())?);
+        assert!(ran_out(&builder.clone().devices("0").build())?);
         // wgpu 30 leaks a semaphore when it fails halfway through opening a device, and destroys
         // one twice when its first submit fails. So the count starts after that.
         let adapters = pollster::block_on(rig.instance.enumerate_adapters(wgpu::Backends::VULKAN));

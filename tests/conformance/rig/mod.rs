@@ -11,6 +11,9 @@ mod copy_queues;
 mod deadlines;
 mod faults;
 mod groups;
+mod late_imports;
+mod opening;
 #[cfg(feature = "mpi")]
 mod processes;
+mod quirks;
 mod soak;

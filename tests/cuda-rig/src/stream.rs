@@ -32,6 +32,8 @@ pub(crate) enum Kind {
 pub(crate) struct Stream {
     pub(crate) card: &'static Card,
     pub(crate) kind: Kind,
+    /// Whether it has a raised priority, as allfold's own streams do and the tests' do not.
+    pub(crate) is_urgent: std::sync::OnceLock<bool>,
     queue: Mutex<Queue>,
 }
 
@@ -118,7 +120,12 @@ impl Stream {
         let (sender, receiver) = mpsc::channel();
         let (sender, last) = (Some(sender), None);
         let queue = Mutex::new(Queue { sender, last });
-        let stream = Arc::new(Self { card, kind, queue });
+        let stream = Arc::new(Self {
+            card,
+            kind,
+            is_urgent: Default::default(),
+            queue,
+        });
         all.retain(|stream| stream.strong_count() > 0);
         all.push(Arc::downgrade(&stream));
         let (number, position) = take_number();
@@ -127,6 +134,10 @@ impl Stream {
         let started = thread.spawn(move || own.run(number, position, receiver));
         started.expect("a stream's thread starts");
         stream
+    }
+
+    pub(crate) fn is_capturing(&self) -> bool {
+        self.card.settings().is_capturing && self.is_urgent.get() != Some(&true)
     }
 
     /// Whether `handle` stands for a stream of whichever context is current.

@@ -94,6 +94,8 @@ fn a_forced_link_that_is_missing_is_bad_usage() {
 fn on_the_rig(machine: &str) -> (Option<i32>, Value) {
     let folder = Folder::new();
     let mut command = folder.command("check --json --engine host");
+    // Otherwise the validation layer writes to stdout what it makes of a lost card.
+    command.env("WGPU_DEBUG", "1");
     let outcome = Outcome::of(command.env("ALLFOLD_RIG", machine));
     let report = serde_json::from_str(&outcome.stdout);
     (
@@ -136,4 +138,19 @@ fn on_the_rig_a_card_that_fails_gives_status_1_and_still_a_report() {
         assert_eq!(run["calls"] == 0, batch == 1);
         assert_eq!(report["devices"][1]["kind"], "discrete");
     }
+}
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn on_the_rig_h6_demo_says_which_card_did_not_open_and_runs_on_the_next_kind() {
+    let folder = Folder::new();
+    let mut command = folder.command("demo");
+    let machine = "nvidia,intel 0.open=refused 1.kind=integrated";
+    let outcome = Outcome::of(command.env("ALLFOLD_RIG", machine));
+    let words = [
+        "warning: could not open Rig card 0",
+        "ranks are on Rig card 1",
+    ];
+    let says_so = words.iter().all(|word| outcome.stderr.contains(word));
+    assert!(outcome.status == Some(0) && says_so, "{outcome:#?}");
 }

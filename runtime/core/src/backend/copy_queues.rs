@@ -48,11 +48,18 @@ pub(crate) trait CopyQueues {
     fn hold_main_queue(&self) -> Result<()>;
 
     /// `None` if the driver can't export timelines.
-    fn export_timelines(&self, timeout: Duration) -> Result<Option<TimelineExport>>;
+    fn export_timelines(&self, _timeout: Duration) -> Result<Option<TimelineExport>> {
+        Ok(None)
+    }
 
-    /// Imports and proves the timelines of `rank`, whose device has the same UUIDs.
-    fn import_timelines(&self, rank: u32, export: TimelineExport) -> Result<()>;
+    /// Imports and proves the timelines of a rank whose device has the same UUIDs, if it can wait
+    /// on them.
+    fn import_timelines(&self, _rank: u32, _export: TimelineExport) -> Result<()> {
+        Ok(())
+    }
 
-    /// Whether it has imported the timelines of `rank`.
-    fn sees(&self, rank: u32) -> bool;
+    /// Whether it has imported the timelines of a rank.
+    fn sees(&self, _rank: u32) -> bool {
+        false
+    }
 }

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 use allfold_plan::{Kernel, SlotKind};
 use smallvec::SmallVec;
 
-#[cfg(any(feature = "wgpu-30", feature = "cuda"))]
+#[cfg(feature = "wgpu-30")]
 pub(crate) use self::copy_queues::TimelineExport;
 pub(crate) use self::copy_queues::{CopyQueues, Gate};
 pub(crate) use self::pages::Pages;
@@ -157,6 +157,8 @@ pub(crate) struct Traits {
     pub(crate) max_invocations: u64,
     /// Whether its memory is the host's.
     pub(crate) unified: bool,
+    /// Whether each page that it has imported slows every submit, the user's too.
+    pub(crate) walks_imports: bool,
     pub(crate) host_import: Result<(), String>,
     /// The device and driver UUIDs, which must both match for exported memory.
     pub(crate) export_domain: Result<[[u8; 16]; 2], String>,
@@ -221,6 +223,9 @@ pub(crate) trait Device: Any + Send + Sync {
 
     /// Sleeps until `ticket` is reached or `until`, and says whether it was reached.
     fn wait_until(&self, ticket: Ticket, until: Instant) -> Result<bool>;
+
+    /// Frees the blocks that only completed work still holds, if that waits for the next submit.
+    fn free_finished(&self) {}
 
     fn copy_queues(&self) -> Option<&dyn CopyQueues>;
 

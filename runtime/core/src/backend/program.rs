@@ -99,4 +99,6 @@ pub(crate) struct Linked {
     /// The last arguments are bound whole, by the user's own declarations. This is the size of
     /// each one's entries.
     pub(crate) table_strides: Arc<[u64]>,
+    /// The most invocations that one submit may have.
+    pub(crate) max_invocations: u64,
 }

@@ -85,12 +85,11 @@ impl Builder {
             .transpose()?;
         let may_map = self.memory == Memory::Auto && self.link != Link::OpaqueFd;
         let member = |(rank, (info, device)): (u32, Seat)| {
-            let is_unified = device
-                .as_ref()
-                .is_some_and(|device| device.traits().unified);
+            let traits = device.as_ref().map(|device| device.traits());
+            let gains = traits.is_some_and(|traits| traits.unified && !traits.walks_imports);
             Arc::new(Member {
                 maps_buffers: may_map
-                    && is_unified
+                    && gains
                     && topology.machine.nodes[rank as usize].reaches_pages,
                 timeout: self.timeout,
                 delays: self.seed.map(|seed| Delays::new(seed, rank)),

@@ -1,6 +1,7 @@
 //! The options of a group.
 
 mod assemble;
+mod defaults;
 mod seats;
 
 use std::fmt;
@@ -86,8 +87,9 @@ impl Builder {
     /// a CUDA device.
     ///
     /// The default is `ALLFOLD_DEVICES`, else each discrete GPU; else each integrated one; else a
-    /// software adapter; else the CPU. The processes of an MPI job that are on one machine share
-    /// these out, but each takes the whole of a list.
+    /// software adapter; else the CPU. A default device that fails to open is left out, with a
+    /// warning; one that is named is an error. The processes of an MPI job that are on one machine
+    /// share the defaults out, but each takes the whole of a list.
     pub fn devices(mut self, list: impl Into<String>) -> Self {
         self.devices = Some(list.into());
         self
@@ -155,8 +157,8 @@ impl Builder {
     /// [`Memory::Discrete`] and a deadline of 30 seconds. Options set afterwards override these.
     ///
     /// Calls and their execution are delayed at random, from `seed`, so that a missing
-    /// [`wait`](crate::Pending::wait) shows. With no GPU driver, not even a software one, building
-    /// fails, so that a CI job can't pass on nothing. So it does if `ALLFOLD_DEVICES` puts every
+    /// [`wait`](crate::Pending::wait) shows. With no GPU that opens, not even a software one,
+    /// building fails, so that a CI job can't pass on nothing. So it does if `ALLFOLD_DEVICES` puts every
     /// rank on the CPU; only [`devices`](Self::devices) can ask for that.
     pub fn for_tests(mut self, ranks: usize, seed: u64) -> Self {
         self.seed = Some(seed);

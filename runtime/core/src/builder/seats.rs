@@ -1,5 +1,6 @@
 //! Lists the devices, and chooses and opens one for each rank.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use allfold_plan::MAX_RANKS;
@@ -9,9 +10,9 @@ use super::Builder;
 use crate::backend::Device;
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::cards;
-use crate::devices::{asks_for_cuda, defaults, select};
+use crate::devices::{asks_for_cuda, select};
 use crate::processes::Meeting;
-use crate::{DeviceInfo, DeviceKind, Error, Link, Result};
+use crate::{DeviceInfo, Error, Link, Result};
 
 /// Held while adapters are listed, opened and dropped. Those of GL share one EGL context, and wgpu
 /// panics if two threads make that current.
@@ -58,18 +59,29 @@ impl Builder {
         let list = self.devices.as_ref().or(from_environment.as_ref());
         let (all, openers) =
             self.candidates(|listed| list.is_some_and(|l| asks_for_cuda(l, listed)));
+        if let Some(count) = self.ranks {
+            check_count(count)?;
+        }
+        // The devices that were opened to see whether they can be.
+        let mut opened = HashMap::new();
         let chosen = match (&self.devices, from_environment) {
             (Some(list), _) => select(&all, list)?,
             (None, Some(list)) => select(&all, &list).map_err(|e| e.context("ALLFOLD_DEVICES"))?,
             (None, None) => {
-                let cards = self.default_devices(&all)?;
-                meeting.map_or(cards.clone(), |meeting| meeting.share_of(&cards))
+                let wanted = self.ranks.map_or(usize::MAX, |count| count - adopted);
+                self.default_devices(&all, meeting, wanted, |index| {
+                    if let Entry::Vacant(entry) = opened.entry(index) {
+                        entry.insert(openers[index](timed)?);
+                    }
+                    Ok(())
+                })?
             }
         };
         let count = self.ranks.unwrap_or(adopted + chosen.len());
         check_count(count)?;
         for &index in chosen.iter().cycle().take(count - adopted) {
-            seats.push((all[index].clone(), openers[index](timed)?));
+            let device = (opened.remove(&index)).map_or_else(|| openers[index](timed), Ok)?;
+            seats.push((all[index].clone(), device));
         }
         let has_gpu = seats.iter().any(|(_, device)| device.is_some());
         if self.seed.is_some() && self.devices.is_none() && !has_gpu {
@@ -91,25 +103,6 @@ impl Builder {
             ));
         }
         Ok(())
-    }
-
-    fn default_devices(&self, all: &[DeviceInfo]) -> Result<Vec<usize>> {
-        let chosen = defaults(all);
-        match (all[chosen[0]].kind, self.seed) {
-            (DeviceKind::Cpu, None) => {
-                tracing::warn!("no GPU was found, so the ranks are on the CPU")
-            }
-            // GL's software driver is no default, but it does run a test's kernels.
-            (DeviceKind::Cpu, Some(_)) if all.len() > 1 => return Ok(vec![0]),
-            (DeviceKind::Cpu, Some(_)) => {
-                return Err(Error::config(
-                    "a group for tests needs a GPU driver, and none was found; install lavapipe \
-                     (mesa-vulkan-drivers on Debian and Ubuntu)",
-                ));
-            }
-            _ => {}
-        }
-        Ok(chosen)
     }
 
     fn adopted(&self) -> Result<Vec<Seat>> {

@@ -4,6 +4,7 @@
 
 use std::borrow::Borrow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use allfold_plan::Collective;
 
@@ -11,6 +12,9 @@ use super::{Part, Start, each_rank};
 use crate::backend::Preface;
 use crate::executor::Failure;
 use crate::{Buffer, Element, Group, Op, Pending, Rank, Report, Result};
+
+/// How long commands wait for a peer, which may itself be waiting for their results.
+const LONGEST_HOLD: Duration = Duration::from_millis(10);
 
 /// A rank's commands, if it has any.
 type Given = Option<Arc<dyn Preface>>;
@@ -25,7 +29,14 @@ impl Rank {
         submit_unless_free(self, &preface)?;
         let part = fill(Part::new(self, Collective::AllReduce), &preface, buffer, op);
         let started = Start::blocking(self).launch(smallvec::smallvec![part]);
-        submit_rest(self, &preface, started.and_then(Pending::wait))
+        let wait = |pending: Pending| {
+            let (runtime, release) = (&self.handle.runtime, || submit_rest(self, &preface, Ok(())));
+            let released = (preface.as_ref().filter(|it| !it.is_submitted()))
+                .and_then(|_| runtime.release_if_late(&pending.completion, LONGEST_HOLD, release));
+            let outcome = pending.wait();
+            released.unwrap_or(Ok(())).and(outcome)
+        };
+        submit_rest(self, &preface, started.and_then(wait))
     }
 }
 

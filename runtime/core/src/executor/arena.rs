@@ -1,18 +1,30 @@
 //! The long-lived memory that chunks pass through. It grows to what plans need, within a budget.
+//!
+//! On some drivers each imported page slows every submit, so there it also shrinks again.
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use allfold_plan::{self as plan, ARENA_BYTES, Lane, Plan, Pool, SlotKind};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use crate::Result;
 use crate::backend::{Block, Pages, Role, Ticket};
+use crate::links::Loss;
 use crate::member::Member;
+use crate::{Error, Result};
+
+/// How long a slot that slows submits is kept after its last use, at first.
+const FIRST_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Calls that recur within this time keep their slots. For rarer ones, new slots cost next to nothing.
+const LONGEST_PERIOD: Duration = Duration::from_secs(8);
 
 pub(super) struct Slot {
     bytes: u64,
+    /// When a plan last needed so large a slot, if it slows a device's submits.
+    needed: Option<Instant>,
     pub(super) pages: Option<Arc<Pages>>,
     /// The slot as each rank's device sees it.
     blocks: SmallVec<[(u32, Block); 2]>,
@@ -22,8 +34,26 @@ pub(super) struct Slot {
 }
 
 #[derive(Default)]
-pub(super) struct Arena {
+pub(crate) struct Arena {
     slots: HashMap<(Pool, u32), Slot>,
+    /// The size and the last use of each slot that was given back for being idle.
+    retired: HashMap<(Pool, u32), (u64, Instant)>,
+    /// The longest pause, up to [`LONGEST_PERIOD`], after which such a slot was needed again.
+    period: Duration,
+    /// No slot is idle before this.
+    next_trim: Option<Instant>,
+}
+
+/// Why a plan did not get its slots.
+pub(super) struct Shortfall {
+    pub(super) error: Error,
+    /// The link that failed, if another might do.
+    pub(super) loss: Option<Loss>,
+}
+
+/// Whether a plan that wants `wanted` has any use for a slot as large as `bytes`.
+fn needs(wanted: &plan::Slot, bytes: u64) -> bool {
+    wanted.bytes > bytes / 4
 }
 
 fn key(slot: &plan::Slot) -> (Pool, u32) {
@@ -31,8 +61,24 @@ fn key(slot: &plan::Slot) -> (Pool, u32) {
 }
 
 impl Arena {
-    /// The memory for each of the plan's slots.
-    pub(super) fn reserve(&mut self, members: &[Arc<Member>], plan: &Plan) -> Result<Vec<&Slot>> {
+    /// Makes sure of the memory for each of the plan's slots.
+    pub(super) fn reserve(
+        &mut self,
+        members: &[Arc<Member>],
+        plan: &Plan,
+    ) -> Result<(), Shortfall> {
+        if let Some(due) = self.next_trim {
+            let now = Instant::now();
+            for wanted in &plan.slots {
+                let slot = self.slots.get_mut(&key(wanted));
+                if let Some(slot) = slot.filter(|slot| needs(wanted, slot.bytes)) {
+                    slot.needed = slot.needed.and(Some(now));
+                }
+            }
+            if due <= now {
+                drop(self.trim());
+            }
+        }
         let is_ready = |wanted: &plan::Slot| {
             self.slots.get(&key(wanted)).is_some_and(|slot| {
                 slot.bytes >= wanted.bytes && wanted.devices.iter().all(|&r| slot.find(r).is_some())
@@ -44,11 +90,59 @@ impl Arena {
                 self.provide(members, wanted)?;
             }
         }
-        Ok(plan
-            .slots
-            .iter()
-            .map(|slot| &self.slots[&key(slot)])
-            .collect())
+        Ok(())
+    }
+
+    /// The slots of a plan that was just reserved.
+    pub(super) fn slots(&self, plan: &Plan) -> Vec<&Slot> {
+        Vec::from_iter(plan.slots.iter().map(|slot| &self.slots[&key(slot)]))
+    }
+
+    /// Work in flight keeps its memory alive.
+    pub(super) fn clear(&mut self) {
+        self.slots.clear();
+    }
+
+    /// When to call [`trim`](Self::trim), if ever.
+    pub(crate) fn next_trim(&self) -> Option<Instant> {
+        self.next_trim
+    }
+
+    /// Takes out the slots that slow submits and have been idle, for the caller to drop.
+    pub(crate) fn trim(&mut self) -> Vec<impl Sized + use<>> {
+        let (now, patience) = (Instant::now(), self.patience());
+        let is_idle = |slot: &Slot| slot.needed.is_some_and(|at| at + patience <= now);
+        let mut idle = Vec::new();
+        for (key, slot) in self.slots.extract_if(|_, slot| is_idle(slot)) {
+            (self.retired).extend(slot.needed.map(|at| (key, (slot.bytes, at))));
+            idle.push(slot);
+        }
+        let oldest = self.slots.values().filter_map(|slot| slot.needed).min();
+        self.next_trim = oldest.map(|at| at + patience);
+        idle
+    }
+
+    fn patience(&self) -> Duration {
+        FIRST_PATIENCE.max(2 * self.period)
+    }
+
+    /// Starts the clock of a slot that slows submits, and learns from one that went too soon.
+    fn watch(&mut self, wanted: &plan::Slot) {
+        let now = Instant::now();
+        if let Some(&(bytes, last)) = self.retired.get(&key(wanted))
+            && needs(wanted, bytes)
+        {
+            self.retired.remove(&key(wanted));
+            if now - last <= LONGEST_PERIOD {
+                self.period = self.period.max(now - last);
+            }
+        }
+        // The smallest slots are a few pages, and small calls are the ones that can't afford new ones.
+        let slot = self.slots.get_mut(&key(wanted));
+        if let Some(slot) = slot.filter(|slot| slot.bytes > Pages::ALIGNMENT) {
+            slot.needed = Some(now);
+            self.next_trim = self.next_trim.or(Some(now + self.patience()));
+        }
     }
 
     /// Drops slots that are too small, and all that a rank does not need if it is over budget.
@@ -74,14 +168,21 @@ impl Arena {
         });
     }
 
-    fn provide(&mut self, members: &[Arc<Member>], wanted: &plan::Slot) -> Result<()> {
+    fn provide(&mut self, members: &[Arc<Member>], wanted: &plan::Slot) -> Result<(), Shortfall> {
         let Pool { owner, kind } = wanted.pool;
         let (home, role) = (&members[owner as usize], Role::Slot(kind));
+        let short = |member: &Member, error: Error, is_of_link: bool| Shortfall {
+            loss: is_of_link.then(|| Loss::new(member.rank, kind, &error)),
+            error: member.blame(error),
+        };
         let slot = match self.slots.entry(key(wanted)) {
             std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
-            std::collections::hash_map::Entry::Vacant(entry) => entry
-                .insert(Slot::new(home, kind, wanted.bytes).map_err(|error| home.blame(error))?),
+            std::collections::hash_map::Entry::Vacant(entry) => entry.insert(
+                Slot::new(home, kind, wanted.bytes)
+                    .map_err(|error| short(home, error, kind == SlotKind::Exported))?,
+            ),
         };
+        let mut slows_submits = false;
         for &rank in &wanted.devices {
             let member = &members[rank as usize];
             let block = match &slot.pages {
@@ -89,10 +190,15 @@ impl Arena {
                 Some(pages) => member.gpu().import_pages(pages, slot.bytes, role),
                 None => member.gpu().import_from(home.gpu(), slot.block(owner)),
             };
-            let failed = |error: crate::Error| {
-                member.blame(error.context(format_args!("could not import {} bytes", slot.bytes)))
+            let failed = |error: Error| {
+                let error = error.context(format_args!("could not import {} bytes", slot.bytes));
+                short(member, error, true)
             };
             slot.blocks.push((rank, block.map_err(failed)?));
+            slows_submits |= slot.pages.is_some() && member.gpu().traits().walks_imports;
+        }
+        if slows_submits {
+            self.watch(wanted);
         }
         Ok(())
     }
@@ -102,6 +208,7 @@ impl Slot {
     fn new(home: &Member, kind: SlotKind, bytes: u64) -> Result<Self> {
         let mut slot = Self {
             bytes,
+            needed: None,
             pages: None,
             blocks: SmallVec::new(),
             last_uses: RefCell::default(),

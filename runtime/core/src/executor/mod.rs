@@ -1,6 +1,7 @@
 //! Runs batches of matched calls, one at a time, on whichever thread holds it.
 
 mod arena;
+mod fallback;
 mod job;
 mod marker;
 mod messages;
@@ -23,7 +24,7 @@ use self::job::Job;
 pub(crate) use self::marker::submit_early as submit_early_marker;
 pub(crate) use self::progress::wait_for_queue;
 use self::steps::Bound;
-use crate::links::Topology;
+use crate::links::{Losses, Topology};
 use crate::member::Member;
 use crate::processes::Processes;
 use crate::record::{PassLog, Recorder};
@@ -43,7 +44,8 @@ pub(crate) struct Executor {
     preferences: Preferences,
     /// Whether every byte must cross the link that the user named.
     link_is_forced: bool,
-    arena: Arena,
+    losses: Losses,
+    pub(crate) arena: Arena,
     /// The first pass of each recent request.
     plans: HashMap<Request, Arc<Pass>>,
     cached_steps: usize,
@@ -103,6 +105,7 @@ impl Executor {
             members,
             machine: topology.machine.clone(),
             link_is_forced: topology.forced != Link::Auto,
+            losses: topology.losses.clone(),
             preferences,
             arena: Arena::default(),
             plans: HashMap::default(),
@@ -150,7 +153,8 @@ impl Executor {
         if job.request.flows.is_empty() {
             return Ok(Report::default());
         }
-        let pass = (self.first_pass(&job.request, aborted)).map_err(Failure::before_data_moved)?;
+        let pass = self.provided(|this| this.first_pass(&job.request, aborted));
+        let pass = pass.map_err(Failure::before_data_moved)?;
         *id = Some(job.id());
         let (choice, first_report) = (pass.plan.choice, pass.report);
         let outcome = self.run_passes(&job, pass, is_awaited, aborted);
@@ -174,9 +178,8 @@ impl Executor {
         aborted: &AtomicBool,
     ) -> Result<Report, Failure> {
         let mut report = pass.report;
-        let mut slots =
-            (self.arena.reserve(&self.members, &pass.plan)).map_err(Failure::before_data_moved)?;
         loop {
+            let slots = self.arena.slots(&pass.plan);
             let bound = Bound {
                 members: &self.members,
                 processes: self.processes.as_deref(),
@@ -198,16 +201,14 @@ impl Executor {
             let Some(round) = pass.plan.next_round else {
                 return Ok(report);
             };
-            pass = Arc::new(self.next_pass(&pass, round, aborted)?);
+            pass = self.provided(|this| this.next_pass(&pass, round, aborted).map(Arc::new))?;
             report = report.merged(pass.report);
-            slots = self.arena.reserve(&self.members, &pass.plan)?;
         }
     }
 
     pub(crate) fn prefer(&mut self, preferences: Preferences) {
         self.preferences = preferences;
-        self.plans.clear();
-        self.cached_steps = 0;
+        self.forget_plans();
     }
 
     fn recorder(&self) -> Option<&Recorder> {
@@ -244,8 +245,7 @@ impl Executor {
         // A small plan's key and slots weigh about as much as 16 steps.
         let weight = pass.plan.steps.len() + 16;
         if self.cached_steps + weight > CACHED_STEPS {
-            self.plans.clear();
-            self.cached_steps = 0;
+            self.forget_plans();
         }
         self.cached_steps += weight;
         self.plans.insert(request.clone(), pass.clone());

@@ -1,6 +1,7 @@
 //! Finds the links between ranks, and says why each pair has the one that it has.
 
 mod cliques;
+mod losses;
 mod probe;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use allfold_plan::{self as plan, Machine, Network, Node};
 
 use self::cliques::Cliques;
+pub(crate) use self::losses::{Loss, Losses};
 use self::probe::{prove_alive, prove_pages, prove_staging, share_timelines};
 use crate::backend::{Device, probe_timeout};
 use crate::{Error, Link, Memory, Result, host};
@@ -34,6 +36,7 @@ impl LinkInfo {
 }
 
 /// The proven links of a group.
+#[derive(Clone)]
 pub(crate) struct Topology {
     pub(crate) machine: Machine,
     pub(crate) forced: Link,
@@ -42,6 +45,7 @@ pub(crate) struct Topology {
     no_clique: Vec<Option<String>>,
     no_peer: Vec<Option<String>>,
     is_cuda: Vec<bool>,
+    pub(crate) losses: Losses,
 }
 
 type Devices = [Option<Arc<dyn Device>>];
@@ -101,6 +105,7 @@ impl Topology {
             no_clique: cliques.opaque.into_iter().map(Result::err).collect(),
             no_peer: cliques.peer.into_iter().map(Result::err).collect(),
             is_cuda,
+            losses: Losses::default(),
         };
         topology.check_forced()?;
         Ok(topology)
@@ -108,6 +113,13 @@ impl Topology {
 
     /// The link of a pair, unless only another process knows it.
     pub(crate) fn link(&self, a: u32, b: u32) -> Option<LinkInfo> {
+        match self.after_losses() {
+            Some(now) => now.describe(a, b),
+            None => self.describe(a, b),
+        }
+    }
+
+    fn describe(&self, a: u32, b: u32) -> Option<LinkInfo> {
         let link = self.machine.link(a, b);
         let reason = match link {
             plan::Link::Mpi => "they are in different processes".to_owned(),

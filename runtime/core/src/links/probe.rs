@@ -225,7 +225,8 @@ pub(super) fn prove_pages(devices: &Devices, timeout: Duration) -> Result<Vec<Op
 }
 
 /// Lets the copy queues of each clique wait for each other on the device. Where that fails, the
-/// host relays.
+/// host relays. It always does for a CUDA rank: a context that fails signals nothing more, and a
+/// stream that waits for a lost Vulkan device is never released.
 pub(super) fn share_timelines(
     devices: &Devices,
     cliques: &[Result<u32, String>],
@@ -235,7 +236,8 @@ pub(super) fn share_timelines(
         (0..)
             .zip(devices.iter().zip(cliques))
             .filter_map(|(rank, (device, clique))| {
-                Some((rank, device.as_ref()?.copy_queues()?, clique.as_ref().ok()?))
+                let device = device.as_ref().filter(|device| device.peering().is_none());
+                Some((rank, device?.copy_queues()?, clique.as_ref().ok()?))
             })
     };
     for (rank, from, clique) in members() {

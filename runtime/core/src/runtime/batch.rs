@@ -74,6 +74,7 @@ impl Runtime {
             self.cancel(state, error);
         }
         (state.driving, state.is_using_line) = (false, false);
+        self.schedule_trim(state);
     }
 
     fn execute(

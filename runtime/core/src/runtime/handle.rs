@@ -60,6 +60,7 @@ impl Handle {
                 watched: VecDeque::new(),
                 warned_of: Weak::new(),
                 teams: Teams::default(),
+                trim_at: None,
                 closing: false,
             }),
             progress: Condvar::new(),

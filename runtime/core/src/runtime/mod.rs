@@ -10,6 +10,9 @@ mod completion;
 mod deadlines;
 mod faults;
 mod handle;
+mod idle;
+#[cfg(feature = "wgpu-30")]
+mod late;
 mod remote;
 mod team;
 #[cfg(test)]
@@ -90,6 +93,8 @@ struct State {
     /// The last call that was said to be stalled.
     warned_of: Weak<Completion>,
     teams: Teams,
+    /// When the group's thread is to look for idle slots.
+    trim_at: Option<Instant>,
     closing: bool,
 }
 
@@ -205,12 +210,13 @@ impl Runtime {
                 }
             } else {
                 self.linger(&mut state);
-                if self.drive(&mut state, false) {
+                if self.drive(&mut state, false) || self.trim(&mut state) {
                     continue;
                 }
-                match state.watched.front() {
+                let alarm = state.watched.front().map(|&(at, ..)| at);
+                match alarm.into_iter().chain(state.trim_at).min() {
                     _ if state.closing && state.is_idle() => return,
-                    Some(&(at, ..)) => drop(self.chores.wait_until(&mut state, at)),
+                    Some(at) => drop(self.chores.wait_until(&mut state, at)),
                     None => self.chores.wait(&mut state),
                 }
             }

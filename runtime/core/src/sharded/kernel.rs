@@ -1,5 +1,6 @@
 //! The user's own WGSL, run over sharded arrays on every rank.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use crate::claims::Claim;
 use crate::member::Member;
 use crate::record::submit_kernel;
 use crate::storage::View;
-use crate::{Error, Group, Rank, Result};
+use crate::{Error, ErrorKind, Group, Rank, Result};
 
 /// Your WGSL, ready to run over [`Sharded`](crate::Sharded) arrays on every rank of a group.
 ///
@@ -76,6 +77,9 @@ impl Kernel {
     /// The work goes on each rank's queue, behind all that is there, and this does not wait for
     /// it. The first run with arguments of given types compiles the kernel for them. If an
     /// argument is wrong or is in use by a pending call, nothing runs on any rank.
+    ///
+    /// Drivers end a submit that runs for about two seconds, so a long run takes several. If the
+    /// source has a loop, each has at most 2^20 elements on a card, and 2^17 on an integrated GPU.
     pub fn run(&self, arguments: impl Arguments) -> Result<()> {
         let mut list = List::default();
         arguments.list(&mut list);
@@ -97,7 +101,26 @@ impl Kernel {
             });
             runs.extend(run.map_err(|error| member.blame(error))?);
         }
-        (runs.iter()).try_for_each(|run| run.submit().map_err(|error| run.member.blame(error)))
+        let mut submits = Vec::from_iter(runs.iter().map(|run| (run.member, run.submits())));
+        let mut has_begun = false;
+        // The ranks take turns, so that none waits for all of another's submits.
+        while !submits.is_empty() {
+            for (member, left) in &mut submits {
+                let commands = left.pop_front().expect("a run has a piece");
+                submit_kernel(member, "kernel", commands).map_err(|error| {
+                    match (member.blame(error), has_begun) {
+                        // `OutOfMemory` would promise untouched buffers.
+                        (error, true) if error.kind() == ErrorKind::OutOfMemory => {
+                            Error::device(error).context("after a part of it has run")
+                        }
+                        (error, _) => error,
+                    }
+                })?;
+                has_begun = true;
+            }
+            submits.retain(|(_, left)| !left.is_empty());
+        }
+        Ok(())
     }
 
     /// The layout of the arrays, once it is known that all memory is on the right ranks.
@@ -136,7 +159,7 @@ struct Run<'a> {
     operands: Vec<Option<Operand<'a>>>,
     local: usize,
     indices: Range<u64>,
-    /// They end with the submit: from then on, the queue orders every use of the memory.
+    /// They end with the last submit: from then on, the queue orders every use of the memory.
     _claims: Vec<Claim>,
 }
 
@@ -177,7 +200,8 @@ impl<'a> Run<'a> {
         })
     }
 
-    fn submit(&self) -> Result<()> {
+    /// The commands of each piece.
+    fn submits(&self) -> VecDeque<Vec<Command<'_>>> {
         let parameters = self.arguments.len() - self.linked.table_strides.len();
         let in_memory = (self.operands.iter().enumerate())
             .filter_map(|(number, operand)| Some((number, operand.as_ref()?)));
@@ -187,12 +211,12 @@ impl<'a> Run<'a> {
         let whole = |number: usize| 0..self.arguments[number].views[self.local].bytes;
         let writes = |&(number, _): &(usize, _)| self.linked.writes[number];
 
-        let mut commands = Vec::new();
+        let (mut submits, mut commands) = (VecDeque::new(), Vec::new());
         let table_bindings: SmallVec<_> = (tables.clone())
             .map(|(number, table)| table.bind(&whole(number), &mut commands).0)
             .collect();
         let len = self.indices.end - self.indices.start;
-        let longest = self.member.gpu().traits().max_invocations;
+        let longest = self.linked.max_invocations;
         for piece in pieces::cut(arrays.clone().map(|(_, array)| array), len, longest) {
             let (first, count) = (self.indices.start + piece.start, piece.end - piece.start);
             let mut launch = Launch {
@@ -220,11 +244,14 @@ impl<'a> Run<'a> {
             for (_, array) in arrays.clone().filter(writes) {
                 array.write_back(&piece, &mut commands);
             }
+            if piece.end == len {
+                for (number, table) in tables.clone().filter(writes) {
+                    table.write_back(&whole(number), &mut commands);
+                }
+            }
+            submits.push_back(std::mem::take(&mut commands));
         }
-        for (number, table) in tables.filter(writes) {
-            table.write_back(&whole(number), &mut commands);
-        }
-        submit_kernel(self.member, "kernel", commands).map(drop)
+        submits
     }
 }
 

@@ -12,8 +12,8 @@ use crate::storage::View;
 /// Copies and bindings come in whole words.
 pub(super) const WORD: u64 = 4;
 
-/// The most that is bound at once. It keeps an index within a piece in 32 bits, a launch far below
-/// any watchdog's limit, and scratch small.
+/// The most that is bound at once. It keeps an index within a piece in 32 bits, a launch with no
+/// loop far below any watchdog's limit, and scratch small.
 const BOUND_BYTES: u64 = 256 << 20;
 
 /// The most of an array that is copied at once, where a kernel can't bind it.

@@ -50,6 +50,7 @@ calls!(
             let text = format!("the event is of {card}, and the stream of {}", stream.card);
             return Err(violation(CUDA_ERROR_INVALID_HANDLE, text));
         }
+        require!(!stream.is_capturing(), "the event would be part of a graph");
         let mut record = event.record.lock();
         *record = Some(stream.push("cuEventRecord", |_| Ok(())));
         Ok(())
@@ -58,6 +59,10 @@ calls!(
     fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32) {
         let stream = Stream::of(stream)?;
         require!(flags == 0, "the flags are not 0");
+        require!(
+            !stream.is_capturing(),
+            "a graph can't wait for work outside it"
+        );
         stream.card.add("event waits", 1);
         if let Some(mark) = record(event)? {
             stream.push("cuStreamWaitEvent", move |turn| turn.follow(&mark));

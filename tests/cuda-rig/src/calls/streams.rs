@@ -20,7 +20,7 @@ thread_local! {
         const { Cell::new(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL) };
 }
 
-unsafe fn create(out: *mut CUstream, flags: u32) -> Result {
+unsafe fn create(out: *mut CUstream, flags: u32, priority: i32) -> Result {
     let card = current()?;
     require!(flags <= NON_BLOCKING, "{flags:#x} are no flags of a stream");
     card.allocate(0)?;
@@ -30,7 +30,9 @@ unsafe fn create(out: *mut CUstream, flags: u32) -> Result {
         Kind::Blocking
     };
     card.add("blocking streams", (kind == Kind::Blocking).into());
-    give(out, handles::insert(card, Stream::new(card, kind)))
+    let stream = Stream::new(card, kind);
+    stream.is_urgent.get_or_init(|| priority < 0);
+    give(out, handles::insert(card, stream))
 }
 
 /// What must be reached for a stream to be idle.
@@ -42,11 +44,11 @@ fn ends(stream: CUstream) -> Result<Vec<Arc<Mark>>> {
 
 calls!(
     fn cuStreamCreate(out: *mut CUstream, flags: u32) {
-        create(out, flags)
+        create(out, flags, 0)
     }
 
-    fn cuStreamCreateWithPriority(out: *mut CUstream, flags: u32, _priority: i32) {
-        create(out, flags)
+    fn cuStreamCreateWithPriority(out: *mut CUstream, flags: u32, priority: i32) {
+        create(out, flags, priority)
     }
 
     fn cuStreamDestroy_v2(stream: CUstream) {
@@ -79,7 +81,7 @@ calls!(
     }
 
     fn cuStreamIsCapturing(stream: CUstream, out: *mut CUstreamCaptureStatus) {
-        let status = match Stream::of(stream)?.card.settings().is_capturing {
+        let status = match Stream::of(stream)?.is_capturing() {
             true => CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE,
             false => CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE,
         };

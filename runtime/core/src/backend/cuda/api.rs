@@ -8,8 +8,8 @@ use std::sync::OnceLock;
 
 use allfold_shaders::cuda::OLDEST_DRIVER;
 use cudarc::driver::sys::{
-    self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUexternalMemory, CUexternalSemaphore,
-    CUfunction, CUmodule, CUresult, CUstream,
+    self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUexternalMemory, CUfunction, CUmodule,
+    CUresult, CUstream,
 };
 use libloading::Library;
 
@@ -122,19 +122,6 @@ entry_points! {
         range: *const sys::CUDA_EXTERNAL_MEMORY_BUFFER_DESC
     );
     cuDestroyExternalMemory(memory: CUexternalMemory);
-    cuImportExternalSemaphore(
-        semaphore: *mut CUexternalSemaphore,
-        handle: *const sys::CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC
-    );
-    cuWaitExternalSemaphoresAsync(
-        semaphores: *const CUexternalSemaphore,
-        values: *const sys::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS, count: c_uint, stream: CUstream
-    );
-    cuSignalExternalSemaphoresAsync(
-        semaphores: *const CUexternalSemaphore,
-        values: *const sys::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS, count: c_uint, stream: CUstream
-    );
-    cuDestroyExternalSemaphore(semaphore: CUexternalSemaphore);
 }
 
 /// The name without a version is the toolkit's stub, if it is there at all.

@@ -20,19 +20,17 @@ mod pinned;
 mod sharing;
 mod streams;
 
-use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allfold_plan::{Kernel, SlotKind, Speeds};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
 use self::cards::Card;
 use self::clock::Clock;
 use self::context::{Current, Event, Owner, Stream};
-use self::external::Timeline;
 use self::kernels::Kernels;
 use self::lane::{Lane, Work};
 use self::memory::{Heap, Memory};
@@ -64,8 +62,6 @@ pub(crate) struct Cuda {
     unjoined: Mutex<Option<Result<()>>>,
     kernels: Kernels,
     clock: Clock,
-    /// Those of the Vulkan ranks on this card.
-    timelines: RwLock<HashMap<u32, [Timeline; 2]>>,
     /// The Vulkan rank that allocates this one's exported slots.
     lender: Mutex<Option<Arc<dyn Device>>>,
     timeout: Duration,
@@ -75,6 +71,10 @@ pub(crate) struct Cuda {
 
 impl Cuda {
     fn new(current: &Current<'_>, card: Card, user: Stream, timeout: Duration) -> Result<Self> {
+        // The probes of the links are ordered with the user's stream, as calls are.
+        if user.is_capturing(current)? {
+            return Err(Error::config(streams::CAPTURING));
+        }
         let lane = || Stream::new(current, true).map(|stream| Lane::new(Arc::new(stream)));
         let (main, copies) = (lane()?, [lane()?, lane()?]);
         let speeds = Speeds {
@@ -93,6 +93,7 @@ impl Cuda {
             },
             max_invocations: MAX_TILES,
             unified: false,
+            walks_imports: false,
             host_import: (card.registers_pages.then_some(()))
                 .ok_or_else(|| "its driver does not register host memory".to_owned()),
             export_domain: Err("no Vulkan rank that exports memory shares its card".to_owned()),
@@ -103,7 +104,6 @@ impl Cuda {
             unjoined: Mutex::default(),
             kernels: Kernels::default(),
             clock: Clock::default(),
-            timelines: RwLock::default(),
             lender: Mutex::default(),
             timeout,
             card,
@@ -125,9 +125,16 @@ impl Cuda {
         self.heap.user.raw.0.cast()
     }
 
-    /// Writes the time into `slot` behind the user's work so far.
-    pub(crate) fn stamp_users_stream(&self, slot: u32) -> Result<()> {
-        self.clock.stamp(&self.enter()?, slot, &self.heap.user)
+    /// Writes the time into `slot`, if there is one, behind the user's work so far. `false` means
+    /// that their stream is capturing a graph, which the stamp would have become a part of.
+    pub(crate) fn stamp_users_stream(&self, slot: Option<u32>) -> Result<bool> {
+        if self.heap.is_captured() {
+            return Ok(false);
+        }
+        if let Some(slot) = slot {
+            self.clock.stamp(&self.enter()?, slot, &self.heap.user)?;
+        }
+        Ok(true)
     }
 
     /// The user's memory at `addresses` as a range of a block, which keeps `owner`.
@@ -293,16 +300,13 @@ impl Device for Cuda {
 impl Drop for Cuda {
     fn drop(&mut self) {
         let is_stuck = !self.drain(Instant::now() + self.timeout);
-        let rest = (
-            std::mem::take(&mut self.kernels),
-            std::mem::take(self.timelines.get_mut()),
-        );
+        let kernels = std::mem::take(&mut self.kernels);
         if is_stuck {
             tracing::warn!("leaking a CUDA rank whose streams are still busy");
             self.lanes().for_each(Lane::leak);
-            std::mem::forget((rest, self.heap.clone()));
+            std::mem::forget((kernels, self.heap.clone()));
         } else {
-            self.heap.janitor.discard(rest);
+            self.heap.janitor.discard(kernels);
         }
     }
 }

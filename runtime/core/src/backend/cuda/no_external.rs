@@ -1,11 +1,10 @@
-//! The `external` module on systems without file descriptors. Its types have no values.
+//! The `external` module on systems without file descriptors. Its type has no values.
 
-use super::context::{Current, Stream};
+use super::context::Current;
 use crate::Result;
-use crate::backend::{Block, Export, TimelineExport};
+use crate::backend::{Block, Export};
 
 pub(super) enum Imported {}
-pub(super) enum Timeline {}
 
 impl Imported {
     pub(super) fn new(_: &Current<'_>, export: Export, _: Option<Block>) -> Result<Self> {
@@ -17,16 +16,6 @@ impl Imported {
     }
 
     pub(super) fn original(&self) -> Option<&Block> {
-        match *self {}
-    }
-}
-
-impl Timeline {
-    pub(super) fn import(_: &Current<'_>, export: TimelineExport) -> Result<[Self; 2]> {
-        match export {}
-    }
-
-    pub(super) fn precede(&self, _: &Current<'_>, _: u64, _: &Stream) -> Result<()> {
         match *self {}
     }
 }

@@ -7,26 +7,26 @@
 //! download, upload --------------------+----copies----> the host waits for the last
 //! ```
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use allfold_plan::Direction;
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
 use super::context::{Current, Stream, poll};
-use super::external::Timeline;
 use super::lane::{Lane, Work};
 use super::memory::Memory;
 use super::{Cuda, api};
-use crate::backend::{
-    Block, Command, CopyQueues, Gate, Span, Ticket, TimelineExport, queue_timeout,
-};
+use crate::backend::{Block, Command, CopyQueues, Gate, Span, Ticket, queue_timeout};
 use crate::{Error, Result};
 
 /// A stream holds about a thousand commands, and then blocks its caller with no deadline. So a long
 /// submit goes in pieces, each when no more than [`MAX_BACKLOG`] are before it.
 const PIECE_COMMANDS: usize = 128;
 const MAX_BACKLOG: usize = 384;
+
+pub(super) const CAPTURING: &str =
+    "its stream is capturing a graph, which allfold can't be a part of";
 
 impl Cuda {
     /// Captures the user's work so far, for the next submit of kernels to wait for.
@@ -56,9 +56,7 @@ impl Cuda {
     /// An event on a capturing stream would draw our own streams into the graph, or spoil it.
     fn refuse_graphs(&self) -> Result<()> {
         match self.heap.is_captured() {
-            true => Err(Error::invalid(
-                "its stream is capturing a graph, which allfold can't be a part of",
-            )),
+            true => Err(Error::invalid(CAPTURING)),
             false => Ok(()),
         }
     }
@@ -72,8 +70,10 @@ impl Cuda {
         is_followed: bool,
         enqueue: impl FnOnce(&Stream) -> Result<()>,
     ) -> Result<Ticket> {
-        let follower = is_followed.then_some(&self.heap.user);
-        self.main.submit(current, work, follower, |stream| {
+        // A capture may have begun since the call did. Such a stream can't wait, so the host does.
+        let host_waits = is_followed && self.heap.is_captured();
+        let follower = (is_followed && !host_waits).then_some(&self.heap.user);
+        let ticket = self.main.submit(current, work, follower, |stream| {
             let mut unjoined = self.lock_unjoined()?;
             // An error stays for the next submit, since not every caller reports one.
             if let Some(captured) = unjoined.clone() {
@@ -82,7 +82,11 @@ impl Cuda {
             *unjoined = None;
             drop(unjoined);
             enqueue(stream)
-        })
+        })?;
+        match !host_waits || self.wait_on(&self.main, ticket, Instant::now() + self.timeout)? {
+            true => Ok(ticket),
+            false => Err(queue_timeout(self.timeout)),
+        }
     }
 
     pub(super) fn submit_commands(&self, commands: &[Command<'_>]) -> Result<Ticket> {
@@ -209,9 +213,7 @@ impl CopyQueues for Cuda {
         let pass = |gate: &Gate, stream: &Stream| match *gate {
             Gate::Main(ticket) => self.main.precede(current, ticket, stream),
             Gate::Own(way, ticket) => self.copies[way as usize].precede(current, ticket, stream),
-            Gate::Peer(rank, way, ticket) => {
-                self.timelines.read()[&rank][way as usize].precede(current, ticket, stream)
-            }
+            Gate::Peer(..) => unreachable!("a CUDA rank sees no other rank's timelines"),
         };
         self.in_pieces(current, lane, commands, |piece| {
             let work = Work::new(piece.len(), blocks(piece).cloned().collect());
@@ -232,21 +234,11 @@ impl CopyQueues for Cuda {
         let hold = |stream: &Stream| {
             (self.lanes()).try_for_each(|lane| lane.precede(current, lane.last_ticket(), stream))
         };
-        hold(&self.main.stream).and(hold(&self.heap.user))
-    }
-
-    /// A context that fails signals nothing more, and would leave a Vulkan queue waiting for good.
-    fn export_timelines(&self, _: Duration) -> Result<Option<TimelineExport>> {
-        Ok(None)
-    }
-
-    fn import_timelines(&self, rank: u32, export: TimelineExport) -> Result<()> {
-        let timelines = Timeline::import(&self.enter()?, export)?;
-        self.timelines.write().insert(rank, timelines);
-        Ok(())
-    }
-
-    fn sees(&self, rank: u32) -> bool {
-        self.timelines.read().contains_key(&rank)
+        let held = hold(&self.main.stream);
+        if self.heap.is_captured() {
+            self.drain(Instant::now() + self.timeout);
+            return held;
+        }
+        held.and(hold(&self.heap.user))
     }
 }

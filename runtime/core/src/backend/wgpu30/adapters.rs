@@ -3,15 +3,19 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::{FlushHook, Gpu, vulkan};
+use super::{FlushHook, Gpu, ownership, vulkan};
 use crate::backend::Device;
-use crate::{DeviceInfo, DeviceKind, Error, Result};
+use crate::{DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 
-/// One instance serves every group that brings none, because wgpu can tell the buffers of two
-/// devices apart only within an instance.
+/// One instance serves every group that brings none, and is never destroyed.
 static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
     super::runtime_folder::forget_if_stale();
-    wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env())
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    // With `DEBUG` each object gets a name, for which the Vulkan loader reads its list of devices
+    // while another thread may free from it (Vulkan-Loader issue 2018). Without it, the validation
+    // layer would write to the program's stdout. The environment can set both.
+    descriptor.flags -= wgpu::InstanceFlags::DEBUG | wgpu::InstanceFlags::VALIDATION;
+    wgpu::Instance::new(descriptor.with_env())
 });
 
 pub(crate) type Describe =
@@ -77,7 +81,14 @@ impl Source {
             descriptor.required_features |= super::stamps::FEATURES;
         }
         let (device, queue, spare) = open(&adapter.0, &descriptor, true)?;
-        Ok(Arc::new(Gpu::new(device, queue, spare, None, timeout)?))
+        match Gpu::new(device, queue, spare, None, timeout) {
+            Ok(gpu) => Ok(Arc::new(gpu)),
+            // Limits that are too low are the adapter's own, unless the user chose them.
+            Err(error) if error.kind() == ErrorKind::Config && self.describe.is_none() => {
+                Err(error.with_kind(ErrorKind::Device))
+            }
+            Err(error) => Err(error.context(not_open(&adapter.0))),
+        }
     }
 
     pub(crate) fn adopt(&self, timeout: Duration) -> Result<Vec<(DeviceInfo, Arc<dyn Device>)>> {
@@ -94,7 +105,7 @@ impl Source {
                     "the device adopted as rank {rank} is from another wgpu::Instance than the group's"
                 )));
             }
-            if !vulkan::may_serve(&queue, &device) {
+            if !ownership::is_queue_of(&queue, &device)? {
                 return Err(Error::config(format_args!(
                     "the queue adopted as rank {rank} belongs to another device"
                 )));
@@ -120,6 +131,10 @@ pub(crate) fn open(
         && descriptor.required_limits.check_limits(&adapter.limits())
         && (descriptor.experimental_features.is_enabled()
             || !features.intersects(wgpu::Features::all_experimental_mask()));
+    let kind = match is_valid {
+        true => ErrorKind::Device,
+        false => ErrorKind::Config,
+    };
     let opened = super::errors::unwinding(|| {
         let extended = is_valid
             .then(|| vulkan::open(adapter, descriptor, wants_copy_queues))
@@ -127,13 +142,15 @@ pub(crate) fn open(
         extended.unwrap_or_else(|| {
             pollster::block_on(adapter.request_device(descriptor))
                 .map(|(device, queue)| (device, queue, None))
-                .map_err(|error| super::errors::not_opened(error, crate::ErrorKind::Config))
+                .map_err(|error| super::errors::not_opened(error, kind))
         })
     });
-    let name = adapter.get_info().name;
-    opened
-        .flatten()
-        .map_err(|error| error.context(format_args!("could not open {name}")))
+    (opened.flatten()).map_err(|error| error.context(not_open(adapter)))
+}
+
+fn not_open(adapter: &wgpu::Adapter) -> String {
+    let info = adapter.get_info();
+    format!("could not open {} on {}", info.name, info.backend)
 }
 
 fn describe(info: wgpu::AdapterInfo) -> DeviceInfo {

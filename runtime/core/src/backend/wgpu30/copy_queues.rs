@@ -31,7 +31,6 @@ impl CopyQueues for Gpu {
                 _ => Some(gate),
             });
         }
-        let _alone = self.lane.exclude();
         self.lanes().submit(direction, &on_timelines, commands)
     }
 

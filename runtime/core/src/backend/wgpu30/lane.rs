@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
+use parking_lot::Mutex;
 
 use super::errors::{guarded, unwinding};
 use super::memory;
@@ -25,7 +25,6 @@ use crate::{Error, Result};
 /// How long to poll before sleeping. A sleep is never shorter than the timer's slack, about this.
 const POLL_TIME: Duration = Duration::from_micros(100);
 const MAX_SLEEP: Duration = Duration::from_millis(2);
-const LONGEST_SUBMIT: Duration = Duration::from_millis(20);
 
 pub(crate) struct Lane {
     timeline: Option<Arc<Timeline>>,
@@ -37,8 +36,6 @@ pub(crate) struct Lane {
     pub(crate) device: wgpu::Device,
     /// Never held across a submit, which runs the user's callbacks.
     counts: Mutex<Counts>,
-    /// Shared by our submits, and taken from them by [`exclude`](Self::exclude).
-    submitting: RwLock<()>,
     /// wgpu destroys it when the device is lost, and tells only the device's owner otherwise.
     sentinel: wgpu::Buffer,
     /// The last ticket known to be complete.
@@ -76,7 +73,6 @@ impl Lane {
             })?,
             device,
             counts: Mutex::default(),
-            submitting: RwLock::default(),
             done: Arc::default(),
             drain_timeout,
         })
@@ -95,18 +91,11 @@ impl Lane {
         buffers: impl IntoIterator<Item = wgpu::CommandBuffer>,
         blocks: Vec<Block>,
     ) -> Result<Ticket> {
-        let _submitting = self.submitting.read_recursive();
         let submitted = self.submit_and_signal(buffers);
         if !blocks.is_empty() {
             self.queue.on_submitted_work_done(move || drop(blocks));
         }
         submitted.map(|(ticket, _)| ticket)
-    }
-
-    /// Keeps our submits off this queue, since one NVIDIA driver fails when two of a device's
-    /// queues get one at once. A submit that takes long is past the driver, in the user's callbacks.
-    pub(super) fn exclude(&self) -> Option<RwLockWriteGuard<'_, ()>> {
-        self.submitting.try_write_for(LONGEST_SUBMIT)
     }
 
     /// Submits nothing. Whichever thread takes its signal submits after all earlier work and
@@ -149,8 +138,6 @@ impl Lane {
         &self,
         buffers: impl IntoIterator<Item = wgpu::CommandBuffer>,
     ) -> Result<(Ticket, u64)> {
-        // Asking for a callback submits too, if there are writes to flush.
-        let _submitting = self.submitting.read_recursive();
         let mut counts = self.counts.lock();
         counts.signals += 1;
         let Counts {
@@ -268,7 +255,7 @@ impl Lane {
         (self.timeline.as_ref()).map_or(Ok(()), |timeline| timeline.value().map(drop))
     }
 
-    fn poll(&self) -> Result<()> {
+    pub(super) fn poll(&self) -> Result<()> {
         // Polling a lost device panics, and the program's panic hook runs even if that is caught.
         self.check()?;
         let status = unwinding(|| self.device.poll(wgpu::PollType::Poll));

@@ -31,6 +31,8 @@ pub(crate) struct Buffers {
     identity: u64,
 }
 
+pub(super) const MAPPABLE: BufferUsages = BufferUsages::MAP_READ.union(BufferUsages::MAP_WRITE);
+
 pub(super) fn descriptor(bytes: u64, role: Role) -> wgpu::BufferDescriptor<'static> {
     let bindable = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
     let (label, usage) = match role {
@@ -100,7 +102,7 @@ impl Buffers {
 
     /// A buffer of the user's, once it is known that collectives can copy `bytes` of it.
     pub(crate) fn plain(
-        device: &wgpu::Device,
+        gpu: &super::Gpu,
         buffer: &wgpu::Buffer,
         bytes: Range<u64>,
     ) -> Result<Block> {
@@ -124,18 +126,8 @@ impl Buffers {
         if is_mapped(buffer) {
             return Err(mapped_error());
         }
-        // Recording a use is the only way to ask wgpu whose buffer this is.
-        let recorded = guarded(device, || {
-            let mut encoder = super::encoder(device, "allfold buffer check");
-            super::transition(&mut encoder, &[&block], wgpu::BufferUses::COPY_SRC);
-            encoder.finish()
-        });
-        match recorded {
-            Ok(_) => Ok(Arc::new(block)),
-            Err(why) => Err(Error::invalid(format_args!(
-                "the buffer is not a valid one of this rank's device ({why})"
-            ))),
-        }
+        super::ownership::check_buffer(&gpu.lane.device, &gpu.lane.queue, &block)?;
+        Ok(Arc::new(block))
     }
 
     pub(crate) fn of(block: &Block) -> &Self {
@@ -237,8 +229,7 @@ impl DeviceMemory for Buffers {
     }
 
     fn check(&self) -> Result<()> {
-        let mappable = BufferUsages::MAP_READ | BufferUsages::MAP_WRITE;
-        let is_mapped = |part: &wgpu::Buffer| part.usage().intersects(mappable) && is_mapped(part);
+        let is_mapped = |part: &wgpu::Buffer| part.usage().intersects(MAPPABLE) && is_mapped(part);
         if self.parts.iter().any(is_destroyed) {
             Err(Error::invalid(
                 "the buffer has been destroyed, or its device was lost",

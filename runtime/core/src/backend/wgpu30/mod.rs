@@ -9,6 +9,7 @@ mod hazards;
 mod kernels;
 mod lane;
 pub(crate) mod memory;
+mod ownership;
 mod preface;
 mod programs;
 mod runtime_folder;
@@ -57,6 +58,12 @@ const MIN_SLOT_BYTES: u64 = 64 << 10;
 
 /// The most memory that wgpu's allocator takes for a smaller buffer.
 const LARGEST_BLOCK_BYTES: u64 = 256 << 20;
+
+/// The most that one submit zeroes. Drivers end a submit that runs for about two seconds.
+const CLEAR_BYTES: u64 = 128 << 20;
+
+/// How long an allocation waits for work in flight to let go of its memory.
+const RECLAIM_TIME: Duration = Duration::from_secs(5);
 
 /// A wgpu device and its queue.
 pub(crate) struct Gpu {
@@ -112,6 +119,7 @@ impl Gpu {
                 info.device_type,
                 wgpu::DeviceType::Cpu | wgpu::DeviceType::IntegratedGpu
             ),
+            walks_imports: vulkan.as_ref().is_some_and(Vulkan::walks_imports),
             host_import: (vulkan.as_ref().ok_or_else(not_vulkan)).and_then(Vulkan::host_import),
             export_domain: (vulkan.as_ref().ok_or_else(not_vulkan)).and_then(Vulkan::export_domain),
         };
@@ -150,6 +158,23 @@ impl Gpu {
         }
     }
 
+    /// Fails if the driver would take `bytes` more, and lose the device for it.
+    fn check_budget(&self, bytes: u64, role: Role) -> Result<()> {
+        (self.vulkan.as_ref()).map_or(Ok(()), |vulkan| vulkan.check_budget(bytes, role))
+    }
+
+    /// Tries again if memory is short, since dropped buffers are freed only after their last work.
+    fn reclaiming<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        attempt().or_else(|error| {
+            if error.kind() != ErrorKind::OutOfMemory {
+                return Err(error);
+            }
+            (self.lane).wait_until(self.lane.mark()?.0, Instant::now() + RECLAIM_TIME)?;
+            self.free_finished();
+            attempt()
+        })
+    }
+
     /// A block of `bytes`, in as many parts as it takes. `part` gets each one's offset and size.
     fn block(
         &self,
@@ -178,17 +203,24 @@ impl Gpu {
     fn allocate_native(&self, bytes: u64) -> Result<Block> {
         let (vulkan, device) = (self.vulkan()?, &self.lane.device);
         let block = self.block(bytes, Role::User, |_, bytes| vulkan.allocate_local(bytes))?;
-        let clear = guarded(device, || {
-            let mut encoder = encoder(device, "allfold clear");
-            for part in &Buffers::of(&block).parts {
-                encoder.clear_buffer(part, 0, None);
+        for part in &Buffers::of(&block).parts {
+            for start in (0..part.size()).step_by(CLEAR_BYTES as usize) {
+                let clear = guarded(device, || {
+                    let mut encoder = encoder(device, "allfold clear");
+                    encoder.clear_buffer(part, start, Some(CLEAR_BYTES.min(part.size() - start)));
+                    encoder.finish()
+                })?;
+                self.lane.submit([clear])?;
             }
-            encoder.finish()
-        })?;
-        self.lane.submit([clear]).map(|_| block)
+        }
+        Ok(block)
     }
 
-    fn submit_after(&self, preface: Option<&Recorded>, commands: &[Command<'_>]) -> Result<Ticket> {
+    fn submit_after(
+        &self,
+        preface: Option<&mut Vec<wgpu::CommandBuffer>>,
+        commands: &[Command<'_>],
+    ) -> Result<Ticket> {
         if let Some(lanes) = &self.copy_lanes {
             lanes.collect()?;
         }
@@ -204,7 +236,7 @@ impl Gpu {
     )]
     fn encode_and_submit(
         &self,
-        preface: Option<&Recorded>,
+        preface: Option<&mut Vec<wgpu::CommandBuffer>>,
         commands: &[Command<'_>],
     ) -> Result<Ticket> {
         let (buffers, blocks) = guarded(&self.lane.device, || {
@@ -215,7 +247,7 @@ impl Gpu {
             }
         })
         .flatten()?;
-        let preface = preface.map(Recorded::take).unwrap_or_default();
+        let preface = preface.map(std::mem::take).unwrap_or_default();
         (self.lane).submit_and_keep(preface.into_iter().chain(buffers), blocks)
     }
 
@@ -277,7 +309,7 @@ impl Device for Gpu {
     fn allocate(&self, bytes: u64, role: Role) -> Result<Block> {
         let device = &self.lane.device;
         self.check_address_space(bytes)?;
-        let block = match role {
+        let allocate = || match role {
             Role::Slot(SlotKind::Exported) => self.vulkan()?.allocate_exportable(bytes),
             Role::User if self.vulkan.is_some() => self.allocate_native(bytes),
             _ => self.block(bytes, role, |_, bytes| {
@@ -285,12 +317,18 @@ impl Device for Gpu {
                 guarded(device, || (device.create_buffer(&descriptor), None))
             }),
         };
+        let check = || self.check_budget(bytes, role);
+        let block = match role {
+            Role::User => self.reclaiming(|| check().and_then(|()| allocate())),
+            Role::Slot(_) => self.reclaiming(check).and_then(|()| allocate()),
+        };
         let block = block.map_err(|error| self.lane.cause(error));
         block.map_err(|error| error.context(format_args!("could not allocate {bytes} bytes")))
     }
 
     fn import_pages(&self, pages: &Arc<Pages>, bytes: u64, role: Role) -> Result<Block> {
         let vulkan = self.vulkan()?;
+        self.reclaiming(|| self.check_budget(bytes, role))?;
         self.block(bytes, role, |offset, bytes| {
             vulkan.import_pages(pages, offset, bytes, role)
         })
@@ -359,6 +397,12 @@ impl Device for Gpu {
 
     fn wait_until(&self, ticket: Ticket, until: Instant) -> Result<bool> {
         self.lane.wait_until(ticket, until)
+    }
+
+    fn free_finished(&self) {
+        // These fail only on a lost device, which the next submit reports.
+        let _ = self.copy_lanes.as_ref().map(CopyLanes::collect);
+        let _ = self.lane.poll();
     }
 
     fn copy_queues(&self) -> Option<&dyn CopyQueues> {

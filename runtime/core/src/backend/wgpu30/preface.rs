@@ -8,6 +8,7 @@ use super::Gpu;
 use crate::Result;
 use crate::backend::{Command, Device, Preface, Ticket};
 
+/// Locked until a submit of them has returned, so that no step of their call can overtake them.
 pub(crate) struct Recorded(Mutex<Vec<wgpu::CommandBuffer>>);
 
 impl Recorded {
@@ -15,10 +16,6 @@ impl Recorded {
     pub(crate) fn new(commands: impl IntoIterator<Item = wgpu::CommandBuffer>) -> Option<Self> {
         let commands = Vec::from_iter(commands);
         (!commands.is_empty()).then(|| Self(Mutex::new(commands)))
-    }
-
-    pub(super) fn take(&self) -> Vec<wgpu::CommandBuffer> {
-        std::mem::take(&mut self.0.lock())
     }
 }
 
@@ -37,6 +34,6 @@ impl Preface for Recorded {
 
     fn submit_with(&self, device: &dyn Device, commands: &[Command<'_>]) -> Result<Ticket> {
         let gpu = as_gpu(device).expect("a call takes only a preface that suits its rank");
-        gpu.submit_after(Some(self), commands)
+        gpu.submit_after(Some(&mut self.0.lock()), commands)
     }
 }

@@ -4,17 +4,25 @@ use std::collections::HashMap;
 
 use allfold_shaders::{EACH_ENTRY_POINT, EACH_PRELUDE, Source, each_source};
 use parking_lot::Mutex;
+use wgpu::naga;
 
 use super::errors::guarded;
 use super::signature::{Declared, Signature};
 use crate::backend::program::{Linked, Script, Shape};
 use crate::{Error, ErrorKind, Result};
 
+/// Drivers end a submit that runs for about two seconds, and nothing bounds the time of a loop. So
+/// a kernel with one gets only so many invocations a submit. These still fill a card several times
+/// over, and leave each invocation millions of operations.
+const DISCRETE_LOOPS: u64 = 1 << 20;
+const INTEGRATED_LOOPS: u64 = 1 << 17;
+
 pub(super) struct Wgsl {
     device: wgpu::Device,
     /// The user's source and the prelude.
     source: String,
     signature: Signature,
+    max_invocations: u64,
     linked: Mutex<HashMap<Vec<Shape>, Linked>>,
 }
 
@@ -23,7 +31,15 @@ impl Wgsl {
         let (signature, source) = (Signature::of(wgsl)?, format!("{wgsl}\n{EACH_PRELUDE}"));
         // Valid WGSL can still need a feature that this device was not opened with.
         guarded(device, || module(device, &source)).map_err(refused)?;
+        let max_invocations = match device.adapter_info().device_type {
+            wgpu::DeviceType::Cpu => u64::MAX,
+            _ if !has_loop(&source) => u64::MAX,
+            wgpu::DeviceType::DiscreteGpu => DISCRETE_LOOPS,
+            _ => INTEGRATED_LOOPS,
+        };
         Ok(Self {
+            max_invocations: max_invocations
+                .min(super::programs::max_invocations(&device.limits())),
             device: device.clone(),
             source,
             signature,
@@ -78,6 +94,20 @@ fn module(device: &wgpu::Device, source: &str) -> wgpu::ShaderModule {
     })
 }
 
+fn has_loop(source: &str) -> bool {
+    fn within(block: &naga::Block) -> bool {
+        block.iter().any(|statement| match statement {
+            naga::Statement::Loop { .. } => true,
+            naga::Statement::Block(block) => within(block),
+            naga::Statement::If { accept, reject, .. } => within(accept) || within(reject),
+            naga::Statement::Switch { cases, .. } => cases.iter().any(|case| within(&case.body)),
+            _ => false,
+        })
+    }
+    naga::front::wgsl::parse_str(source)
+        .is_ok_and(|module| (module.functions.iter()).any(|(_, function)| within(&function.body)))
+}
+
 fn refused(error: Error) -> Error {
     match error.kind() {
         ErrorKind::OutOfMemory => error,
@@ -104,6 +134,7 @@ impl Script for Wgsl {
         let pipeline = guarded(&self.device, || self.pipeline(&source, operands));
         let linked = Linked {
             program: super::programs::program(pipeline.map_err(refused)?, 1),
+            max_invocations: self.max_invocations,
             writes: self.signature.writes().collect(),
             table_strides: self.signature.tables.iter().map(Declared::stride).collect(),
         };

@@ -31,6 +31,8 @@ macro_rules! unreachable_methods {
 }
 
 unreachable_methods!(Vulkan {
+    fn walks_imports() -> bool;
+    fn check_budget(u64, Role) -> Result<()>;
     fn host_import() -> Result<(), String>;
     fn export_domain() -> Result<[[u8; 16]; 2], String>;
     fn timeline() -> Result<Option<Timeline>>;
@@ -100,6 +102,6 @@ pub(super) fn may_belong_to(_: &wgpu::Device, _: &wgpu::Instance) -> bool {
     true
 }
 
-pub(super) fn may_serve(_: &wgpu::Queue, _: &wgpu::Device) -> bool {
-    true
+pub(super) fn is_queue_of(_: &wgpu::Queue, _: &wgpu::Device) -> Option<bool> {
+    None
 }

@@ -150,9 +150,9 @@ impl CopyLanes {
             .command_buffers(&buffers)
             .signal_semaphores(&signalled)
             .push_next(&mut timelines);
-        // SAFETY: the lock makes the queue ours; wgpu touches it only for a surface, which the
-        // guide rules out during a call. The frame and the timelines are kept until the ticket is
-        // reached, and a submit that fails has changed nothing unless the device is lost.
+        // SAFETY: the lock makes the queue ours, and the device's own function keeps the submit
+        // apart from wgpu's waits for all queues. The frame and the timelines are kept until the
+        // ticket is reached, and a submit that fails has changed nothing unless the device is lost.
         unsafe {
             self.raw
                 .queue_submit(lane.queue, &[batch], vk::Fence::null())

@@ -2,6 +2,7 @@
 #![expect(unsafe_code, reason = "calls the driver")]
 
 mod barriers;
+mod budget;
 mod clock;
 mod copies;
 mod copy_lanes;
@@ -9,9 +10,11 @@ mod copy_lanes;
 mod descriptors;
 mod frame;
 mod groups;
+mod logical;
 mod memory;
 mod native;
 mod open;
+mod quirks;
 mod timeline;
 
 use std::ffi::CStr;
@@ -25,6 +28,7 @@ pub(super) use self::memory::Exportable;
 pub(super) use self::native::Native;
 pub(crate) use self::open::SpareQueues;
 pub(super) use self::open::open;
+use self::quirks::Quirks;
 pub(super) use self::timeline::Timeline;
 use crate::backend::Pages;
 use crate::{Error, ErrorKind, Result};
@@ -50,6 +54,10 @@ pub(super) struct Vulkan {
     api_version: u32,
     timestamp_period_ns: f32,
     has_device_time: bool,
+    is_integrated: bool,
+    quirks: Quirks,
+    /// Whether each allocation must ask for the budget, and can.
+    asks_budget: bool,
     extensions: Vec<&'static CStr>,
     host_memory: ext::external_memory_host::Device,
     memory_types: Vec<vk::MemoryPropertyFlags>,
@@ -70,7 +78,13 @@ impl Vulkan {
             )
         };
         let api_version = properties.api_version.min(shared.instance_api_version());
+        let quirks = Quirks::of(properties.vendor_id);
         (api_version >= vk::API_VERSION_1_1).then(|| Self {
+            quirks,
+            // wgpu hides this extension on RADV, which can count memory against the wrong heap.
+            asks_budget: quirks.overcommits
+                && offers(&instance, physical, ext::memory_budget::NAME),
+            is_integrated: properties.device_type == vk::PhysicalDeviceType::INTEGRATED_GPU,
             device: device.clone(),
             raw: hal.raw_device().clone(),
             host_memory: ext::external_memory_host::Device::new(&instance, hal.raw_device()),
@@ -89,6 +103,10 @@ impl Vulkan {
             .collect(),
             allocations: native::Allocations::new(properties.limits.max_memory_allocation_count),
         })
+    }
+
+    pub(super) fn walks_imports(&self) -> bool {
+        self.quirks.walks_imports
     }
 
     /// Whether the device can import [`Pages`].
@@ -128,15 +146,8 @@ impl Vulkan {
         if self.extensions.contains(&extension) {
             return Ok(());
         }
-        // SAFETY: `physical` belongs to `instance`.
-        let offered = unsafe {
-            self.instance
-                .enumerate_device_extension_properties(self.physical)
-        };
-        let is_it =
-            |offer: &vk::ExtensionProperties| offer.extension_name_as_c_str() == Ok(extension);
         let name = extension.to_string_lossy();
-        Err(match offered.unwrap_or_default().iter().any(is_it) {
+        Err(match offers(&self.instance, self.physical, extension) {
             true => format!("its device was opened without {name}"),
             false => format!("its driver lacks {name}"),
         })
@@ -173,6 +184,13 @@ impl Vulkan {
     }
 }
 
+fn offers(instance: &ash::Instance, physical: vk::PhysicalDevice, extension: &CStr) -> bool {
+    // SAFETY: the callers' `physical` belongs to `instance`.
+    let offered = unsafe { instance.enumerate_device_extension_properties(physical) };
+    (offered.unwrap_or_default().iter())
+        .any(|offer| offer.extension_name_as_c_str() == Ok(extension))
+}
+
 /// `false` if `device` is provably from another instance.
 pub(super) fn may_belong_to(device: &wgpu::Device, instance: &wgpu::Instance) -> bool {
     // SAFETY: the handles are only compared.
@@ -181,11 +199,13 @@ pub(super) fn may_belong_to(device: &wgpu::Device, instance: &wgpu::Instance) ->
     device.is_none_or(|hal| Some(hal.shared_instance().raw_instance().handle()) == wanted)
 }
 
-/// `false` if `queue` is provably another device's.
-pub(super) fn may_serve(queue: &wgpu::Queue, device: &wgpu::Device) -> bool {
+/// Whether `queue` is the queue of `device`, if either is a Vulkan one.
+pub(super) fn is_queue_of(queue: &wgpu::Queue, device: &wgpu::Device) -> Option<bool> {
     // SAFETY: the handles are only compared.
     let (queue, device) = unsafe { (queue.as_hal::<Api>(), device.as_hal::<Api>()) };
-    queue.map(|hal| hal.raw_device().handle()) == device.map(|hal| hal.raw_device().handle())
+    let queues = queue.map(|hal| hal.raw_device().handle());
+    let own = device.map(|hal| hal.raw_device().handle());
+    queues.or(own).map(|_| queues == own)
 }
 
 fn failed(call: &'static str) -> impl Fn(vk::Result) -> Error {

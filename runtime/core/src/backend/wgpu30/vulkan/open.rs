@@ -2,8 +2,8 @@
 
 use ash::khr;
 use ash::vk::{self, QueueFlags};
-use wgpu::hal::vulkan::CreateDeviceCallbackArgs;
 
+use super::logical::Logical;
 use super::{Api, EXTENSIONS};
 use crate::backend::wgpu30::adapters::Opened;
 use crate::backend::wgpu30::errors::not_opened;
@@ -63,50 +63,65 @@ pub(in crate::backend::wgpu30) fn open(
             && offered.supports_extension(khr::synchronization2::NAME)
     });
     // The extensions build on others that are core from 1.1.
-    let mut names = Vec::from_iter(EXTENSIONS.iter().filter(|_| version >= vk::API_VERSION_1_1));
+    let mut wanted = Vec::from_iter(EXTENSIONS.iter().filter(|_| version >= vk::API_VERSION_1_1));
     if spare.is_some() {
-        names.extend([
+        wanted.extend([
             &khr::synchronization2::NAME,
             &khr::external_semaphore_fd::NAME,
         ]);
     }
+    let (features, limits) = (descriptor.required_features, &descriptor.required_limits);
+    let mut extensions = hal.required_device_extensions(features);
+    let mut enabled = hal.physical_device_features(&extensions, features);
+    wanted.retain(|name| offered.supports_extension(name) && !extensions.contains(name));
+    extensions.extend(wanted);
+    let names = Vec::from_iter(extensions.iter().map(|name| name.as_ptr()));
+    let mut info = vk::DeviceCreateInfo::default().enabled_extension_names(&names);
     let barriers =
         &mut vk::PhysicalDeviceSynchronization2Features::default().synchronization2(true);
     // A transfer queue can't reset its own timestamps.
     let resets = &mut vk::PhysicalDeviceHostQueryResetFeatures::default().host_query_reset(true);
-    let add = callback(move |arguments| {
-        for &name in names {
-            if offered.supports_extension(name) && !arguments.extensions.contains(&name) {
-                arguments.extensions.push(name);
-            }
+    if spare.is_some() {
+        info = info.push_next(barriers).push_next(resets);
+    }
+    let info = enabled.add_to_device_create(info);
+    let others = spare.into_iter().flat_map(SpareQueues::families);
+    let queues = Vec::from_iter([(0, 1)].into_iter().chain(others).map(|(family, count)| {
+        vk::DeviceQueueCreateInfo::default()
+            .queue_family_index(family)
+            .queue_priorities(&[1.0; 2][..count])
+    }));
+    let lend = |logical: Logical, raw| {
+        // The adapter keeps the instance until the device is destroyed.
+        let owned = (logical, adapter.clone());
+        let destroy: wgpu::hal::DropCallback = Box::new(move || drop(owned));
+        let hints = &descriptor.memory_hints;
+        // SAFETY: the device is this adapter's, with the extensions and features that wgpu asked
+        // for, and lives until the callback. Queue 0 of family 0 is left to wgpu.
+        unsafe {
+            hal.device_from_raw(
+                raw,
+                Some(destroy),
+                &extensions,
+                features,
+                limits,
+                hints,
+                0,
+                0,
+            )
         }
-        let Some(spare) = spare else { return };
-        (arguments.queue_create_infos).extend(spare.families().map(|(family, count)| {
-            vk::DeviceQueueCreateInfo::default()
-                .queue_family_index(family)
-                .queue_priorities(&[1.0; 2][..count])
-        }));
-        *arguments.create_info = arguments.create_info.push_next(barriers).push_next(resets);
-    });
-    let (features, limits) = (descriptor.required_features, &descriptor.required_limits);
+        .map_err(|error| not_opened(error, ErrorKind::Device))
+    };
+    let (instance, physical) = (instance.raw_instance(), hal.raw_physical_device());
     // SAFETY: the caller has checked the features and limits. Only offered extensions and queues
     // are added, and two features that Vulkan 1.2 and the extension require.
-    let opened =
-        unsafe { hal.open_with_callback(features, limits, &descriptor.memory_hints, Some(add)) };
-    let opened = opened.map_err(|error| not_opened(error, ErrorKind::Device));
+    let opened = unsafe { Logical::create(instance, physical, &info, &queues, lend) };
     Some(opened.and_then(|opened| {
         // SAFETY: it was opened from this adapter, with this descriptor.
         unsafe { adapter.create_device_from_hal(opened, descriptor) }
             .map(|(device, queue)| (device, queue, spare))
             .map_err(|error| not_opened(error, ErrorKind::Device))
     }))
-}
-
-/// Gives a closure the lifetimes that wgpu wants.
-fn callback<'a>(
-    add: impl FnOnce(CreateDeviceCallbackArgs<'_, '_, 'a>) + 'a,
-) -> Box<wgpu::hal::vulkan::CreateDeviceCallback<'a>> {
-    Box::new(add)
 }
 
 #[cfg(test)]
