@@ -23,6 +23,6 @@ pub(crate) fn say(text: impl Display) {
     #[cfg(windows)]
     let copy = std::os::windows::io::AsHandle::as_handle(&std::io::stderr()).try_clone_to_owned();
     // One write keeps the line whole among those of other processes.
-    let line = format!("allfold: {text}\n");
+    let line = format!("allfold: {}\n", allfold_trace::escaped(text));
     let _ = copy.and_then(|copy| File::from(copy).write_all(line.as_bytes()));
 }
