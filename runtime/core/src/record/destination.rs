@@ -15,6 +15,9 @@ pub(crate) struct Destination {
     series: Mutex<Series>,
 }
 
+// A builder holds one, and may cross `catch_unwind`. A panic can at worst skip a number.
+impl std::panic::RefUnwindSafe for Destination {}
+
 struct Series {
     /// The path, with this process's id added if another writer had it.
     path: PathBuf,
