@@ -36,6 +36,8 @@ template <class T> constexpr T SIGN_BIT = (T)1 << (8 * sizeof(T) - 1);
 
 DEVICE bool is_nan(u32 x) { return (x & ~SIGN_BIT<u32>) > 0x7f800000u; }
 DEVICE bool is_nan(u64 x) { return (x & ~SIGN_BIT<u64>) > 0x7ff0ull << 48; }
+DEVICE bool is_finite(u32 x) { return (x & 0x7f800000u) != 0x7f800000u; }
+DEVICE bool is_finite(u64 x) { return ((u32)(x >> 32) & 0x7ff00000u) != 0x7ff00000u; }
 
 struct FloatAdd {
     template <class T> static DEVICE T combine(T a, T b) { return float_add(a, b); }

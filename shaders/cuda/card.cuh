@@ -26,6 +26,12 @@ template <int BYTES = VECTOR_BYTES> DEVICE Vector load(u64 array, u64 offset_byt
     u32 x, y = 0, z = 0, w = 0;
     if constexpr (BYTES == 1) {
         asm volatile("ld.global.u8 %0, [%1];" : "=r"(x) : "l"(address));
+    } else if constexpr (BYTES == 2) {
+        asm volatile("ld.global.u16 %0, [%1];" : "=r"(x) : "l"(address));
+    } else if constexpr (BYTES == 4) {
+        asm volatile("ld.global.u32 %0, [%1];" : "=r"(x) : "l"(address));
+    } else if constexpr (BYTES == 8) {
+        asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(x), "=r"(y) : "l"(address));
     } else {
         static_assert(BYTES == VECTOR_BYTES);
         asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(address));

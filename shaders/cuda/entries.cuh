@@ -3,24 +3,31 @@
 #define FOLD(name, ...) ENTRY(fold_##name, FoldParameters, Fold<__VA_ARGS__>::run)
 #define TREE(name, ...) ENTRY(tree_##name, TreeParameters, Tree<__VA_ARGS__>::run)
 
-// Only a sum is ever divided, and the others are shorter without that code.
+// Only an average is ever divided, and the others are shorter without that code.
 template <class Format> struct Undivided : Format {
     template <class T> static DEVICE T divide(T x, u32) { return x; }
 };
 
 #define FLOATS(type, Format)                                      \
-    FOLD(sum_##type, Format, FloatAdd)                            \
+    FOLD(sum_##type, Undivided<Format>, FloatAdd)                 \
     FOLD(prod_##type, Undivided<Format>, FloatMultiply)           \
     FOLD(min_##type, Undivided<Format>, FloatExtreme<false>)      \
     FOLD(max_##type, Undivided<Format>, FloatExtreme<true>)       \
     TREE(sum_##type, Value<Format>, FloatAdd)                     \
     TREE(dot_##type, Value<Format>, FloatAdd, 2, FloatMultiply)   \
+    TREE(norm_##type, Square<Format>, FloatAdd)                   \
     TREE(prod_##type, Value<Format>, FloatMultiply)
 
 FLOATS(f16, F16)
 FLOATS(bf16, Bf16)
 FLOATS(f32, F32)
 FLOATS(f64, F64)
+
+// No sum of f16 overflows f32.
+FOLD(avg_f16, F16, FloatAdd)
+ENTRY(fold_avg_bf16, FoldParameters, Average<Bf16>::run)
+ENTRY(fold_avg_f32, FoldParameters, Average<F32>::run)
+ENTRY(fold_avg_f64, FoldParameters, Average<F64>::run)
 
 #define PACKED(name, bytes, ...) FOLD(name, Integer<Integer<bytes>::PARTIAL_BYTES>, Packed<bytes, __VA_ARGS__>)
 

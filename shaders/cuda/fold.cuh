@@ -18,6 +18,9 @@ struct FoldParameters {
     u32 divisor;
 };
 
+DEVICE u64 first_unit() { return (u64)block_index() * BLOCK_THREADS + thread_index(); }
+DEVICE u64 unit_stride() { return (u64)block_count() * BLOCK_THREADS; }
+
 template <class Format, class Op> struct Fold {
     static constexpr int ELEMENT_BYTES = Format::ELEMENT_BYTES, PARTIAL_BYTES = Format::PARTIAL_BYTES;
     static constexpr int LANES = VECTOR_BYTES / ELEMENT_BYTES, PARTS = PARTIAL_BYTES / ELEMENT_BYTES;
@@ -89,7 +92,7 @@ template <class Format, class Op> struct Fold {
         }
     }
 
-    static DEVICE void fold_unit(const FoldParameters& p, u64 index) {
+    static DEVICE Unit total(const FoldParameters& p, u64 index) {
         Unit total = {};
         u32 first = 0;
         NO_UNROLL do {
@@ -101,12 +104,12 @@ template <class Format, class Op> struct Fold {
             }
             first += 4;
         } while (first < p.input_count);
-        write(p, index, total);
+        return total;
     }
 
     static DEVICE void run(const FoldParameters& p) {
-        const u64 first = (u64)block_index() * BLOCK_THREADS + thread_index();
-        const u64 stride = (u64)block_count() * BLOCK_THREADS;
-        NO_UNROLL for (u64 index = first; index < p.units; index += stride) fold_unit(p, index);
+        NO_UNROLL for (u64 index = first_unit(); index < p.units; index += unit_stride()) {
+            write(p, index, total(p, index));
+        }
     }
 };

@@ -93,6 +93,17 @@ DEVICE Vector load_start(u64 array, u64 offset_bytes, u32 count) {
     return {(u32)low, (u32)(low >> 32), (u32)high, (u32)(high >> 32)};
 }
 
+// The square of a float. That of a zero is -0, so only a tile of zeros sums to -0.
+template <class Format> struct Square : Format {
+    using Partial = Bits<Format::PARTIAL_BYTES>;
+
+    static DEVICE Partial leaf(const TreeParameters&, Bits<Format::ELEMENT_BYTES> x, u32) {
+        const Partial value = Format::widen(x);
+        const Partial square = float_multiply(value, value);
+        return value & ~SIGN_BIT<Partial> ? square : SIGN_BIT<Partial>;
+    }
+};
+
 // With two inputs, `Product` multiplies their leaves.
 template <class Leaf, class Op, int INPUTS = 1, class Product = void> struct Tree {
     static constexpr int ELEMENT_BYTES = Leaf::ELEMENT_BYTES, PARTIAL_BYTES = Leaf::PARTIAL_BYTES;

@@ -61,6 +61,14 @@ impl Arithmetic {
         })
     }
 
+    /// The files that define `Unbounded`, for a reduction that has a scaled plane.
+    pub(crate) fn unbounded_includes(reduction: Reduction) -> &'static [&'static str] {
+        match reduction.dtype {
+            DType::F64 => wgsl!("float/f64_avg", "float/unbounded"),
+            _ => wgsl!("float/f32_avg", "float/unbounded"),
+        }
+    }
+
     fn plain(includes: &[&'static str], combine: &'static str) -> Self {
         Self {
             includes: includes.to_vec(),

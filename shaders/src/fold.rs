@@ -1,18 +1,19 @@
 //! Assembles the source of one fold kernel.
 
-use allfold_plan::{DType, Kernel, MAX_RANKS, Op, Reduction};
+use allfold_plan::{DType, Kernel, MAX_RANKS, Op, Reduction, scale};
 
 use crate::Words;
 use crate::arithmetic::Arithmetic;
 use crate::layout::{operand_vectors, output_vectors, parts};
-use crate::unit::{fold_unit, may_be_tiny, try_unit};
+use crate::unit::{fold_unit, may_be_tiny, try_unit, unbounded_unit};
 
 const WORKGROUP_SIZE: u32 = 128;
 
 /// The WGSL of `kernel`.
 ///
 /// Binding 0 is the output. The operands follow from binding 1, read-only, except that the
-/// in-place operand has none. Every binding is exactly as many units long as the output.
+/// in-place operand has none. Every binding is exactly as many units long as the output, in
+/// each of its planes.
 ///
 /// # Panics
 ///
@@ -24,11 +25,22 @@ pub fn fold_source(kernel: &Kernel, words: Words) -> String {
     sections.extend(exact.includes.iter().map(|&text| text.to_owned()));
 
     let any_tiny = (0..kernel.inputs).any(|operand| may_be_tiny(kernel, operand));
+    let redo = include_str!("../wgsl/float/redo.wgsl").to_owned();
     match Arithmetic::native(kernel.reduction).filter(|_| kernel.inputs > 1) {
+        native if kernel.reduction.has_scaled_plane() => {
+            let includes = Arithmetic::unbounded_includes(kernel.reduction);
+            sections.extend(includes.iter().map(|&text| text.to_owned()));
+            sections.extend([
+                try_unit(kernel, native.as_ref().unwrap_or(&exact), native.is_some()),
+                unbounded_unit(kernel, &exact),
+                redo,
+                fold_units(kernel, true),
+            ]);
+        }
         Some(native) if any_tiny => sections.extend([
-            try_unit(kernel, &native),
+            try_unit(kernel, &native, true),
             fold_unit(kernel, &exact),
-            include_str!("../wgsl/float/redo.wgsl").to_owned(),
+            redo,
             fold_units(kernel, true),
         ]),
         native => sections.extend([
@@ -86,12 +98,14 @@ fn constants(kernel: &Kernel) -> String {
          const OUTPUT_VECTORS = {}u;\n\
          const ELEMENT_BITS = {}u;\n\
          const SIGNED = {};\n\
+         const SCALE = {}u;\n\
          const RANKS = {ranks}u;\n\
          const DIVISOR_BITS = {}u;\n",
         invocation_units(kernel),
         output_vectors(kernel),
         8 * dtype.bytes(),
         dtype.is_signed_integer(),
+        scale(kernel.reduction.partial_bytes()),
         ranks.next_power_of_two().ilog2(),
     )
 }

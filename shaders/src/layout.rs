@@ -1,7 +1,8 @@
 //! How a kernel's operands and output lie in 16-byte vectors.
 //!
 //! A unit is one vector of elements, or the one, two or four vectors that hold their partial
-//! results. Each of those is a *part*, and goes through the tree by itself.
+//! results. Each of those is a *part*, and goes through the tree by itself. A
+//! [scaled plane](allfold_plan::Reduction::has_scaled_plane) is the second half of its binding.
 
 use allfold_plan::Kernel;
 
@@ -13,10 +14,15 @@ pub(crate) fn is_partial(kernel: &Kernel, operand: u8) -> bool {
     (kernel.partial_inputs >> operand) & 1 == 1
 }
 
+/// How many vectors a unit of partial results takes, in all its planes.
+fn partial_vectors(kernel: &Kernel) -> u32 {
+    parts(kernel) << u32::from(kernel.reduction.has_scaled_plane())
+}
+
 /// How many vectors a unit of the operand takes.
 pub(crate) fn operand_vectors(kernel: &Kernel, operand: u8) -> u32 {
     if is_partial(kernel, operand) {
-        parts(kernel)
+        partial_vectors(kernel)
     } else {
         1
     }
@@ -24,5 +30,9 @@ pub(crate) fn operand_vectors(kernel: &Kernel, operand: u8) -> u32 {
 
 /// How many vectors a unit of the output takes.
 pub(crate) fn output_vectors(kernel: &Kernel) -> u32 {
-    if kernel.finish { 1 } else { parts(kernel) }
+    if kernel.finish {
+        1
+    } else {
+        partial_vectors(kernel)
+    }
 }

@@ -193,11 +193,23 @@ fn fold_tile(kernel: &TreeKernel) -> String {
             values.push(format!("f32_size({name})"));
         }
     }
+    if (kernel.factors, kernel.accumulator.bytes) == (Factors::Square, 8) {
+        let bits = Vec::from_iter((0..vectors).map(|step| value(0, step))).join(" | ");
+        body += &format!("    let bits = {bits};\n");
+        body += "    let is_zero = u64_is_zero(f64_magnitude(bits.xy | bits.zw));\n";
+    }
     let terms: Vec<_> = (0..vectors * parts)
         .map(|step| term(kernel, false, |input| value(input, step)))
         .collect();
     body += &format!("    var total = {};\n", tree("merge", &terms));
     body += &"    total = merge(total, total);\n".repeat(lanes.ilog2() as usize);
+    if kernel.factors == Factors::Square {
+        body += match kernel.accumulator.bytes {
+            // No square underflows here: such a tile is folded again below.
+            4 => "    total.x = select(total.x, F32_SIGN.x, total.x == 0u);\n",
+            _ => "    total.y |= select(0u, F64_SIGN, is_zero);\n",
+        };
+    }
     if may_be_tiny(kernel) {
         let tiny = match kernel.factors {
             Factors::One => "F32_TINY",

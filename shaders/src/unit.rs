@@ -7,25 +7,68 @@ use crate::layout::{is_partial, parts};
 
 /// `fold_unit`, which folds a unit with the functions of `arithmetic`.
 pub(crate) fn fold_unit(kernel: &Kernel, arithmetic: &Arithmetic) -> String {
-    let (loads, stores) = (loads(kernel, arithmetic), stores(kernel, arithmetic));
-    format!("fn fold_unit(unit: u32) {{\n{loads}{stores}}}\n")
+    let (loads, totals) = (
+        loads(kernel, arithmetic),
+        totals(kernel, arithmetic.combine, value),
+    );
+    let stores = stores(kernel, arithmetic.divide, arithmetic.finish);
+    format!("fn fold_unit(unit: u32) {{\n{loads}{totals}{stores}}}\n")
 }
 
-/// `try_unit`, which folds a unit with `native` f32 arithmetic. If a value is too small for that,
-/// it writes nothing and returns 1.
-pub(crate) fn try_unit(kernel: &Kernel, native: &Arithmetic) -> String {
-    let sizes: Vec<_> = (0..kernel.inputs)
-        .filter(|&operand| may_be_tiny(kernel, operand))
-        .flat_map(|operand| (0..parts(kernel)).map(move |part| value(operand, part)))
-        .map(|value| format!("f32_size({value})"))
-        .collect();
+/// `try_unit`, which folds a unit the cheap way. It writes nothing and returns 1 if a value is too
+/// small for arithmetic that `is_native`, or if an average's sum is not finite.
+pub(crate) fn try_unit(kernel: &Kernel, arithmetic: &Arithmetic, is_native: bool) -> String {
+    let (mut doubts, mut finish) = (Vec::new(), arithmetic.finish);
+    if is_native {
+        let sizes: Vec<_> = (0..kernel.inputs)
+            .filter(|&operand| may_be_tiny(kernel, operand))
+            .flat_map(|operand| (0..parts(kernel)).map(move |part| value(operand, part)))
+            .map(|value| format!("f32_size({value})"))
+            .collect();
+        doubts.push(format!("f32_any_tiny({})", tree("min", &sizes)));
+    }
+    if kernel.reduction.has_scaled_plane() {
+        doubts.extend((0..parts(kernel)).map(|part| format!("!all_finite(total{part})")));
+        // That test takes the place of making NaNs canonical.
+        finish = (kernel.reduction.dtype == DType::Bf16).then_some("bf16_round");
+    }
     format!(
-        "fn try_unit(unit: u32) -> u32 {{\n{}    let tiny = f32_any_tiny({});\n    \
-         if !tiny {{\n{}    }}\n    return u32(tiny);\n}}\n",
-        loads(kernel, native),
-        tree("min", &sizes),
-        stores(kernel, native),
+        "fn try_unit(unit: u32) -> u32 {{\n{}{}    let is_hard = {};\n    \
+         if !is_hard {{\n{}    }}\n    return u32(is_hard);\n}}\n",
+        loads(kernel, arithmetic),
+        totals(kernel, arithmetic.combine, value),
+        doubts.join(" | "),
+        stores(kernel, arithmetic.divide, finish),
     )
+}
+
+/// `fold_unit` for an average with a scaled plane, which is exact for all values.
+pub(crate) fn unbounded_unit(kernel: &Kernel, exact: &Arithmetic) -> String {
+    let scaled = |array: &str, part| {
+        let index = partial_index(kernel, part);
+        format!("{array}[arrayLength(&{array}) / 2u + {index}]")
+    };
+    let leaf = |operand, part| match (value(operand, part), is_partial(kernel, operand)) {
+        (value, false) => format!("unbounded_element({value})"),
+        (value, true) => {
+            let scaled = scaled(&array(kernel, operand), part);
+            format!("unbounded_partial({value}, loaded({scaled}))")
+        }
+    };
+    let mut body = loads(kernel, exact) + &totals(kernel, "unbounded_add", leaf);
+    if kernel.finish {
+        body += &stores(kernel, Some("unbounded_divide"), exact.finish);
+    } else {
+        for part in 0..parts(kernel) {
+            body += &format!(
+                "    output[{}] = stored(unbounded_round(total{part}));\n    \
+                 {} = stored(total{part}.bits);\n",
+                partial_index(kernel, part),
+                scaled("output", part),
+            );
+        }
+    }
+    format!("fn fold_unit(unit: u32) {{\n{body}}}\n")
 }
 
 /// No f16 element is tiny by the measure of f32.
@@ -38,6 +81,14 @@ fn value(operand: u8, part: u32) -> String {
     format!("x{operand}_{part}")
 }
 
+/// The name of the binding that holds an operand.
+fn array(kernel: &Kernel, operand: u8) -> String {
+    match kernel.in_place == Some(operand) {
+        true => String::from("output"),
+        false => format!("input{operand}"),
+    }
+}
+
 fn partial_index(kernel: &Kernel, part: u32) -> String {
     format!("{}u * unit + {part}u", parts(kernel))
 }
@@ -47,11 +98,7 @@ fn loads(kernel: &Kernel, arithmetic: &Arithmetic) -> String {
     let words = (4 / parts(kernel)) as usize;
     let mut text = String::new();
     for operand in 0..kernel.inputs {
-        let array = if kernel.in_place == Some(operand) {
-            String::from("output")
-        } else {
-            format!("input{operand}")
-        };
+        let array = array(kernel, operand);
         let partial = is_partial(kernel, operand);
         if !partial {
             text += &format!("    let elements{operand} = loaded({array}[unit]);\n");
@@ -69,25 +116,25 @@ fn loads(kernel: &Kernel, arithmetic: &Arithmetic) -> String {
     text
 }
 
-/// Statements that fold the values and write the output.
-fn stores(kernel: &Kernel, arithmetic: &Arithmetic) -> String {
+/// Statements that give the fold of each part, as `total0` and so on.
+fn totals(kernel: &Kernel, combine: &str, leaf: impl Fn(u8, u32) -> String) -> String {
     let total = |part| {
-        let leaves: Vec<_> = (0..kernel.inputs)
-            .map(|operand| value(operand, part))
-            .collect();
-        tree(arithmetic.combine, &leaves)
+        let leaves = Vec::from_iter((0..kernel.inputs).map(|operand| leaf(operand, part)));
+        format!("    let total{part} = {};\n", tree(combine, &leaves))
     };
+    (0..parts(kernel)).map(total).collect()
+}
+
+/// Statements that write the [`totals`]. A kernel that finishes applies the two functions.
+fn stores(kernel: &Kernel, divide: Option<&str>, finish: Option<&str>) -> String {
     if kernel.finish {
-        let finished = |part| apply(arithmetic.finish, apply(arithmetic.divide, total(part)));
+        let finished = |part| apply(finish, apply(divide, format!("total{part}")));
         let pieces: Vec<_> = (0..parts(kernel)).map(finished).collect();
         format!("    output[unit] = stored(vec4u({}));\n", pieces.join(", "))
     } else {
         let store = |part| {
-            format!(
-                "    output[{}] = stored({});\n",
-                partial_index(kernel, part),
-                total(part)
-            )
+            let index = partial_index(kernel, part);
+            format!("    output[{index}] = stored(total{part});\n")
         };
         (0..parts(kernel)).map(store).collect()
     }

@@ -23,6 +23,7 @@ mod matrix;
 mod mismatches;
 mod mpi;
 mod ordering;
+mod overflow;
 #[cfg(all(feature = "mpi", target_os = "linux"))]
 mod processes;
 mod properties;

@@ -1,7 +1,7 @@
 //! Values that other libraries have got wrong. The right results are written out, so these also
 //! hold the reference to account.
 
-use allfold::{Algorithm, Builder, Engine, Group, Op, Result, f16};
+use allfold::{Algorithm, Builder, Engine, Group, Op, Result, bf16, f16};
 
 use crate::harness::buffers::{expect_all, upload};
 use crate::harness::job::assert_engines;
@@ -112,4 +112,30 @@ fn v8_a_float_average_is_the_cpus_quotient() {
     let sevenths: Vec<_> = (0..4099).map(of_seven).collect();
     everywhere(3, |all| all.gives(Op::Avg, |r| x[r].clone(), &thirds));
     everywhere(7, |all| all.gives(Op::Avg, |r| x[r].clone(), &sevenths));
+}
+
+#[test]
+fn d3_an_average_is_finite_though_its_sum_is_not() {
+    everywhere(2, |all| {
+        let masks = [f32::MIN, 0.0, f32::MAX, f32::NEG_INFINITY];
+        all.gives(Op::Avg, |_| masks.to_vec(), &masks)?;
+        all.gives(Op::Avg, |_| vec![bf16::MIN; 3], &[bf16::MIN; 3])?;
+        all.gives(Op::Avg, |_| vec![f64::MIN], &[f64::MIN])?;
+        all.gives(Op::Sum, |_| vec![f32::MIN], &[f32::NEG_INFINITY])
+    });
+}
+
+#[test]
+fn d3_huge_values_that_cancel_leave_a_tiny_one_whole() {
+    let (max, infinity, nan) = (f32::MAX, f32::INFINITY, f32::from_bits(0x7fc0_0000));
+    let columns = [
+        [max, max, -max, -max, f32::from_bits(15)],
+        [max, max, -max, -max, -0.0],
+        [-max, -max, -max, -max, infinity],
+        [max, max, -infinity, 1.0, infinity],
+        [max, max, -nan, 1.0, 1.0],
+    ];
+    let right = [f32::from_bits(3), 0.0, infinity, nan, nan];
+    let input = |rank: usize| columns.map(|column| column[rank]).to_vec();
+    everywhere(5, |all| all.gives(Op::Avg, input, &right));
 }

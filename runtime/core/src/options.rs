@@ -60,7 +60,7 @@ choice! {
         /// The greatest value. NaN propagates, and +0 is above -0.
         Max = "max",
         /// The sum divided by the number of ranks: correctly rounded for floats, and for
-        /// integers exact and truncated toward zero.
+        /// integers exact and truncated toward zero. The sum may be too large for the type.
         Avg = "avg",
         /// Bitwise and, of integers.
         And = "and",

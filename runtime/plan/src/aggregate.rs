@@ -97,7 +97,8 @@ pub enum Leaf {
 pub enum Factors {
     /// None.
     One,
-    /// Each by itself.
+    /// Each by itself. A tile of zeros gives -0, and so does a whole array of them, which tells it
+    /// from one whose squares underflow to +0.
     Square,
     /// Those of two inputs.
     Pair,

@@ -33,7 +33,7 @@ pub use cost::{
 pub use flows::{Ports, flows};
 pub use machine::{Device, Link, Links, Machine, Node, Speeds};
 pub use network::Network;
-pub use numeric::{DType, Kernel, MAX_RANKS, Op, Reduction, tree_split};
+pub use numeric::{DType, Kernel, MAX_RANKS, Op, Reduction, scale, tree_split};
 pub use plan::{
     Access, Action, Algorithm, Choice, Chunk, Direction, Engine, HOST_RUN_BYTES, Lane, Message,
     Operand, Place, Plan, Pool, Reduce, Slot, SlotKind, Step, Subtree,

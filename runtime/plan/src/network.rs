@@ -90,7 +90,15 @@ impl Network {
         let widening = (request.reduction).map_or(1, |r| r.partial_bytes() / r.dtype.bytes());
         let room_bytes = ARENA_BYTES / (SLOTS_PER_SHARE * self.width(request, algorithm));
         let room_bytes = room_bytes.clamp(CHUNK_BYTES.start, CHUNK_BYTES.end);
-        let most_bytes = room_bytes.min(self.max_slot_bytes) / widening;
+        let planes = 1 + u64::from(request.reduction.is_some_and(|r| r.has_scaled_plane()));
+        // Most of a ring's slots hold partial results, and few of a tree's.
+        let room_bytes = room_bytes
+            / if algorithm == Algorithm::Ring {
+                planes
+            } else {
+                1
+            };
+        let most_bytes = room_bytes.min(self.max_slot_bytes / planes) / widening;
         let wanted_bytes = (preferences.chunk_bytes.unwrap_or(most_bytes)).min(most_bytes);
         let chunk_bytes = 1 << wanted_bytes.max(BIND_ALIGNMENT).ilog2();
         let engine = match preferences.engine {

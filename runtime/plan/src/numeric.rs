@@ -140,6 +140,35 @@ impl Reduction {
             self.dtype.bytes()
         }
     }
+
+    /// Whether a partial result can be too large for its type, though the result is not. No sum of
+    /// f16 is too large for f32.
+    ///
+    /// An array of such partial results has two *planes* of one layout. The first has the sums,
+    /// rounded to their type. Where one of those is not finite, and only there, the second has that
+    /// sum divided by [2 to the `scale`](scale). Ordinary data never touches the second plane.
+    pub const fn has_scaled_plane(self) -> bool {
+        matches!(self.op, Op::Avg) && matches!(self.dtype, DType::Bf16 | DType::F32 | DType::F64)
+    }
+
+    /// Where the scaled plane starts, after `bytes` of partial results: at the next whole unit.
+    pub const fn scaled_offset_bytes(self, bytes: u64) -> u64 {
+        bytes.next_multiple_of(Kernel::UNIT_BYTES / self.dtype.bytes() * self.partial_bytes())
+    }
+
+    /// The memory that `bytes` of partial results take, with their scaled plane if they have one.
+    pub const fn room_bytes(self, bytes: u64) -> u64 {
+        match self.has_scaled_plane() {
+            true => 2 * self.scaled_offset_bytes(bytes),
+            false => bytes,
+        }
+    }
+}
+
+/// The power of two that brings a sum which overflows a float of `bytes` back into its range. It
+/// leaves room for 2^63 squares, and keeps normal all that is not negligible beside such a sum.
+pub const fn scale(bytes: u64) -> u32 {
+    if bytes == 8 { 1088 } else { 192 }
 }
 
 /// How many of `count` values, at least two, go to the left of the tree's root: the largest
@@ -155,7 +184,8 @@ pub struct Kernel {
     pub reduction: Reduction,
     /// How many operands it folds, from 1 to [`Kernel::MAX_INPUTS`].
     pub inputs: u8,
-    /// Bit `i` is set when operand `i` holds partial results, not elements.
+    /// Bit `i` is set when operand `i` holds partial results, not elements. Those have both their
+    /// [planes](Reduction::has_scaled_plane) in one binding.
     pub partial_inputs: u8,
     /// Whether it writes elements (divided, rounded, NaN made canonical), not partial results.
     pub finish: bool,

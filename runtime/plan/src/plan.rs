@@ -134,7 +134,8 @@ pub struct Slot {
     pub pool: Pool,
     /// Its number within the pool.
     pub index: u32,
-    /// Its least size: a power of two, so the padding that kernels touch is within it.
+    /// Its least size: a power of two, so the padding that kernels touch is within it. It has room
+    /// for a [scaled plane](Reduction::has_scaled_plane), which the steps' lengths leave out.
     pub bytes: u64,
     /// The ranks whose devices touch it.
     pub devices: SmallVec<[u32; 4]>,
@@ -185,7 +186,8 @@ pub struct Reduce {
 impl Reduce {
     /// The kernel that runs this step. Steps that differ only in name share one.
     pub fn kernel(&self, mut reduction: Reduction) -> Kernel {
-        let widens = reduction.partial_bytes() != reduction.dtype.bytes();
+        let widens =
+            reduction.partial_bytes() != reduction.dtype.bytes() || reduction.has_scaled_plane();
         let partial = |(i, input): (usize, &Operand)| u8::from(input.partial && widens) << i;
         let is_output = |input: &Operand| self.outputs.contains(&input.place);
         if reduction.op != Op::Avg {

@@ -27,7 +27,6 @@ impl Entry {
         let Reduction { dtype, op, .. } = kernel.reduction;
         Self::named(&match op {
             Op::And | Op::Or | Op::Xor => format!("fold_{op}_bits"),
-            Op::Avg if dtype.is_float() => format!("fold_sum_{dtype}"),
             Op::Sum | Op::Prod if !dtype.is_float() => format!("fold_{op}_u{}", 8 * dtype.bytes()),
             _ => format!("fold_{op}_{dtype}"),
         })
@@ -43,6 +42,7 @@ impl Entry {
             (_, Combine::Least) => "least",
             (_, Combine::FloatMultiply | Combine::Multiply) => "prod",
             _ if kernel.factors == Factors::One => "sum",
+            _ if kernel.factors == Factors::Square => "norm",
             _ => "dot",
         };
         let kind = match (kernel.leaf, combine) {

@@ -1,6 +1,6 @@
 //! Probe columns for floats: every pair of edge values, then random ones aimed at each known fault.
 
-use allfold_plan::{DType, Op, Reduction};
+use allfold_plan::{DType, Op, Reduction, scale};
 
 use super::{COLUMNS, Random, push_pairs};
 
@@ -31,6 +31,19 @@ pub(super) fn columns(reduction: Reduction, inputs: usize, random: &mut Random) 
     columns
 }
 
+/// The two planes of an average's partial result, given the bits of a sum of that `size`. In the
+/// top binade, most sums become ones that are two or four times as large, and so overflow.
+pub(super) fn planes(sum: u64, size: u64) -> [u64; 2] {
+    let format = Format::of(if size == 8 { DType::F64 } else { DType::F32 });
+    let infinity = format.power(2 * format.bias() + 1);
+    let doublings = sum % 3;
+    if sum & infinity != format.power(2 * format.bias()) || doublings == 0 {
+        return [sum, sum];
+    }
+    let scaled = sum - format.power(u64::from(scale(size)) - doublings);
+    [sum & format.sign() | infinity, scaled]
+}
+
 /// What a random column is meant to expose.
 #[derive(Clone, Copy)]
 enum Aim {
@@ -48,13 +61,15 @@ enum Aim {
     Underflow,
     /// Sums near the largest value.
     Overflow,
+    /// The largest values, which overflow together or cancel, beside tiny ones that then decide.
+    Beyond,
 }
 
 impl Aim {
-    const ALL: [Self; 7] = {
+    const ALL: [Self; 8] = {
         use Aim::*;
         [
-            Rounding, Ties, Order, Flushing, Threshold, Underflow, Overflow,
+            Rounding, Ties, Order, Flushing, Threshold, Underflow, Overflow, Beyond,
         ]
     };
 }
@@ -133,6 +148,8 @@ impl Format {
             Aim::Threshold => (width - 2 + random.below(6), fraction % 4),
             Aim::Underflow if row < 2 => (bias / 2 - random.below(width / 2 + 2), fraction),
             Aim::Underflow => (bias, fraction),
+            Aim::Beyond if row >= 4 || random.below(16) == 0 => (random.below(2), fraction),
+            Aim::Beyond => (2 * bias, self.power(1) - 1),
             Aim::Overflow => (2 * bias - random.below(2), fraction),
         };
         (random.below(2) * self.sign()) | self.power(exponent) | fraction

@@ -36,7 +36,7 @@ pub fn fold_probe(kernel: &Kernel) -> Vec<Vec<u8>> {
     let partial_ranks = 1 + spare_ranks / kernel.partial_inputs.count_ones().max(1);
 
     let operand_bytes = |operand: u8| {
-        let mut bytes = Vec::new();
+        let mut planes = [Vec::new(), Vec::new()];
         for column in &columns {
             let element = column[usize::from(operand)];
             let (bits, size) = if is_partial(kernel, operand) {
@@ -47,9 +47,15 @@ pub fn fold_probe(kernel: &Kernel) -> Vec<Vec<u8>> {
             } else {
                 (element.into(), reduction.dtype.bytes())
             };
-            bytes.extend(&bits.to_le_bytes()[..size as usize]);
+            if is_partial(kernel, operand) && reduction.has_scaled_plane() {
+                for (plane, bits) in planes.iter_mut().zip(floats::planes(bits as u64, size)) {
+                    plane.extend(&bits.to_le_bytes()[..size as usize]);
+                }
+            } else {
+                planes[0].extend(&bits.to_le_bytes()[..size as usize]);
+            }
         }
-        bytes
+        planes.concat()
     };
     (0..kernel.inputs).map(operand_bytes).collect()
 }

@@ -59,7 +59,7 @@ fn float(kernel: &TreeKernel, tile: u64, random: &mut Random) -> u64 {
         _ => 2,
     };
     let low = |term: u64| one - one.saturating_sub(term) / factors;
-    let exponent = match tile / 4 % 8 {
+    let exponent = match tile / 4 % 10 {
         0 => one - 1,
         1 => one - 6 + random.below(12),
         2 => low(0),
@@ -67,6 +67,9 @@ fn float(kernel: &TreeKernel, tile: u64, random: &mut Random) -> u64 {
         4 => low(fraction_bits),
         5 => low(fraction_bits + 3),
         6 => one + (one - 3) / factors,
+        // Sums that overflow on the way, and squares that all underflow to zero.
+        7 => special - 2,
+        8 => low(0) / 2,
         _ => [0, one, one, special - 1, special][random.below(5) as usize],
     };
     let exponent = (exponent + random.below(2)).min(special);

@@ -15,22 +15,21 @@ const CHUNK_UNITS: usize = (4 << 20) / Kernel::UNIT_BYTES as usize;
 /// Runs `kernel` on its probe, followed by `units` units of random values.
 fn check(kernel: Kernel, units: usize) {
     let random = inputs::operands(&kernel, units, &mut Random::new(kernel));
-    let operands = fold_probe(&kernel).into_iter().zip(random);
-    check_on(
-        kernel,
-        &operands
-            .map(|(probe, random)| [probe, random].concat())
-            .collect::<Vec<_>>(),
-    );
+    let join = |(operand, (probe, random)): (usize, (Vec<u8>, Vec<u8>))| {
+        let partial = reference::is_partial(&kernel, operand);
+        let planes = 1 + usize::from(reference::has_scaled_plane(&kernel, partial));
+        let pairs = (probe.chunks(probe.len() / planes)).zip(random.chunks(random.len() / planes));
+        Vec::from_iter(pairs.flat_map(|(probe, random)| [probe, random].concat()))
+    };
+    let operands = fold_probe(&kernel).into_iter().zip(random).enumerate();
+    check_on(kernel, &Vec::from_iter(operands.map(join)));
 }
 
 fn check_on(kernel: Kernel, operands: &[Vec<u8>]) {
-    let dtype = kernel.reduction.dtype;
-    let expected = reference::output(&kernel, operands, |values| {
-        reference::result(&kernel, values)
-    });
+    let expected = reference::expected(&kernel, operands);
     let size = reference::size(kernel.reduction, !kernel.finish);
-    let units = (expected.len() / size) as u64 * dtype.bytes() / Kernel::UNIT_BYTES;
+    let elements = reference::elements(&kernel, operands);
+    let units = elements as u64 * kernel.reduction.dtype.bytes() / Kernel::UNIT_BYTES;
 
     let stale = vec![0xa5; expected.len()];
     let mut bindings: Vec<&[u8]> = operands.iter().map(Vec::as_slice).collect();
@@ -48,25 +47,15 @@ fn check_on(kernel: Kernel, operands: &[Vec<u8>]) {
             &bindings,
             fold_workgroups(&kernel, units as u32),
         );
+        let actual = reference::normalised(&kernel, &actual);
         for (index, (actual, expected)) in
             actual.chunks(size).zip(expected.chunks(size)).enumerate()
         {
-            // A partial NaN may have any payload.
-            let same_nan = || {
-                let mut canonical = Vec::new();
-                reference::encode(
-                    dtype,
-                    reference::decode(dtype, actual),
-                    size,
-                    &mut canonical,
-                );
-                !kernel.finish && canonical == expected
-            };
             assert!(
-                actual == expected || same_nan(),
+                actual == expected,
                 "{}: {kernel:?} gave the bytes {actual:02x?}, not {expected:02x?}, for {:?} at {index}",
                 gpu.name,
-                reference::column(&kernel, operands, index),
+                reference::column(&kernel, operands, index % elements),
             );
         }
     }
@@ -96,6 +85,18 @@ fn float_pairs_are_exact_in_place() {
 fn every_input_count_folds_in_tree_order() {
     for inputs in 1..=Kernel::MAX_INPUTS {
         check(shapes::whole(DType::F32, Op::Avg, inputs), UNITS);
+    }
+}
+
+#[test]
+fn d3_an_averages_partial_results_pass_the_top_of_their_type() {
+    for dtype in [DType::Bf16, DType::F32, DType::F64] {
+        for (partial_inputs, finish) in [(0, false), (0b011, false), (0b101, true)] {
+            let mut kernel = shapes::whole(dtype, Op::Avg, 3);
+            (kernel.partial_inputs, kernel.finish) = (partial_inputs, finish);
+            kernel.reduction.ranks = 12;
+            check(kernel, UNITS);
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use allfold_plan::{DType, Kernel, Op};
+use allfold_plan::{DType, Kernel, Op, scale};
 
 use crate::reference::{self, Value};
 
@@ -94,5 +94,23 @@ pub(crate) fn operands(kernel: &Kernel, units: usize, random: &mut Random) -> Ve
             bytes.extend(&bits.to_le_bytes()[..size]);
         }
     }
+    for (operand, bytes) in operands.iter_mut().enumerate() {
+        if reference::has_scaled_plane(kernel, reference::is_partial(kernel, operand)) {
+            add_scaled_plane(kernel, bytes, random);
+        }
+    }
     operands
+}
+
+/// Doubles some of the partial results, up to three times, so that the largest overflow.
+fn add_scaled_plane(kernel: &Kernel, bytes: &mut Vec<u8>, random: &mut Random) {
+    let (dtype, size) = (kernel.reduction.dtype, kernel.reduction.partial_bytes());
+    let mut planes = [Vec::new(), Vec::new()];
+    for sum in bytes.chunks(size as usize) {
+        let (sum, power) = (reference::decode(dtype, sum), random.below(4) as i32);
+        for (plane, power) in planes.iter_mut().zip([power, power - scale(size) as i32]) {
+            reference::encode(dtype, reference::doubled(sum, power), size as usize, plane);
+        }
+    }
+    *bytes = planes.concat();
 }

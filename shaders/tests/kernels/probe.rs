@@ -35,10 +35,12 @@ fn probes_hold_whole_units_and_sums_in_range() {
         assert_eq!(probe.len(), usize::from(kernel.inputs));
         let size =
             |operand| reference::size(kernel.reduction, reference::is_partial(&kernel, operand));
-        let elements = probe[0].len() / size(0);
+        let elements = reference::elements(&kernel, &probe);
         assert!((elements as u64 * dtype.bytes()).is_multiple_of(Kernel::UNIT_BYTES));
         for (operand, bytes) in probe.iter().enumerate() {
-            assert_eq!(bytes.len(), elements * size(operand), "{kernel:?}");
+            let partial = reference::is_partial(&kernel, operand);
+            let planes = 1 + usize::from(reference::has_scaled_plane(&kernel, partial));
+            assert_eq!(bytes.len(), planes * elements * size(operand), "{kernel:?}");
         }
 
         if kernel.finish && kernel.reduction.op == Op::Avg && !dtype.is_float() {
@@ -128,6 +130,32 @@ fn probes_expose_rewritten_division() {
     let distributed =
         |values: &[Value]| Value::Single(single(values[0]).mul_add(0.5, single(values[1]) * 0.5));
     assert!(exposes(shapes::whole(DType::F32, Op::Avg, 2), distributed));
+}
+
+#[test]
+fn d3_probes_expose_an_average_that_overflows_or_scales_all_its_operands() {
+    for dtype in [DType::Bf16, DType::F32, DType::F64] {
+        for inputs in 2..=Kernel::MAX_INPUTS {
+            let kernel = shapes::whole(dtype, Op::Avg, inputs);
+            let probe = fold_probe(&kernel);
+            let right = reference::expected(&kernel, &probe);
+            let plain = |values: &[Value]| reference::result(&kernel, values);
+            assert!(
+                right != reference::output(&kernel, &probe, plain),
+                "{kernel:?}"
+            );
+            let rescued = |values: &[Value]| {
+                if reference::is_finite(plain(values)) {
+                    return plain(values);
+                }
+                let scaled = Vec::from_iter(values.iter().map(|&x| reference::doubled(x, -32)));
+                reference::doubled(plain(&scaled), 32)
+            };
+            // It takes four operands to overflow and cancel, and a fifth to be lost.
+            let is_exposed = right != reference::output(&kernel, &probe, rescued);
+            assert!(is_exposed || inputs != 5, "{kernel:?}");
+        }
+    }
 }
 
 #[test]

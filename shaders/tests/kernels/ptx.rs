@@ -136,7 +136,14 @@ fn f32_kernels_use_128_bit_accesses() {
     for (_, op) in shapes::reductions().filter(|&(own, _)| own == dtype) {
         let entry = Entry::fold(&shapes::whole(dtype, op, 2));
         let wide = ["ld.global.v4.u32", "st.global.v4.u32"].map(|name| count(entry, name));
-        assert_eq!((wide, narrow_loads(entry)), ([4, 1], 0), "{op}");
+        // Only where an average overflows are words read singly: three kinds of each operand.
+        let narrow = if op == allfold_plan::Op::Avg {
+            3 * 8
+        } else {
+            0
+        };
+        assert_eq!(wide, [4, 1], "{op}");
+        assert!(narrow_loads(entry) <= narrow, "{op}");
     }
     for aggregate in shapes::aggregates().filter(|aggregate| aggregate.dtype == dtype) {
         let entry = Entry::tree(&aggregate.kernel(false));

@@ -1,6 +1,6 @@
 //! What a kernel must compute, one element at a time in the CPU's own arithmetic.
 
-use allfold_plan::{DType, Kernel, Op, Reduction};
+use allfold_plan::{DType, Kernel, Op, Reduction, scale};
 use half::{bf16, f16};
 
 /// A value in the accumulator's type.
@@ -115,7 +115,18 @@ pub(crate) fn column(kernel: &Kernel, operands: &[Vec<u8>], index: usize) -> Vec
     operands.iter().enumerate().map(read).collect()
 }
 
-/// The output's bytes, with `result` doing the arithmetic.
+pub(crate) fn has_scaled_plane(kernel: &Kernel, partial: bool) -> bool {
+    partial && kernel.reduction.has_scaled_plane()
+}
+
+/// How many values each operand has.
+pub(crate) fn elements(kernel: &Kernel, operands: &[Vec<u8>]) -> usize {
+    let partial = is_partial(kernel, 0);
+    let planes = 1 + usize::from(has_scaled_plane(kernel, partial));
+    operands[0].len() / size(kernel.reduction, partial) / planes
+}
+
+/// The output's first plane, with `result` doing the arithmetic.
 pub(crate) fn output(
     kernel: &Kernel,
     operands: &[Vec<u8>],
@@ -123,7 +134,7 @@ pub(crate) fn output(
 ) -> Vec<u8> {
     let reduction = kernel.reduction;
     let mut bytes = Vec::new();
-    for index in 0..operands[0].len() / size(reduction, is_partial(kernel, 0)) {
+    for index in 0..elements(kernel, operands) {
         let value = result(&column(kernel, operands, index));
         encode(
             reduction.dtype,
@@ -131,6 +142,90 @@ pub(crate) fn output(
             size(reduction, !kernel.finish),
             &mut bytes,
         );
+    }
+    bytes
+}
+
+pub(crate) fn is_finite(value: Value) -> bool {
+    match value {
+        Value::Single(x) => x.is_finite(),
+        Value::Double(x) => x.is_finite(),
+        Value::Integer(_) => true,
+    }
+}
+
+/// A float times 2 to the `power`.
+pub(crate) fn doubled(value: Value, power: i32) -> Value {
+    let [a, b] = [power / 2, power - power / 2].map(|half| 2f64.powi(half));
+    match value {
+        Value::Single(x) => Value::Single((f64::from(x) * a * b) as f32),
+        Value::Double(x) => Value::Double(x * a * b),
+        Value::Integer(_) => unreachable!("integers do not overflow"),
+    }
+}
+
+/// The sum of floats that each stand for themselves times a power of two, in the same form. It is
+/// halved just as often as it takes to fit.
+fn unbounded_sum(values: &[(Value, i32)]) -> (Value, i32) {
+    let (mut sum, mut power) = values[0];
+    if values.len() > 1 {
+        let (left, right) = values.split_at(values.len().next_power_of_two() / 2);
+        let [(a, p), (b, q)] = [left, right].map(unbounded_sum);
+        let at = |power| combine(Op::Sum, doubled(a, p - power), doubled(b, q - power));
+        power = p.max(q) + i32::from(!is_finite(at(p.max(q))));
+        sum = at(power);
+    }
+    while power > 0 && is_finite(doubled(sum, 1)) {
+        (sum, power) = (doubled(sum, 1), power - 1);
+    }
+    (sum, power)
+}
+
+/// All that the kernel must write, as [`normalised`] has it.
+pub(crate) fn expected(kernel: &Kernel, operands: &[Vec<u8>]) -> Vec<u8> {
+    let reduction = kernel.reduction;
+    if !reduction.has_scaled_plane() {
+        return output(kernel, operands, |values| result(kernel, values));
+    }
+    let (dtype, count) = (reduction.dtype, elements(kernel, operands));
+    let (wide, scale) = (
+        size(reduction, true),
+        scale(reduction.partial_bytes()) as i32,
+    );
+    let [mut first, mut second] = [Vec::new(), Vec::new()];
+    for index in 0..count {
+        let read = |(operand, value): (usize, Value)| {
+            if is_finite(value) || !is_partial(kernel, operand) {
+                return (value, 0);
+            }
+            let scaled = decode(dtype, &operands[operand][(count + index) * wide..][..wide]);
+            (doubled(scaled, scale - 16), 16)
+        };
+        let values = column(kernel, operands, index).into_iter().enumerate();
+        let (sum, power) = unbounded_sum(&Vec::from_iter(values.map(read)));
+        let value = doubled(result(kernel, &[sum]), power);
+        encode(dtype, value, size(reduction, !kernel.finish), &mut first);
+        if !kernel.finish {
+            encode(dtype, doubled(sum, power - scale), wide, &mut second);
+        }
+    }
+    normalised(kernel, &[first, second].concat())
+}
+
+/// An output, less what is free in partial results: a NaN's payload, and the scaled plane beside a
+/// finite sum.
+pub(crate) fn normalised(kernel: &Kernel, output: &[u8]) -> Vec<u8> {
+    if kernel.finish {
+        return output.to_vec();
+    }
+    let (dtype, size) = (kernel.reduction.dtype, size(kernel.reduction, true));
+    let values = Vec::from_iter(output.chunks(size).map(|bytes| decode(dtype, bytes)));
+    let mut bytes = Vec::new();
+    for (index, &value) in values.iter().enumerate() {
+        let sum = (index.checked_sub(values.len() / 2)).filter(|_| has_scaled_plane(kernel, true));
+        let is_free = sum.is_some_and(|sum| is_finite(values[sum]));
+        let value = if is_free { Value::Integer(0) } else { value };
+        encode(dtype, value, size, &mut bytes);
     }
     bytes
 }

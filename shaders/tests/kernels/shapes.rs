@@ -61,7 +61,9 @@ pub(crate) fn step(dtype: DType, op: Op, inputs: u8, finish: bool, random: &mut 
     };
     let operand = random.below(inputs.into()) as u8;
     let operand_size = reference::size(reduction, reference::is_partial(&kernel, operand.into()));
-    let fits = operand_size == reference::size(reduction, !finish);
+    let planes = [reference::is_partial(&kernel, operand.into()), !finish]
+        .map(|partial| reference::has_scaled_plane(&kernel, partial));
+    let fits = operand_size == reference::size(reduction, !finish) && planes[0] == planes[1];
     Kernel {
         in_place: fits.then_some(operand),
         ..kernel

@@ -15,6 +15,7 @@ mod paths;
 pub(crate) mod reference;
 #[cfg(target_os = "linux")]
 pub(crate) mod rig;
+pub(crate) mod unbounded;
 pub(crate) mod values;
 
 use std::io::Write;

@@ -2,6 +2,8 @@
 
 use allfold::{Element, Op, bf16, f16};
 
+use super::unbounded::Unbounded;
+
 /// An element type, with the arithmetic that allfold promises for it.
 pub(crate) trait Scalar: Element {
     /// The bits of a float's exponent, or 0 for an integer.
@@ -10,6 +12,8 @@ pub(crate) trait Scalar: Element {
 
     /// The nearest value to a small number.
     fn of(value: f64) -> Self;
+    /// Exact for floats.
+    fn to_f64(self) -> f64;
     fn widen(self) -> Self::Accumulator;
     fn combine(op: Op, a: Self::Accumulator, b: Self::Accumulator) -> Self::Accumulator;
     /// The result, from the fold of `count` values.
@@ -31,6 +35,10 @@ macro_rules! floats {
 
             fn of(value: f64) -> Self {
                 $round(value as $wide)
+            }
+
+            fn to_f64(self) -> f64 {
+                self.into()
             }
 
             fn widen(self) -> $wide {
@@ -76,6 +84,10 @@ macro_rules! integers {
                 value as i64 as Self
             }
 
+            fn to_f64(self) -> f64 {
+                self as f64
+            }
+
             fn widen(self) -> i128 {
                 self.into()
             }
@@ -102,24 +114,58 @@ macro_rules! integers {
 
 integers!(i8, i16, i32, i64, u8, u16, u32, u64);
 
-/// The fold of `values` by the fixed tree, whose left half is the largest power of two.
-pub(crate) fn tree<T: Scalar>(op: Op, values: &[T]) -> T {
-    fn subtree<T: Scalar>(op: Op, values: &[T]) -> T::Accumulator {
-        if let [only] = values {
-            return only.widen();
-        }
-        let (left, right) = values.split_at(values.len().next_power_of_two() / 2);
-        T::combine(op, subtree(op, left), subtree(op, right))
+/// The fixed tree over `values`, whose left half is the largest power of two.
+pub(crate) fn in_tree_order<T: Copy, A>(
+    values: &[T],
+    leaf: &impl Fn(T) -> A,
+    combine: &impl Fn(A, A) -> A,
+) -> A {
+    if let [only] = values {
+        return leaf(*only);
     }
-    T::finish(op, subtree(op, values), values.len())
+    let (left, right) = values.split_at(values.len().next_power_of_two() / 2);
+    let left = in_tree_order(left, leaf, combine);
+    combine(left, in_tree_order(right, leaf, combine))
+}
+
+/// The fold of `values` by the fixed tree.
+pub(crate) fn tree<T: Scalar>(op: Op, values: &[T]) -> T {
+    let total = in_tree_order(values, &T::widen, &|a, b| T::combine(op, a, b));
+    finish(op, total, values, || {
+        in_tree_order(values, &unbounded, &Unbounded::plus)
+    })
 }
 
 /// The fold of `values` from left to right, round the ring, so that `last` comes last.
 pub(crate) fn ring<T: Scalar>(op: Op, values: &[T], last: usize) -> T {
     let (early, late) = values.split_at(last + 1);
-    let chain = late.iter().chain(early).map(|value| value.widen());
-    let total = chain.reduce(|a, b| T::combine(op, a, b)).unwrap();
-    T::finish(op, total, values.len())
+    let chain = || late.iter().chain(early).copied();
+    let total = chain().map(T::widen).reduce(|a, b| T::combine(op, a, b));
+    finish(op, total.unwrap(), values, || {
+        chain().map(unbounded).reduce(Unbounded::plus).unwrap()
+    })
+}
+
+pub(crate) fn unbounded<T: Scalar>(value: T) -> Unbounded {
+    Unbounded::new(value.to_f64(), size_of::<T::Accumulator>())
+}
+
+/// The result of `values`, from their fold. An average's `sum` has no upper limit.
+fn finish<T: Scalar>(
+    op: Op,
+    total: T::Accumulator,
+    values: &[T],
+    sum: impl Fn() -> Unbounded,
+) -> T {
+    let result = T::finish(op, total, values.len());
+    if op != Op::Avg || result.to_f64().is_finite() {
+        return result;
+    }
+    let special = values.iter().filter(|value| !value.to_f64().is_finite());
+    match (special.map(|value| value.widen())).reduce(|a, b| T::combine(op, a, b)) {
+        Some(special) => T::finish(op, special, 1),
+        None => T::of(sum().divided(values.len())),
+    }
 }
 
 /// `fold` of the ranks' values at each index.

@@ -36,6 +36,26 @@ impl Random {
         (0..len).map(value).collect()
     }
 
+    /// Floats that are mostly of the greatest sizes, so that their sums overflow or cancel exactly,
+    /// and else tiny, or now and then special. Every other stretch is ordinary.
+    pub(crate) fn huge_values<T: Scalar>(&mut self, len: usize) -> Vec<T> {
+        let width = 8 * size_of::<T>() as u32;
+        let least_normal = 1u64 << (width - 1 - T::EXPONENT_BITS);
+        let infinity = (1 << (width - 1)) - least_normal;
+        let value = |index: usize| {
+            let magnitude = match (index / 150 % 4, self.below(64)) {
+                (0 | 2, _) => ((infinity / 2) & infinity) + self.bits() % least_normal,
+                (_, 0) => infinity + self.bits() % 2,
+                (_, 1..=12) => self.bits() % (2 * least_normal),
+                (1, _) => infinity - 1,
+                _ => infinity - 1 - self.bits() % (3 * least_normal),
+            };
+            let bits = (self.bits() & 1) << (width - 1) | magnitude;
+            bytemuck::pod_read_unaligned(&bits.to_le_bytes()[..size_of::<T>()])
+        };
+        (0..len).map(value).collect()
+    }
+
     fn integer(&mut self, width: u32) -> u64 {
         let top = 1 << (width - 1);
         match self.below(4) {

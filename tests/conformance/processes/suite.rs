@@ -86,6 +86,14 @@ const QUICK: &[Test] = &[
         2,
     ),
     (
+        "overflow::d3_tensors_that_share_a_plan_overflow_each_by_itself",
+        5,
+    ),
+    (
+        "overflow::d3_the_host_engine_averages_any_number_of_ranks_with_every_algorithm",
+        19,
+    ),
+    (
         "shapes::s3_neighbouring_odd_ranges_can_be_in_flight_together",
         2,
     ),
@@ -95,6 +103,14 @@ const QUICK: &[Test] = &[
     (
         "sharded::kernels::arrays_of_any_types_and_alignments_run_on_every_driver",
         4,
+    ),
+    (
+        "sharded::range::d3_a_mean_is_finite_though_its_sum_is_not",
+        3,
+    ),
+    (
+        "sharded::range::d4_a_norm_is_right_though_its_squares_overflow_or_underflow",
+        3,
     ),
     ("sharded::reductions::a_result_can_stay_on_every_rank", 2),
     (
@@ -160,6 +176,15 @@ const SLOW: &[Test] = &[
         "ordering::o4_a_thousand_calls_at_uneven_paces_stay_paired",
         3,
     ),
+    ("overflow::d3_an_overflow_passes_between_the_engines", 5),
+    (
+        "overflow::d3_an_overflow_passes_through_a_tree_that_a_device_must_split",
+        7,
+    ),
+    (
+        "overflow::d3_an_overflow_travels_round_the_ring_on_every_path",
+        4,
+    ),
     (
         "properties::any_call_is_right_in_a_group_of_every_driver",
         5,
@@ -196,6 +221,10 @@ const SLOW: &[Test] = &[
     ),
     (
         "sharded::kernels::tables_are_bound_whole_at_any_alignment",
+        3,
+    ),
+    (
+        "sharded::range::d3_d4_no_sharding_changes_a_result_at_either_end_of_the_range",
         3,
     ),
     (
@@ -242,6 +271,11 @@ const SLOW: &[Test] = &[
     (
         "types::two_storage_bindings_leave_the_arithmetic_to_the_host",
         3,
+    ),
+    ("values::d3_an_average_is_finite_though_its_sum_is_not", 2),
+    (
+        "values::d3_huge_values_that_cancel_leave_a_tiny_one_whole",
+        5,
     ),
     (
         "values::v1_an_f16_average_neither_overflows_nor_underflows",

@@ -2,7 +2,8 @@
 
 use allfold::{Op, Result, Sharded};
 
-use crate::harness::reference::{Scalar, tree};
+use crate::harness::reference::{Scalar, in_tree_order, tree, unbounded};
+use crate::harness::unbounded::Unbounded;
 use crate::harness::values::assert_same;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,14 +38,25 @@ fn sum_of_products<T: Scalar>(x: &[T], y: &[T]) -> T::Accumulator {
 }
 
 fn norm<T: Scalar>(x: &[T]) -> T {
-    let mut total = sum_of_products(x, x);
-    let any: &mut dyn std::any::Any = &mut total;
-    match any.downcast_mut::<f32>() {
-        Some(single) => *single = single.sqrt(),
-        None => *any.downcast_mut::<f64>().unwrap() = any.downcast_ref::<f64>().unwrap().sqrt(),
+    if x.iter().any(|value| !value.to_f64().is_finite()) {
+        return T::finish(Op::Sum, sum_of_products(x, x), 1);
     }
-    // LLVM drops a test for NaN that follows a square root, and with it the canonical NaN.
-    T::finish(Op::Sum, std::hint::black_box(total), 1)
+    let squares = |has_subnormals| {
+        let square = |value| unbounded(value).squared(has_subnormals);
+        in_tree_order(x, &square, &Unbounded::plus)
+    };
+    let (least_normal, epsilon) = match size_of::<T::Accumulator>() {
+        8 => (f64::MIN_POSITIVE, f64::EPSILON),
+        _ => (f32::MIN_POSITIVE.into(), f32::EPSILON.into()),
+    };
+    let total = squares(true);
+    if total.divided(1) < x.len() as f64 * least_normal {
+        let better = squares(false).root();
+        if (total.root() - better).abs() > 2.0 * epsilon * better {
+            return T::of(better);
+        }
+    }
+    T::of(total.root())
 }
 
 /// The first index whose element, alone, has the same `op` as the whole array.

@@ -148,7 +148,8 @@ struct Kernel {
 #include "arithmetic.cuh"
 #include "fold.cuh"
 #include "tree.cuh"
-// This one needs all the others.
+// These need the others.
+#include "average.cuh"
 #include "entries.cuh"
 
 extern "C" const Kernel* card_find(const char* name, u32* parameter_bytes, u32* block_threads) {

@@ -7,9 +7,11 @@ pub(super) enum Mix {
     /// Odd integers, and floats near 1 of either sign: order and rounding show, and a long fold
     /// ends in neither 0 nor NaN.
     Ordinary,
-    /// Those, and at fixed positions any bits at all, the types' extremes, and tiny values, which
-    /// so meet their like on the other ranks.
+    /// Those, and at fixed positions any bits at all, the types' extremes, and tiny and huge
+    /// values, which so meet their like on the other ranks.
     Hostile,
+    /// Floats of the greatest sizes, whose sums overflow or cancel, and a few tiny ones.
+    Huge,
 }
 
 pub(super) fn values<T: Number>(mix: Mix, rank: usize, len: usize) -> Vec<T> {
@@ -20,6 +22,7 @@ pub(super) fn values<T: Number>(mix: Mix, rank: usize, len: usize) -> Vec<T> {
         let kind = match mix {
             Mix::Ordinary => 0,
             Mix::Hostile => index / 3 % 8,
+            Mix::Huge => 4,
         };
         let bits = match (T::FRACTION_BITS.map(|bits| 1u64 << bits), kind) {
             (_, 7) => random,
@@ -32,6 +35,12 @@ pub(super) fn values<T: Number>(mix: Mix, rank: usize, len: usize) -> Vec<T> {
                 let magnitude = match kind {
                     6 => pick(&[0, 0, 1, least_normal, infinity - 1, infinity, infinity + 1]),
                     5 => random % 3 * least_normal + fraction,
+                    4 => pick(&[
+                        infinity - 1,
+                        infinity - 1,
+                        infinity - 1 - fraction,
+                        fraction,
+                    ]),
                     // As often below 1 as above it, and so near that a product stays in range.
                     _ if random & 2 == 0 => one + fraction / 8,
                     _ => one - fraction / 4,
@@ -60,12 +69,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn they_show_flushing_reordering_and_the_sign_of_zero() {
+    fn they_show_flushing_reordering_overflow_and_the_sign_of_zero() {
         let inputs = [0, 1, 2].map(|rank| values::<f32>(Mix::Hostile, rank, 1003));
         let [sums, in_a_ring] = [false, true].map(|ring| all_reduced(Op::Sum, &inputs, ring));
         assert!(sums.iter().any(|sum| sum.is_subnormal()));
         assert!(sums.iter().any(|sum| sum.is_nan()) && sums.iter().any(|sum| sum.is_infinite()));
         assert!((sums.iter().zip(&in_a_ring)).any(|(a, b)| a.is_normal() && a != b));
+        let averages = all_reduced(Op::Avg, &inputs, false);
+        assert!((sums.iter().zip(averages)).any(|(sum, avg)| sum.is_infinite() && avg.is_finite()));
+        let huge = values::<f32>(Mix::Huge, 0, 3000);
+        assert!(tree(Op::Avg, &huge).is_finite() && !tree(Op::Sum, &huge).is_finite());
         let least = all_reduced(Op::Min, &inputs, false);
         assert!(least.iter().any(|value| value.to_bits() == 1 << 31));
         assert!(tree(Op::Prod, &values::<f32>(Mix::Ordinary, 0, 3000)).is_normal());

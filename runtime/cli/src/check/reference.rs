@@ -10,9 +10,15 @@ pub(super) trait Number: Element {
 
     fn wide(self) -> Self::Wide;
     fn apply(op: Op, a: Self::Wide, b: Self::Wide) -> Self::Wide;
+    /// A float times 2 to the `power`.
+    fn doubled(value: Self::Wide, power: i32) -> Self::Wide;
+    fn is_finite(value: Self::Wide) -> bool;
     /// The result, from the fold of all values and what it is to be divided by.
-    fn narrow(total: Self::Wide, divisor: usize) -> Self;
+    fn narrow(total: Partial<Self>, divisor: usize) -> Self;
 }
+
+/// A partial result, and how often it had to be halved to fit its type. Only an average halves.
+type Partial<T> = (<T as Number>::Wide, i32);
 
 macro_rules! float {
     ($type:ty, $wide:ty, $round:path) => {
@@ -36,11 +42,19 @@ macro_rules! float {
                 }
             }
 
-            fn narrow(total: $wide, divisor: usize) -> Self {
+            fn doubled(value: $wide, power: i32) -> $wide {
+                value * <$wide>::powi(2.0, power)
+            }
+
+            fn is_finite(value: $wide) -> bool {
+                value.is_finite()
+            }
+
+            fn narrow((total, halvings): Partial<Self>, divisor: usize) -> Self {
                 let quiet_bit = 1 << (<$type>::MANTISSA_DIGITS - 2);
                 match total.is_nan() {
                     true => Self::from_bits(Self::INFINITY.to_bits() | quiet_bit),
-                    false => $round(total / divisor as $wide),
+                    false => $round(Self::doubled(total / divisor as $wide, halvings)),
                 }
             }
         }
@@ -74,7 +88,15 @@ macro_rules! integers {
                 }
             }
 
-            fn narrow(total: i128, divisor: usize) -> Self {
+            fn doubled(value: i128, _: i32) -> i128 {
+                value
+            }
+
+            fn is_finite(_: i128) -> bool {
+                true
+            }
+
+            fn narrow((total, _): Partial<Self>, divisor: usize) -> Self {
                 (total / divisor as i128) as Self
             }
         }
@@ -83,16 +105,27 @@ macro_rules! integers {
 
 integers!(i8, i16, i32, i64, u8, u16, u32, u64);
 
-fn finish<T: Number>(op: Op, total: T::Wide, count: usize) -> T {
+fn combine<T: Number>(op: Op, (a, p): Partial<T>, (b, q): Partial<T>) -> Partial<T> {
+    let at = |halvings| T::apply(op, T::doubled(a, p - halvings), T::doubled(b, q - halvings));
+    let mut halvings = p.max(q) + i32::from(op == Op::Avg && !T::is_finite(at(p.max(q))));
+    let mut total = at(halvings);
+    while halvings > 0 && T::is_finite(T::doubled(total, 1)) {
+        (total, halvings) = (T::doubled(total, 1), halvings - 1);
+    }
+    // More would say nothing of an infinity or a NaN.
+    (total, halvings.min(64))
+}
+
+fn finish<T: Number>(op: Op, total: Partial<T>, count: usize) -> T {
     T::narrow(total, if op == Op::Avg { count } else { 1 })
 }
 
 /// Neighbours combine in pairs, level by level, and an odd one out moves up as it is.
 pub(super) fn tree<T: Number>(op: Op, values: &[T]) -> T {
-    let mut level: Vec<_> = values.iter().map(|value| value.wide()).collect();
+    let mut level: Vec<_> = values.iter().map(|value| (value.wide(), 0)).collect();
     while level.len() > 1 {
-        let parent = |pair: &[T::Wide]| match *pair {
-            [a, b] => T::apply(op, a, b),
+        let parent = |pair: &[Partial<T>]| match *pair {
+            [a, b] => combine::<T>(op, a, b),
             _ => pair[0],
         };
         level = level.chunks(2).map(parent).collect();
@@ -110,8 +143,12 @@ pub(super) fn all_reduced<T: Number>(op: Op, inputs: &[Vec<T>], is_ring: bool) -
             return tree(op, &column);
         }
         column.rotate_left(index / share_len + 1);
-        let add = |total, value: &T| T::apply(op, total, value.wide());
-        finish(op, column[1..].iter().fold(column[0].wide(), add), ranks)
+        let add = |total, value: &T| combine::<T>(op, total, (value.wide(), 0));
+        finish(
+            op,
+            column[1..].iter().fold((column[0].wide(), 0), add),
+            ranks,
+        )
     };
     (0..inputs[0].len()).map(element).collect()
 }
@@ -128,6 +165,10 @@ mod tests {
         assert_eq!(tree(Op::Avg, &[u64::MAX; 3]), u64::MAX);
         assert_eq!(tree(Op::Sum, &[16384i16; 2]), i16::MIN);
         assert_eq!(tree(Op::Avg, &[f16::MAX; 4]), f16::MAX);
+        assert_eq!(tree(Op::Avg, &[f32::MIN; 4]), f32::MIN);
+        assert_eq!(tree(Op::Sum, &[f32::MIN; 4]), f32::NEG_INFINITY);
+        let cancelling = [f64::MAX, f64::MAX, f64::MIN, f64::MIN, f64::from_bits(5)];
+        assert_eq!(tree(Op::Avg, &cancelling).to_bits(), 1);
         assert_eq!(tree(Op::Min, &[0.0f32, -0.0]).to_bits(), 1 << 31);
         assert_eq!(tree(Op::Max, &[1.0, -f32::NAN]).to_bits(), 0x7fc0_0000);
         let inputs = [vec![1.0f32], vec![1e8], vec![-1e8]];

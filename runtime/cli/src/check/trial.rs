@@ -1,6 +1,6 @@
 //! The calls that one group is put through.
 
-use allfold::{Algorithm, Group, Op, Rank, Report};
+use allfold::{Algorithm, Group, Op, Rank, Report, Scalar, bf16};
 use allfold_plan::DType;
 use clap::ValueEnum;
 
@@ -19,12 +19,15 @@ const SHARE_LEN: usize = 1003;
 /// Several chunks, and a ragged last one.
 const LARGE_BYTES: u64 = (5 << 20) + 52;
 
+/// What ran for a call, and what was wrong in its result.
+type Outcome = (Report, Option<String>);
+
 /// Notes each call in `run`. An error says which call failed.
 pub(super) fn everything(group: &Group, with_sharded: bool, run: &mut Run) -> Result<()> {
     use Op::{Avg, Max, Min, Prod, Sum};
     let lacks_wgpu = |rank: &Rank| ["cpu", "cuda"].contains(&rank.info().backend());
     let has_wgpu = !job::any(group.ranks().iter().any(lacks_wgpu))?;
-    let mut check = |name: String, call: &dyn Fn() -> Result<(Report, Option<String>)>| {
+    let mut check = |name: String, call: &dyn Fn() -> Result<Outcome>| {
         let (report, wrong) = call().map_err(|error| error.within(&name))?;
         run.add(name, report, wrong);
         Result::<()>::Ok(())
@@ -40,9 +43,14 @@ pub(super) fn everything(group: &Group, with_sharded: bool, run: &mut Run) -> Re
             .into_iter()
             .filter(|_| with_sharded)
         {
-            let call = || with_element!(element_type, T => sharded::<T>(group, op));
+            let call = || with_element!(element_type, T => sharded::<T>(group, op, Mix::Ordinary));
             check(format!("sharded {op} of {element_type}"), &call)?;
         }
+    }
+    if with_sharded {
+        beyond_range(group, DType::Bf16, 100, bf16::from_f64, &mut check)?;
+        beyond_range(group, DType::F32, 100, |x| x as f32, &mut check)?;
+        beyond_range(group, DType::F64, 1000, |x| x, &mut check)?;
     }
     for &collective in Collective::value_variants() {
         for (is_plain, buffers) in [(false, "allfold's"), (true, "plain")] {
@@ -58,7 +66,7 @@ pub(super) fn everything(group: &Group, with_sharded: bool, run: &mut Run) -> Re
     Ok(())
 }
 
-fn all_reduce<T: Number>(group: &Group, op: Op) -> Result<(Report, Option<String>)> {
+fn all_reduce<T: Number>(group: &Group, op: Op) -> Result<Outcome> {
     let len = SHARE_LEN * (group.size() | 1);
     let inputs: Vec<_> = (0..group.size())
         .map(|rank| values::<T>(Mix::Hostile, rank, len))
@@ -78,8 +86,8 @@ fn all_reduce<T: Number>(group: &Group, op: Op) -> Result<(Report, Option<String
     Ok((report, None))
 }
 
-fn sharded<T: Number>(group: &Group, op: Op) -> Result<(Report, Option<String>)> {
-    let data = values::<T>(Mix::Ordinary, 0, SHARE_LEN * group.size());
+fn sharded<T: Number>(group: &Group, op: Op, mix: Mix) -> Result<Outcome> {
+    let data = values::<T>(mix, 0, SHARE_LEN * group.size());
     let array = group.shard(&data)?;
     let result = match op {
         Op::Prod => array.on_devices().prod(),
@@ -88,9 +96,35 @@ fn sharded<T: Number>(group: &Group, op: Op) -> Result<(Report, Option<String>)>
         Op::Avg => array.on_devices().mean(),
         _ => array.on_devices().sum(),
     }?;
+    outcome(&result, tree(op, &data))
+}
+
+/// A mean and two norms whose sums leave the accumulator's range, as squares of 2 to the `power` do.
+fn beyond_range<T: Number>(
+    group: &Group,
+    element_type: DType,
+    power: i32,
+    of: fn(f64) -> T,
+    check: &mut impl FnMut(String, &dyn Fn() -> Result<Outcome>) -> Result<()>,
+) -> Result<()> {
+    // Their second pass is the host's by design, so it stands in for no kernel.
+    let unreported = |(_, wrong): Outcome| (Report::default(), wrong);
+    check(format!("sharded avg of huge {element_type}"), &|| {
+        sharded::<T>(group, Op::Avg, Mix::Huge).map(unreported)
+    })?;
+    for (size, unit) in [("huge", 2f64.powi(power)), ("tiny", 2f64.powi(-power))] {
+        check(format!("sharded norm of {size} {element_type}"), &|| {
+            let array = group.shard(&[of(3.0 * unit), of(-4.0 * unit)].repeat(64 * 64))?;
+            outcome(&array.on_devices().norm()?, of(5.0 * 64.0 * unit)).map(unreported)
+        })?;
+    }
+    Ok(())
+}
+
+fn outcome<T: Number>(result: &Scalar<T>, expected: T) -> Result<Outcome> {
     let found = result.buffers().iter().map(|buffer| buffer.to_vec());
     let found = found.collect::<allfold::Result<Vec<_>>>()?.concat();
-    let wrong = difference(&found, &vec![tree(op, &data); found.len()]);
+    let wrong = difference(&found, &vec![expected; found.len()]);
     Ok((result.report(), wrong.map(|(_, text)| text)))
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allfold_plan::{Kernel, SlotKind};
+use allfold_plan::{Kernel, Reduction, SlotKind};
 
 use super::{Command, Device, Role, Span, transfer};
 use crate::{Result, host};
@@ -11,8 +11,13 @@ pub(super) fn is_partial(kernel: Kernel, input: u8) -> bool {
     kernel.partial_inputs >> input & 1 == 1
 }
 
-pub(super) fn unit_bytes(kernel: Kernel, partial: bool) -> u64 {
-    Kernel::UNIT_BYTES / kernel.reduction.dtype.bytes() * kernel.reduction.value_bytes(partial)
+/// What a unit takes of a binding, in all its planes.
+pub(super) fn unit_bytes(Kernel { reduction, .. }: Kernel, partial: bool) -> u64 {
+    let elements = Kernel::UNIT_BYTES / reduction.dtype.bytes();
+    match partial {
+        true => reduction.room_bytes(elements * reduction.partial_bytes()),
+        false => Kernel::UNIT_BYTES,
+    }
 }
 
 /// Runs `kernel` on inputs that expose the ways in which drivers bend arithmetic.
@@ -48,42 +53,62 @@ pub(super) fn gives_known_answers(
     transfer::read(device, Span::start(&output), &mut found, timeout)?;
 
     let elements = (units * Kernel::UNIT_BYTES / kernel.reduction.dtype.bytes()) as usize;
-    let operands: Vec<_> = (0..)
-        .zip(&inputs)
-        .map(|(i, d)| (&d[..], is_partial(kernel, i)))
-        .collect();
-    let mut expected = host_fold(kernel, &operands, elements, kernel.finish);
+    let mut expected = host_fold(kernel, &inputs, elements, found.len());
     if !kernel.finish && kernel.reduction.dtype.is_float() {
-        // A partial NaN may have any payload. A finishing minimum of one value changes only that.
-        let mut canonical = kernel;
-        canonical.reduction.op = allfold_plan::Op::Min;
-        if kernel.reduction.dtype.bytes() < 4 {
-            canonical.reduction.dtype = allfold_plan::DType::F32;
-        }
-        for result in [&mut found, &mut expected] {
-            *result = host_fold(canonical, &[(result, false)], elements, true);
-        }
+        normalise(kernel.reduction, &mut found);
+        normalise(kernel.reduction, &mut expected);
     }
     Ok(found == expected)
 }
 
-/// The host engine's answer for `inputs`, each with whether it holds partial results.
-#[expect(unsafe_code, reason = "the host engine takes pointers")]
-fn host_fold(kernel: Kernel, inputs: &[(&[u8], bool)], elements: usize, finish: bool) -> Vec<u8> {
-    let bytes = |partial| elements * kernel.reduction.value_bytes(partial) as usize;
-    let aligned = |&(data, partial): &(&[u8], bool)| {
-        bytemuck::pod_collect_to_vec::<u8, u128>(&data[..bytes(partial)])
+/// Gives equal bytes to equal partial results. A NaN may have any payload, and a scaled plane holds
+/// anything beside a finite sum.
+fn normalise(reduction: Reduction, partials: &mut [u8]) {
+    let size = reduction.partial_bytes() as usize;
+    let value = |bytes: &[u8]| match size {
+        8 => bytemuck::pod_read_unaligned(bytes),
+        _ => f64::from(bytemuck::pod_read_unaligned::<f32>(bytes)),
     };
+    if reduction.has_scaled_plane() {
+        let (sums, scaled) = partials.split_at_mut(partials.len() / 2);
+        for (sum, scaled) in sums.chunks(size).zip(scaled.chunks_mut(size)) {
+            if value(sum).is_finite() {
+                scaled.fill(0);
+            }
+        }
+    }
+    for partial in partials.chunks_mut(size) {
+        if value(partial).is_nan() {
+            partial.fill(0xff);
+        }
+    }
+}
+
+/// The `bytes` of the host engine's answer.
+#[expect(unsafe_code, reason = "the host engine takes pointers")]
+fn host_fold(kernel: Kernel, inputs: &[Vec<u8>], elements: usize, bytes: usize) -> Vec<u8> {
+    let aligned = |data: &Vec<u8>| bytemuck::pod_collect_to_vec::<u8, u128>(data);
     let copies: Vec<_> = inputs.iter().map(aligned).collect();
-    let operands: Vec<_> = (copies.iter().zip(inputs))
-        .map(|(data, &(_, partial))| host::Operand {
+    let operands: Vec<_> = ((0..).zip(&copies))
+        .map(|(input, data)| host::Operand {
             data: data.as_ptr().cast(),
-            partial,
+            partial: is_partial(kernel, input),
         })
         .collect();
-    let mut result = vec![0u128; bytes(!finish).div_ceil(16)];
+    let mut result = vec![0u128; bytes.div_ceil(16)];
     let outputs = [result.as_mut_ptr().cast()];
-    // SAFETY: every vector is ours alone, aligned to 16, and holds `elements` values of its kind.
-    unsafe { host::reduce(kernel.reduction, &operands, &outputs, elements, finish) };
-    bytemuck::cast_slice(&result)[..bytes(!finish)].to_vec()
+    let (reduction, finish) = (kernel.reduction, kernel.finish);
+    let plane_bytes = elements * reduction.partial_bytes() as usize;
+    // SAFETY: every vector is ours alone, aligned to 16, and holds `elements` values in each plane.
+    unsafe {
+        host::reduce(
+            reduction,
+            &operands,
+            &outputs,
+            elements,
+            finish,
+            plane_bytes,
+        )
+    };
+    bytemuck::cast_slice(&result)[..bytes].to_vec()
 }

@@ -5,6 +5,7 @@ mod fallback;
 mod job;
 mod marker;
 mod messages;
+mod planes;
 mod progress;
 mod relay;
 mod steps;
@@ -186,6 +187,7 @@ impl Executor {
                 job,
                 plan: &pass.plan,
                 slots: &slots,
+                planes: planes::Planes::new(job.request.reduction, slots.len()),
             };
             let log = (self.members[0].recorder.as_deref()).map(|recorder| {
                 (

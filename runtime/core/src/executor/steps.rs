@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::arena::Slot;
 use super::job::{Job, Piece};
+use super::planes::Planes;
 use super::{marker, messages};
 use crate::backend::{Command, Mapping, Span, Ticket};
 use crate::member::Member;
@@ -20,6 +21,7 @@ pub(super) struct Bound<'a> {
     pub(super) job: &'a Job<'a>,
     pub(super) plan: &'a Plan,
     pub(super) slots: &'a [&'a Slot],
+    pub(super) planes: Planes,
 }
 
 pub(super) type Commands<'a> = SmallVec<[Command<'a>; 4]>;
@@ -51,12 +53,13 @@ impl<'a> Bound<'a> {
                 commands.extend(pieces().into_iter().map(|piece| Command::Copy {
                     from: span(from, piece),
                     to: span(to, piece),
-                    bytes: piece.bytes,
+                    bytes: self.planes.copy(from, to, piece.bytes),
                 }));
             }
             Action::Reduce(fold) => {
                 // Kernels bind no buffer of several segments.
                 let whole = pieces()[0];
+                self.planes.write(fold.outputs[0], !fold.finish);
                 commands.push(Command::Reduce {
                     kernel: fold.kernel(self.job.request.reduction.expect("only reductions fold")),
                     inputs: fold
@@ -84,16 +87,25 @@ impl<'a> Bound<'a> {
     }
 
     /// What a step of a lane between processes sends or receives.
+    #[expect(unsafe_code, reason = "reads a slot")]
     pub(super) fn parcel(&self, step: &Step) -> Parcel {
         let message = step.action.message().expect("these lanes have messages");
         let pages = match message.place {
             Place::Slot(slot) => self.slots[slot as usize].pages.clone(),
             Place::User(_) => None,
         };
+        let pages = pages.expect("messages lie in host pages");
+        match step.action {
+            Action::Receive(_) => self.planes.receive(message),
+            // SAFETY: the message is within the pages, and the step that wrote it is complete.
+            _ => self.planes.inspect(message.place, || unsafe {
+                std::slice::from_raw_parts(pages.data(), message.bytes as usize)
+            }),
+        }
         Parcel {
             way: messages::way(step.lane),
             process: message.process,
-            contents: Some((pages.expect("messages lie in host pages"), message.bytes)),
+            contents: Some((pages, self.planes.bytes(message.place, message.bytes))),
         }
     }
 
@@ -119,7 +131,14 @@ impl<'a> Bound<'a> {
     #[expect(unsafe_code, reason = "the host engine takes pointers")]
     pub(super) fn run_on_host(&self, step: &Step) -> Result<u64> {
         let accesses = self.accesses(step);
-        let mut mappings = SmallVec::<[_; 4]>::new();
+        // Until the step has run, its outputs need room for all that it may write.
+        let may_scale = match step.action {
+            Action::Copy { from, .. } => self.planes.is_in_use(from),
+            _ => matches!(&step.action, Action::Reduce(fold) if !fold.finish),
+        };
+        let outputs = || accesses.iter().filter(|access| access.writes);
+        outputs().for_each(|output| self.planes.write(output.place, may_scale));
+        let (mut mappings, mut has_scaled) = (SmallVec::<[_; 4]>::new(), false);
         let slot_starts = (accesses
             .iter()
             .map(|access| self.slot_data(access, &mut mappings)))
@@ -145,7 +164,13 @@ impl<'a> Bound<'a> {
             else {
                 // SAFETY: both ranges are in bounds and apart. The call's claims keep the program
                 // off the user's, and the plan's dependencies keep other lanes off both.
-                unsafe { host::copy(data[0], data[1], piece.bytes as usize) };
+                unsafe {
+                    let first_plane = || std::slice::from_raw_parts(data[0], piece.bytes as usize);
+                    self.planes.inspect(accesses[0].place, first_plane);
+                    let bytes = self.planes.bytes(accesses[0].place, piece.bytes);
+                    has_scaled |= bytes > piece.bytes;
+                    host::copy(data[0], data[1], bytes as usize);
+                }
                 continue;
             };
             let inputs: SmallVec<[_; 8]> = (fold.inputs.iter().zip(&data))
@@ -155,18 +180,21 @@ impl<'a> Bound<'a> {
                 })
                 .collect();
             let elements = (piece.bytes / reduction.dtype.bytes()) as usize;
+            let plane_bytes = fold.elements * reduction.partial_bytes();
             // SAFETY: as for a copy. Every range starts on an element of its kind, and an output
             // is apart from each input or the very same range.
-            unsafe {
+            has_scaled |= unsafe {
                 host::reduce(
                     reduction,
                     &inputs,
                     &data[inputs.len()..],
                     elements,
                     fold.finish,
+                    reduction.scaled_offset_bytes(plane_bytes) as usize,
                 )
             };
         }
+        outputs().for_each(|output| self.planes.write(output.place, has_scaled));
         Ok(element_bytes)
     }
 
@@ -180,14 +208,15 @@ impl<'a> Bound<'a> {
             return Ok(std::ptr::null_mut());
         };
         let (slot, planned) = (self.slots[index as usize], &self.plan.slots[index as usize]);
-        assert!(access.bytes <= planned.bytes, "a step leaves its slot");
+        let bytes = self.planes.bytes(access.place, access.bytes);
+        assert!(bytes <= planned.bytes, "a step leaves its slot");
         if let Some(pages) = &slot.pages {
             return Ok(pages.data());
         }
         let owner = &self.members[planned.pool.owner as usize];
         let mapping = owner
             .gpu()
-            .map(slot.block(owner.rank), access.bytes, owner.timeout);
+            .map(slot.block(owner.rank), bytes, owner.timeout);
         let mut mapping = mapping.map_err(|error| owner.blame(error))?;
         let data = mapping.data();
         mappings.push(mapping);

@@ -15,13 +15,15 @@ mod simd;
 mod tests;
 mod transfer;
 mod tree;
+mod unbounded;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use allfold_plan::{MAX_RANKS, Reduction};
 
 use self::simd::{LINE_BYTES, Level};
-pub(crate) use self::tree::Subtrees;
+pub(crate) use self::tree::{SecondPass, Subtrees};
 
 /// From this much traffic (bytes read and written) on, stores that never straddle cache lines repay
 /// a separate call for the elements before the first line.
@@ -51,11 +53,14 @@ pub(crate) struct Operand {
 /// Folds `inputs` in tree order and writes the result to every output: as elements if `finish`,
 /// else as partial results. Outputs are written front to back and never read.
 ///
+/// Partial results that have a [scaled plane](Reduction::has_scaled_plane) have it
+/// `scaled_offset_bytes` further on. This returns whether it wrote to that of the outputs.
+///
 /// # Safety
 ///
-/// Each input is readable, and each output writable, for `elements` values of its layout, and
-/// nothing else writes an input or touches an output during the call. An output may be exactly an
-/// input of the same layout, but overlaps no input or output in any other way.
+/// Each input is readable, and each output writable, for `elements` values in each of its planes,
+/// and nothing else writes an input or touches an output during the call. An output may be exactly
+/// an input of the same layout, but overlaps no input or output in any other way.
 ///
 /// # Panics
 ///
@@ -66,9 +71,14 @@ pub(crate) unsafe fn reduce(
     outputs: &[*mut u8],
     elements: usize,
     finish: bool,
-) {
+    scaled_offset_bytes: usize,
+) -> bool {
+    let fold = Fold {
+        scaled_offset_bytes,
+        ..Fold::new(Level::best(), reduction, inputs, outputs, finish)
+    };
     // SAFETY: the contract is this function's own.
-    unsafe { Fold::new(Level::best(), reduction, inputs, outputs, finish).run(elements) }
+    unsafe { fold.run(elements) }
 }
 
 /// Copies `bytes` bytes, on several threads if they are many.
@@ -146,6 +156,7 @@ struct Fold<'a> {
     inputs: &'a [Operand],
     outputs: &'a [*mut u8],
     finish: bool,
+    scaled_offset_bytes: usize,
     /// Whether stores go past the caches where their alignment allows.
     stream: bool,
 }
@@ -171,6 +182,7 @@ impl<'a> Fold<'a> {
             inputs,
             outputs,
             finish,
+            scaled_offset_bytes: 0,
             stream: false,
         }
     }
@@ -178,9 +190,9 @@ impl<'a> Fold<'a> {
     /// # Safety
     ///
     /// As for [`reduce`].
-    unsafe fn run(mut self, elements: usize) {
+    unsafe fn run(mut self, elements: usize) -> bool {
         let Some(first_output) = self.outputs.first() else {
-            return;
+            return false;
         };
         let read_bytes: usize = self
             .inputs
@@ -196,13 +208,14 @@ impl<'a> Fold<'a> {
                 .any(|i| self.outputs.contains(&i.data.cast_mut()));
         let head_bytes = first_output.addr().wrapping_neg() % LINE_BYTES;
         let aligned_from = head_bytes >> self.output_bytes().ilog2();
+        let has_scaled = AtomicBool::new(false);
         let fold_block = |block: Range<usize>| {
             // SAFETY: the block lies within every operand, and no other thread has it.
             float_mode::with_default(|| unsafe {
-                if self.reduction.dtype.is_float() {
-                    float::fold(&self, block);
-                } else {
+                if !self.reduction.dtype.is_float() {
                     integer::fold(&self, block);
+                } else if float::fold(&self, block) {
+                    has_scaled.store(true, Ordering::Relaxed);
                 }
             });
             if self.stream {
@@ -217,8 +230,9 @@ impl<'a> Fold<'a> {
                 read_bytes + written_bytes,
                 aligned_from,
                 &fold_block,
-            )
+            );
         }
+        has_scaled.into_inner()
     }
 
     /// The size of one partial result or of one element.

@@ -278,8 +278,34 @@ fn reduce_adds_in_pairs() {
     };
     let mut sum = f32::NAN;
     // SAFETY: each operand is one f32 of its own.
-    unsafe { reduce(reduction, &inputs, &[(&raw mut sum).cast()], 1, true) };
+    unsafe { reduce(reduction, &inputs, &[(&raw mut sum).cast()], 1, true, 0) };
     assert_eq!(sum, 0.0);
+}
+
+#[test]
+fn d3_a_scaled_plane_is_written_only_where_a_sum_overflows() {
+    let reduction = Reduction {
+        dtype: DType::F32,
+        op: Op::Avg,
+        ranks: 2,
+    };
+    for (value, overflows) in [(f32::MIN / 2.0, false), (f32::MIN, true)] {
+        let (mut elements, mut planes) = (vec![1.0f32; 1000], vec![7.0f32; 2000]);
+        elements[777] = value;
+        let (data, partial) = (elements.as_ptr().cast(), false);
+        let (inputs, sums) = ([Operand { data, partial }; 2], planes.as_mut_ptr().cast());
+        // SAFETY: the output has room for two planes of as many values as the input has.
+        let has_scaled = unsafe { reduce(reduction, &inputs, &[sums], 1000, false, 4000) };
+        let written = planes[1000..].iter().filter(|&&scaled| scaled != 7.0);
+        assert_eq!((has_scaled, written.count()), (overflows, overflows.into()));
+
+        let (data, partial) = (planes.as_ptr().cast(), true);
+        let mut averages = vec![0.0f32; 1000];
+        let (inputs, outputs) = ([Operand { data, partial }], [averages.as_mut_ptr().cast()]);
+        // SAFETY: the input has those two planes, and the output room for their averages.
+        unsafe { reduce(reduction, &inputs, &outputs, 1000, true, 4000) };
+        assert_eq!(averages, elements);
+    }
 }
 
 #[test]

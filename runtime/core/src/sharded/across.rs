@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use allfold_plan::{Aggregate, DType};
+use allfold_plan::DType;
 use serde::{Deserialize, Serialize};
 
 use super::Layout;
@@ -39,9 +39,10 @@ pub(super) fn lengths(group: &Group, dtype: DType, own: Result<Vec<usize>>) -> R
 /// The subtrees of every rank's shard, given those of this process's.
 pub(super) fn subtrees(
     layout: &Layout,
-    aggregate: Aggregate,
+    empty: &Subtrees,
     own: Result<Vec<Subtrees>>,
 ) -> Result<Vec<Subtrees>> {
+    let aggregate = empty.aggregate();
     let note = |((_, indices), subtrees): (_, Subtrees)| Note {
         call: aggregate.measure.to_string(),
         indices,
@@ -62,7 +63,7 @@ pub(super) fn subtrees(
             )));
         }
     }
-    let subtrees = |note: Note| Subtrees::from_parts(aggregate, note.subtrees);
+    let subtrees = |note: Note| empty.with_parts(note.subtrees);
     Ok(all.into_iter().map(subtrees).collect())
 }
 

@@ -6,7 +6,7 @@ use allfold_plan::{Aggregate, Measure};
 
 use super::shard_fold::ShardFold;
 use super::{Sharded, across};
-use crate::host::Subtrees;
+use crate::host::{SecondPass, Subtrees};
 use crate::{Buffer, Element, Error, ErrorKind, Report, Result};
 
 /// The reductions of an array that leave their result on the devices. See [`Sharded::on_devices`].
@@ -70,7 +70,7 @@ reductions! {
     fn max() -> T = Max;
 
     /// The sum divided by the length: correctly rounded for floats, and for integers exact and
-    /// truncated toward zero. An empty array is an error.
+    /// truncated toward zero. The sum may be too large for the type. An empty array is an error.
     fn mean() -> T = Mean;
 
     /// The first global index that holds the [`min`](Self::min): that of the first NaN, if there
@@ -86,7 +86,7 @@ reductions! {
     fn dot(other) -> T = Dot;
 
     /// The correctly rounded square root of the [`dot`](Self::dot) with itself, for floats. The
-    /// squares are not scaled, so they can overflow.
+    /// squares may be too large or too small for the type.
     fn norm() -> T = Norm;
 }
 
@@ -134,26 +134,54 @@ fn reduce<T: Element, R: Element>(measure: Measure, arrays: &[&Sharded<T>]) -> R
 }
 
 fn fold<T: Element>(measure: Measure, arrays: &[&Sharded<T>]) -> Result<(u64, Report)> {
-    let (layout, dtype) = (&arrays[0].layout, T::DTYPE);
-    let (aggregate, mut report) = (Aggregate { dtype, measure }, Report::default());
-    let mut shards = fold_shards(aggregate, arrays, &mut report);
-    if layout.group.spans_processes() {
-        shards = across::subtrees(layout, aggregate, shards);
+    let (dtype, mut report) = (T::DTYPE, Report::default());
+    let start = |measure| Subtrees::new(Aggregate { dtype, measure });
+    let result = |whole: &Subtrees| {
+        (whole.finish()).ok_or_else(|| Error::invalid("the array is empty, so it has none"))
+    };
+    let mut pass = |empty: &Subtrees| fold_whole(empty, arrays, &mut report);
+    let first = pass(&start(measure))?;
+    // Every process has the same total, so all make the same passes.
+    let Some(second) = first.second_pass() else {
+        return Ok((result(&first)?, report));
+    };
+    if second.pass() == Some(SecondPass::Overflow) {
+        // An infinite or NaN element decides the result by itself, and kernels find one much
+        // sooner than the host could read the array.
+        let mut extremes = second.emptied();
+        for (index, measure) in (0..).zip([Measure::Min, Measure::Max]) {
+            let extreme = result(&pass(&start(measure))?)?;
+            extremes.fold(&[&bytemuck::bytes_of(&extreme)[..size_of::<T>()]], index);
+        }
+        if !extremes.is_finite() {
+            return Ok((result(&extremes)?, report));
+        }
     }
-    let mut whole = Subtrees::new(aggregate);
-    shards?.into_iter().for_each(|shard| whole.append(shard));
-    let bits = whole.finish();
-    let bits = bits.ok_or_else(|| Error::invalid("the array is empty, so it has none"))?;
-    Ok((bits, report))
+    Ok((result(&pass(&second)?)?, report))
 }
 
-/// The subtrees of each of this process's shards. `report` gets the engines that folded them.
+/// One pass over the whole array, which starts from `empty`.
+fn fold_whole<T: Element>(
+    empty: &Subtrees,
+    arrays: &[&Sharded<T>],
+    report: &mut Report,
+) -> Result<Subtrees> {
+    let (layout, mut shards) = (&arrays[0].layout, fold_shards(empty, arrays, report));
+    if layout.group.spans_processes() {
+        shards = across::subtrees(layout, empty, shards);
+    }
+    let mut whole = empty.emptied();
+    shards?.into_iter().for_each(|shard| whole.append(shard));
+    Ok(whole)
+}
+
+/// The subtrees of each of this process's shards. `report` gains the engines that folded them.
 fn fold_shards<T: Element>(
-    aggregate: Aggregate,
+    empty: &Subtrees,
     arrays: &[&Sharded<T>],
     report: &mut Report,
 ) -> Result<Vec<Subtrees>> {
-    let (layout, Aggregate { dtype, measure }) = (&arrays[0].layout, aggregate);
+    let (layout, Aggregate { dtype, measure }) = (&arrays[0].layout, empty.aggregate());
     if measure == Measure::Norm && !dtype.is_float() {
         return Err(Error::invalid(format_args!(
             "it is for floats, not for {dtype}"
@@ -170,18 +198,18 @@ fn fold_shards<T: Element>(
     for (local, (rank, indices)) in layout.ranks().enumerate() {
         if !indices.is_empty() {
             let views = arrays.iter().map(|array| &array.shards[local].view);
-            let fold = ShardFold::start(rank, aggregate, views.collect(), indices.start)?;
+            let fold = ShardFold::start(rank, empty, views.collect(), indices.start)?;
             folds.push((local, fold));
         }
     }
 
     // The host engine does its shards while the devices do theirs.
     folds.sort_by_key(|(_, fold)| fold.is_submitted());
-    let mut shards = vec![Subtrees::new(aggregate); arrays[0].shards.len()];
+    let mut shards = vec![empty.emptied(); arrays[0].shards.len()];
     for (local, fold) in &folds {
         shards[*local] = fold.finish()?;
     }
     let on_device = folds.iter().filter(|(_, fold)| fold.is_on_device()).count();
-    *report = Report::of_engines(on_device > 0, on_device < folds.len());
+    *report = report.merged(Report::of_engines(on_device > 0, on_device < folds.len()));
     Ok(shards)
 }

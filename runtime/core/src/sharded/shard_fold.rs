@@ -19,6 +19,8 @@ const DOWNLOAD_BYTES: u64 = 16 << 20;
 pub(super) struct ShardFold<'a> {
     rank: &'a Rank,
     aggregate: Aggregate,
+    /// What it starts from.
+    empty: &'a Subtrees,
     views: SmallVec<[&'a View; 2]>,
     /// The global index of their first element.
     first: u64,
@@ -31,7 +33,7 @@ impl<'a> ShardFold<'a> {
     /// Claims the shards and starts whatever the device does, without waiting for it.
     pub(super) fn start(
         rank: &'a Rank,
-        aggregate: Aggregate,
+        empty: &'a Subtrees,
         views: SmallVec<[&'a View; 2]>,
         first: u64,
     ) -> Result<Self> {
@@ -42,14 +44,16 @@ impl<'a> ShardFold<'a> {
         .collect::<Result<_>>();
         let mut fold = Self {
             rank,
-            aggregate,
+            aggregate: empty.aggregate(),
+            empty,
             first,
             foldings: None,
             _claims: claims.map_err(|error| member.blame(error))?,
             views,
         };
-        // Whichever engine is nearer to the memory reads it faster.
+        // Whichever engine is nearer to the memory reads it faster. No kernel has a second pass.
         let wants_device = match rank.handle.builder.engine {
+            _ if empty.pass().is_some() => false,
             Engine::Auto => !fold.host_reaches_all(),
             engine => engine == Engine::Device,
         };
@@ -89,7 +93,7 @@ impl<'a> ShardFold<'a> {
     }
 
     pub(super) fn finish(&self) -> Result<Subtrees> {
-        let (member, mut subtrees) = (self.rank.member(), Subtrees::new(self.aggregate));
+        let (member, mut subtrees) = (self.rank.member(), self.empty.emptied());
         let Some(foldings) = &self.foldings else {
             self.fold_on_host(&mut subtrees)?;
             return Ok(subtrees);

@@ -430,7 +430,9 @@ impl<'a> Router<'a> {
     }
 
     fn temporary(&mut self, value: Value, pool: Pool) -> Place {
-        let bytes = self.data(value).bytes;
+        let Data { bytes, partial, .. } = *self.data(value);
+        let reduction = self.request.reduction.filter(|_| partial);
+        let bytes = reduction.map_or(bytes, |reduction| reduction.room_bytes(bytes));
         self.temporaries.push(Temporary { pool, bytes });
         Place::Slot(self.temporaries.len() as u32 - 1)
     }

@@ -221,16 +221,20 @@ fn the_root_of_a_large_broadcast_sends_it_once() {
 
 #[test]
 fn the_arena_is_bounded_across_processes() {
-    for (layout, kind) in LAYOUTS
-        .iter()
-        .flat_map(|l| (0..5).map(move |kind| (l, kind)))
-    {
+    // In the last layout every message but the result is a partial result.
+    let layouts = LAYOUTS.into_iter().chain([&[2; 3][..]]);
+    for (layout, kind) in layouts.flat_map(|l| (0..5).map(move |kind| (l, kind))) {
         for machine in job(layout, kind) {
-            let request = request(&machine, &all_reduces(machine.nodes.len(), 1 << 33));
-            for choice in choices(1 << 30) {
-                let plan = choose(&machine, &request, forced(choice));
-                assert!(plan.arena_bytes() <= ARENA_BYTES, "{layout:?} {choice:?}");
-                assert!(plan.steps.len() < 40_000, "{layout:?} {choice:?}");
+            let mut request = request(&machine, &all_reduces(machine.nodes.len(), 1 << 33));
+            // The partial results of bf16 have a second plane.
+            for dtype in [DType::F16, DType::Bf16] {
+                request.reduction.as_mut().unwrap().dtype = dtype;
+                for choice in choices(1 << 30) {
+                    let plan = choose(&machine, &request, forced(choice));
+                    let what = format!("{layout:?} {dtype} {choice:?}");
+                    assert!(plan.arena_bytes() <= ARENA_BYTES, "{what}");
+                    assert!(plan.steps.len() < 40_000, "{what}");
+                }
             }
         }
     }

@@ -118,3 +118,15 @@ fn rejects_a_plain_buffer_on_a_copy_queue() {
         Err(Flaw::Step(..))
     ));
 }
+
+#[test]
+fn rejects_a_slot_with_no_room_for_a_scaled_plane() {
+    let is_ring = |plan: &Plan| plan.choice.algorithm == Algorithm::Ring;
+    let (machine, mut request, mut plan) = plans().find(|(.., plan)| is_ring(plan)).unwrap();
+    // This is just enough for a chunk of f16's partial results, which have one plane.
+    plan.slots.iter_mut().for_each(|slot| slot.bytes = 512);
+    assert_eq!(verify(&machine, &request, &plan), Ok(()));
+    request.reduction.as_mut().unwrap().dtype = DType::Bf16;
+    let flaw = verify(&machine, &request, &plan).unwrap_err();
+    assert!(flaw.to_string().contains("no room"), "{flaw}");
+}

@@ -158,6 +158,12 @@ pub(super) fn check(
             Action::Reduce(fold) => folded(fold, &operands).map_err(|why| Flaw::Step(id, why))?,
         };
         for write in writes {
+            if let (Expr::Combine(..), Some(reduction)) = (&result, request.reduction)
+                && !matches!(write.place, Place::Slot(slot)
+                    if reduction.room_bytes(write.bytes) <= plan.slots[slot as usize].bytes)
+            {
+                return Err(Flaw::Step(id, "has no room for its partial results"));
+            }
             memory.write(write.place, write.bytes, &result);
         }
     }

@@ -12,15 +12,15 @@ use crate::shapes;
 /// Each operand ends with its allocation.
 fn check(kernel: &Kernel, operands: &[Vec<u8>], stream: CUstream) {
     let reduction = kernel.reduction;
-    let expected = reference::output(kernel, operands, |values| reference::result(kernel, values));
+    let expected = reference::expected(kernel, operands);
     let inputs: Vec<_> = operands.iter().map(|data| upload(data, 0)).collect();
     let output = match kernel.in_place {
         Some(operand) => inputs[usize::from(operand)],
         None => upload(&vec![0xee; expected.len()], 0),
     };
     let value_bytes = size(reduction, !kernel.finish);
-    let units =
-        (expected.len() / value_bytes) as u64 * reduction.dtype.bytes() / Kernel::UNIT_BYTES;
+    let elements = reference::elements(kernel, operands);
+    let units = elements as u64 * reduction.dtype.bytes() / Kernel::UNIT_BYTES;
     let parameters = FoldParameters::new(kernel, &inputs, output, units);
     // Where that is fewer, blocks take several turns.
     launch(
@@ -30,22 +30,14 @@ fn check(kernel: &Kernel, operands: &[Vec<u8>], stream: CUstream) {
         stream,
     );
 
-    let found = download(output, expected.len(), stream);
+    let found = reference::normalised(kernel, &download(output, expected.len(), stream));
     for (index, (found, expected)) in
         (found.chunks(value_bytes).zip(expected.chunks(value_bytes))).enumerate()
     {
-        // A partial NaN may have any payload.
-        let mut canonical = Vec::new();
-        reference::encode(
-            reduction.dtype,
-            reference::decode(reduction.dtype, found),
-            value_bytes,
-            &mut canonical,
-        );
         assert!(
-            expected == if kernel.finish { found } else { &canonical },
+            expected == found,
             "{kernel:?} gives {found:x?} and not {expected:x?} for {:?}",
-            reference::column(kernel, operands, index)
+            reference::column(kernel, operands, index % elements)
         );
     }
 }

@@ -84,7 +84,11 @@ fn expected(kernel: &TreeKernel, order: KeyOrder, inputs: &[Vec<u8>]) -> Vec<Opt
             Combine::FloatMultiply
         };
         for (term, factor) in level.iter_mut().zip(leaves(&inputs[inputs.len() - 1])) {
-            *term = combine(product, bytes, *term, factor);
+            let sign = 1 << (8 * bytes - 1);
+            *term = match kernel.factors == Factors::Square && factor & !sign == 0 {
+                true => sign,
+                false => combine(product, bytes, *term, factor),
+            };
         }
     }
     for _ in 0..kernel.tile().ilog2() {

@@ -5,6 +5,8 @@
 //! every turn and each covers four vectors, so one loop for each type, operation and instruction
 //! set serves every fold. Only a sum of two has so little else to do that it gets loops of its own.
 
+use std::cell::Cell;
+
 use allfold_plan::{DType, Op};
 
 use super::format::{Accumulator, Bf16, F16, Format};
@@ -17,13 +19,15 @@ pub(super) const MAX_INPUTS: usize = 8;
 /// The kernel works on multiples of this many values: four of the widest vectors.
 pub(super) const UNIT: usize = 64;
 
-/// Folds `count` values from index `from` of the inputs to index `to` of the outputs.
+/// Folds `count` values from index `from` of the inputs to index `to` of the outputs, and returns
+/// how many it wrote. An average stops before the first vectors whose sums may have overflowed.
 ///
 /// # Safety
 ///
 /// The demands of [`crate::host::reduce`] hold for those values, `count` is a multiple of [`UNIT`],
 /// and there are at most [`MAX_INPUTS`] inputs.
-pub(super) unsafe fn run(fold: &Fold, from: usize, to: usize, count: usize) {
+pub(super) unsafe fn run(fold: &Fold, from: usize, to: usize, count: usize) -> usize {
+    let written = Cell::new(count);
     // SAFETY: the kernel demands what this function does.
     unsafe {
         fold.level.run(Pass {
@@ -31,8 +35,10 @@ pub(super) unsafe fn run(fold: &Fold, from: usize, to: usize, count: usize) {
             from,
             to,
             count,
-        })
+            written: &written,
+        });
     }
+    written.get()
 }
 
 /// The arguments of [`run`], with its demands.
@@ -42,6 +48,8 @@ struct Pass<'a> {
     from: usize,
     to: usize,
     count: usize,
+    /// It is lowered if the pass stops early.
+    written: &'a Cell<usize>,
 }
 
 impl Kernel for Pass<'_> {
@@ -76,35 +84,47 @@ impl Pass<'_> {
         // SAFETY: every arm passes on the fold's own operands and operation. Constants and arrays
         // of a known length let the compiler drop the branches on them.
         unsafe {
-            match (reduction.op, inputs) {
-                (Op::Prod, _) => self.sweep::<V, F>(Op::Prod, inputs, outputs, finish),
-                (Op::Min, _) => self.sweep::<V, F>(Op::Min, inputs, outputs, finish),
-                (Op::Max, _) => self.sweep::<V, F>(Op::Max, inputs, outputs, finish),
-                (_, &[a, b]) if finish && !a.partial && !b.partial && outputs.len() <= 2 => {
-                    let pair = [
-                        Operand {
-                            partial: false,
-                            ..a
-                        },
-                        Operand {
-                            partial: false,
-                            ..b
-                        },
-                    ];
-                    match *outputs {
-                        [one] => self.sweep::<V, F>(Op::Sum, &pair, &[one], true),
-                        [one, two] => self.sweep::<V, F>(Op::Sum, &pair, &[one, two], true),
-                        _ => {}
-                    }
-                }
-                _ => self.sweep::<V, F>(Op::Sum, inputs, outputs, finish),
+            match reduction.op {
+                Op::Prod => self.sweep::<V, F>(Op::Prod, inputs, outputs, finish),
+                Op::Min => self.sweep::<V, F>(Op::Min, inputs, outputs, finish),
+                Op::Max => self.sweep::<V, F>(Op::Max, inputs, outputs, finish),
+                Op::Avg => self.add::<V, F>(Op::Avg),
+                _ => self.add::<V, F>(Op::Sum),
             }
         }
     }
 
     /// # Safety
     ///
-    /// As for [`Self::run_as`]. The arguments equal the fold's, with a sum standing for an average.
+    /// As for [`Self::run_as`], and `op` is the fold's.
+    #[inline(always)]
+    unsafe fn add<V: Vector, F: Format<V>>(self, op: Op) {
+        let Fold {
+            inputs,
+            outputs,
+            finish,
+            ..
+        } = *self.fold;
+        // SAFETY: as in `run_as`.
+        unsafe {
+            match *inputs {
+                [a, b] if finish && !a.partial && !b.partial && outputs.len() <= 2 => {
+                    let partial = false;
+                    let pair = [Operand { partial, ..a }, Operand { partial, ..b }];
+                    match *outputs {
+                        [one] => self.sweep::<V, F>(op, &pair, &[one], true),
+                        [one, two] => self.sweep::<V, F>(op, &pair, &[one, two], true),
+                        _ => {}
+                    }
+                }
+                _ => self.sweep::<V, F>(op, inputs, outputs, finish),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::run_as`]. The arguments equal the fold's.
     #[inline(always)]
     unsafe fn sweep<V: Vector, F: Format<V>>(
         self,
@@ -116,7 +136,7 @@ impl Pass<'_> {
         let Fold {
             reduction, stream, ..
         } = *self.fold;
-        let divides = finish && matches!((op, reduction.op), (Op::Sum, Op::Avg));
+        let averages = matches!(op, Op::Avg);
         // The reciprocal of a power of two is exact, so the product rounds as the quotient does.
         let by_reciprocal = reduction.ranks.is_power_of_two();
         let ranks = f64::from(reduction.ranks);
@@ -131,14 +151,23 @@ impl Pass<'_> {
                 if let Some(rest @ [_, ..]) = inputs.get(4..) {
                     values = combine(op, values, fold_four::<V, F>(op, rest, from));
                 }
-                if divides && by_reciprocal {
-                    values = four!(i => values[i].mul(scale));
-                } else if divides {
-                    values = four!(i => values[i].div(scale));
+                if averages {
+                    // One test serves all four, and leaves no NaN to make canonical.
+                    let [a, b, c, d] = values;
+                    if !a.add(b).add(c.add(d)).is_finite() {
+                        return self.written.set(done);
+                    }
+                    if finish && by_reciprocal {
+                        values = four!(i => values[i].mul(scale));
+                    } else if finish {
+                        values = four!(i => values[i].div(scale));
+                    }
+                } else if finish {
+                    values = four!(i => values[i].canonical());
                 }
                 let to = self.to.wrapping_add(done);
                 if finish {
-                    F::write(four!(i => values[i].canonical()), outputs, to, stream);
+                    F::write(values, outputs, to, stream);
                 } else {
                     Accumulator::write(values, outputs, to, stream);
                 }

@@ -104,6 +104,8 @@ pub(super) trait Vector: Copy {
     unsafe fn max(self, other: Self) -> Self;
     /// Makes every NaN the positive quiet one with no payload.
     unsafe fn canonical(self) -> Self;
+    /// Whether every lane is.
+    unsafe fn is_finite(self) -> bool;
 
     /// Stores without first fetching the line into the cache. `to` is writable and aligned for the
     /// whole vector, and [`finish_streaming`] comes before any other access to it.

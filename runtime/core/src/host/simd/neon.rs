@@ -24,6 +24,7 @@ impl Vector for float32x4_t {
         fn min(self, other: Self) -> Self { vminq_f32(self, other) }
         fn max(self, other: Self) -> Self { vmaxq_f32(self, other) }
         fn canonical(self) -> Self { vbslq_f32(vceqq_f32(self, self), self, vdupq_n_f32(NAN_F32)) }
+        fn is_finite(self) -> bool { vminvq_u32(vcaltq_f32(self, vdupq_n_f32(f32::INFINITY))) != 0 }
     }
 }
 
@@ -38,6 +39,9 @@ impl Vector for float64x2_t {
         fn min(self, other: Self) -> Self { vminq_f64(self, other) }
         fn max(self, other: Self) -> Self { vmaxq_f64(self, other) }
         fn canonical(self) -> Self { vbslq_f64(vceqq_f64(self, self), self, vdupq_n_f64(NAN_F64)) }
+        fn is_finite(self) -> bool {
+            vminvq_u32(vreinterpretq_u32_u64(vcaltq_f64(self, vdupq_n_f64(f64::INFINITY)))) != 0
+        }
     }
 }
 

@@ -63,6 +63,11 @@ macro_rules! vector {
                     if is_nan { $nan.to_bits() } else { bits }
                 })),*]
             }
+
+            #[inline(always)]
+            unsafe fn is_finite(self) -> bool {
+                $(self[$lane].is_finite())&*
+            }
         }
     };
 }

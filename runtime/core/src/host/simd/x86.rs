@@ -9,6 +9,9 @@ use std::arch::x86_64::*;
 
 use super::{Halves, Kernel, NAN_F32, NAN_F64, Vector, load, methods};
 
+/// Both kinds of NaN and both infinities, as `vfpclass` names them.
+const NOT_FINITE: i32 = 0x99;
+
 pub(super) fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")
 }
@@ -59,6 +62,9 @@ impl Vector for __m256 {
             let is_nan = _mm256_cmp_ps::<_CMP_UNORD_Q>(self, self);
             _mm256_blendv_ps(self, _mm256_set1_ps(NAN_F32), is_nan)
         }
+        fn is_finite(self) -> bool {
+            _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(_mm256_sub_ps(self, self), self)) == 0
+        }
         fn stream(self, to: *mut u8) { _mm256_stream_ps(to.cast(), self) }
     }
 }
@@ -81,6 +87,9 @@ impl Vector for __m256d {
         fn canonical(self) -> Self {
             let is_nan = _mm256_cmp_pd::<_CMP_UNORD_Q>(self, self);
             _mm256_blendv_pd(self, _mm256_set1_pd(NAN_F64), is_nan)
+        }
+        fn is_finite(self) -> bool {
+            _mm256_movemask_pd(_mm256_cmp_pd::<_CMP_UNORD_Q>(_mm256_sub_pd(self, self), self)) == 0
         }
         fn stream(self, to: *mut u8) { _mm256_stream_pd(to.cast(), self) }
     }
@@ -106,6 +115,7 @@ impl Vector for __m512 {
             let is_nan = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self, self);
             _mm512_mask_mov_ps(self, is_nan, _mm512_set1_ps(NAN_F32))
         }
+        fn is_finite(self) -> bool { _mm512_fpclass_ps_mask::<NOT_FINITE>(self) == 0 }
         fn stream(self, to: *mut u8) { _mm512_stream_ps(to.cast(), self) }
     }
 }
@@ -130,6 +140,7 @@ impl Vector for __m512d {
             let is_nan = _mm512_cmp_pd_mask::<_CMP_UNORD_Q>(self, self);
             _mm512_mask_mov_pd(self, is_nan, _mm512_set1_pd(NAN_F64))
         }
+        fn is_finite(self) -> bool { _mm512_fpclass_pd_mask::<NOT_FINITE>(self) == 0 }
         fn stream(self, to: *mut u8) { _mm512_stream_pd(to.cast(), self) }
     }
 }

@@ -128,11 +128,20 @@ impl Case {
     pub(super) fn check_data(self, data: &[Vec<u8>]) {
         let expected = self.expected(data);
         let size = self.size(!self.finish);
+        // A scaled plane that repeats the first says that no sum has overflowed yet.
+        let planes = |partial| 1 + usize::from(partial && self.reduction.has_scaled_plane());
         let place = |index: usize, bytes: &[u8]| {
-            Guarded::new(bytes, (index + 1) * self.skew * self.size(false))
+            let partial = match index < self.inputs {
+                true => self.is_partial(index),
+                false => !self.finish,
+            };
+            let offset_bytes = (index + 1) * self.skew * self.size(false);
+            Guarded::new(&bytes.repeat(planes(partial)), offset_bytes)
         };
         let is_output = |index: usize| {
-            index >= self.inputs || self.in_place && self.size(self.is_partial(index)) == size
+            let partial = self.is_partial(index);
+            let is_alike = self.size(partial) == size && planes(partial) == planes(!self.finish);
+            index >= self.inputs || self.in_place && is_alike
         };
         let stale = vec![0x5a; expected.len()];
         for level in Level::available() {
@@ -156,15 +165,16 @@ impl Case {
                 .collect();
             let mut fold = Fold::new(level, self.reduction, &inputs, &outputs, self.finish);
             fold.stream = self.stream;
+            fold.scaled_offset_bytes = self.elements * self.size(true);
             // SAFETY: each buffer is its own allocation, of `elements` values in its layout.
-            (self.caller)(&|| unsafe { fold.run(self.elements) });
+            (self.caller)(&|| _ = unsafe { fold.run(self.elements) });
 
             for (index, buffer) in buffers.iter().enumerate() {
                 if is_output(index) {
-                    self.compare(level, buffer.bytes(), &expected);
+                    self.compare(level, &buffer.bytes()[..expected.len()], &expected);
                 } else {
                     assert!(
-                        buffer.bytes() == data[index],
+                        buffer.bytes() == data[index].repeat(planes(self.is_partial(index))),
                         "{self:?}: input {index} changed"
                     );
                 }

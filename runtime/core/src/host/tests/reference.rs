@@ -53,12 +53,46 @@ pub(super) fn encode(dtype: DType, value: Value, size: usize, bytes: &mut Vec<u8
 
 pub(super) fn fold(reduction: Reduction, values: &[Value], finish: bool) -> Value {
     let ranks = reduction.ranks;
-    match tree(reduction.op, values) {
+    let (total, halvings) = match reduction.op {
+        Op::Avg if reduction.dtype.is_float() => halved_sum(values),
+        op => (tree(op, values), 0),
+    };
+    let result = match total {
         value if !finish || reduction.op != Op::Avg => value,
         Value::Single(x) => Value::Single(x / ranks as f32),
         Value::Double(x) => Value::Double(x / f64::from(ranks)),
         Value::Integer(x) => Value::Integer(x / i128::from(ranks)),
+    };
+    doubled(result, halvings)
+}
+
+fn doubled(value: Value, times: i32) -> Value {
+    match value {
+        Value::Single(x) if times != 0 => Value::Single(x * 2f32.powi(times)),
+        Value::Double(x) if times != 0 => Value::Double(x * 2f64.powi(times)),
+        _ => value,
     }
+}
+
+/// The tree's sum, and how often it had to be halved to fit its type.
+fn halved_sum(values: &[Value]) -> (Value, i32) {
+    if let [only] = values {
+        return (*only, 0);
+    }
+    let fits = |value| match value {
+        Value::Single(x) => x.is_finite(),
+        Value::Double(x) => x.is_finite(),
+        Value::Integer(_) => true,
+    };
+    let (left, right) = values.split_at(values.len().next_power_of_two() / 2);
+    let [(a, p), (b, q)] = [left, right].map(halved_sum);
+    let at = |times| tree(Op::Sum, &[doubled(a, p - times), doubled(b, q - times)]);
+    let mut halvings = p.max(q) + i32::from(!fits(at(p.max(q))));
+    let mut sum = at(halvings);
+    while halvings > 0 && fits(doubled(sum, 1)) {
+        (sum, halvings) = (doubled(sum, 1), halvings - 1);
+    }
+    (sum, halvings)
 }
 
 fn tree(op: Op, values: &[Value]) -> Value {

@@ -1,12 +1,11 @@
 //! Float arithmetic on one batch: a pass for each level of its tree, which combines neighbours.
 
-use std::ops::{Add, Mul};
-
 use allfold_plan::{Aggregate, DType, Measure};
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 
 use crate::host::simd::{self, Halves};
+use crate::host::unbounded::Float;
 
 /// The most elements in a batch.
 pub(super) const BATCH: usize = 1024;
@@ -30,9 +29,7 @@ impl Room {
     #[inline(always)]
     pub(super) fn fold_f64(&mut self, aggregate: Aggregate, [x, y]: [&[u8]; 2]) -> u128 {
         let (x, y) = (cast_slice(x), cast_slice(y));
-        fold(aggregate.measure, x, y, &mut self.levels)
-            .to_bits()
-            .into()
+        fold(aggregate.measure, x, y, &mut self.levels).into()
     }
 
     /// # Safety
@@ -53,7 +50,7 @@ impl Room {
             _ => x,
         };
         let levels = cast_slice_mut(&mut self.levels);
-        fold(aggregate.measure, x, y, levels).to_bits().into()
+        fold(aggregate.measure, x, y, levels).into()
     }
 }
 
@@ -90,12 +87,23 @@ unsafe fn widen<'a, V: Halves>(dtype: DType, bytes: &'a [u8], room: &'a mut [f32
     room
 }
 
+/// The bits of a batch's partial result. The squares of zeros give [-0](allfold_plan::Factors::Square).
+#[inline(always)]
+fn fold<F: Float>(measure: Measure, x: &[F], y: &[F], room: &mut [F]) -> u64 {
+    let total = total(measure, x, y, room).word();
+    if measure != Measure::Norm || total != 0 {
+        return total;
+    }
+    let (mut any, sign) = (0, F::of(-0.0).word());
+    for value in x {
+        any |= value.word();
+    }
+    if any & !sign == 0 { sign } else { 0 }
+}
+
 /// Rust never fuses a product with a sum.
 #[inline(always)]
-fn fold<F>(measure: Measure, x: &[F], y: &[F], room: &mut [F]) -> F
-where
-    F: Copy + Add<Output = F> + Mul<Output = F>,
-{
+fn total<F: Float>(measure: Measure, x: &[F], y: &[F], room: &mut [F]) -> F {
     match (measure, x) {
         (Measure::Prod, _) => tree(x, room, F::mul),
         (Measure::Dot | Measure::Norm, &[only]) => only * y[0],

@@ -5,6 +5,7 @@
 //! and [`Subtrees`] joins them. So neither threads nor shards show in a result.
 
 mod floats;
+mod second_pass;
 mod subtrees;
 mod words;
 
@@ -13,6 +14,7 @@ use std::ops::Range;
 use allfold_plan::{Aggregate, Combine, DType};
 use parking_lot::Mutex;
 
+pub(crate) use self::second_pass::SecondPass;
 pub(crate) use self::subtrees::Subtrees;
 use super::simd::{self, Halves, Kernel, LINE_BYTES, Level, Vector};
 use super::{BLOCK_BYTES, float_mode, spread};
@@ -31,7 +33,7 @@ impl Subtrees {
         let blocks = Mutex::new(Vec::new());
         let fold_block = |block: Range<usize>| {
             let bytes = block.start * element_bytes..block.end * element_bytes;
-            let mut subtrees = Self::new(aggregate);
+            let mut subtrees = self.emptied();
             let batches = Batches {
                 inputs: [0, inputs.len() - 1].map(|input| &inputs[input][bytes.clone()]),
                 first: first + block.start as u64,
@@ -96,6 +98,10 @@ impl Kernel for Batches<'_> {
                 (_, 2) => words::fold_u16(aggregate, batch, first, &mut least),
                 (_, 4) => words::fold_u32(aggregate, batch, first, &mut least),
                 _ => words::fold_u64(aggregate, batch, first, &mut least),
+            };
+            let value = match self.subtrees.pass() {
+                Some(pass) => pass.refold(aggregate, batch[0], value),
+                None => value,
             };
             self.subtrees.push(first, len as u64, value);
             first += len as u64;

@@ -3,6 +3,7 @@
 use allfold_plan::{Accumulator, Aggregate, Combine, DType, Leaf, Measure, TreeKernel};
 use half::{bf16, f16};
 
+use super::SecondPass;
 use crate::host::float_mode;
 
 /// The largest subtrees that make up a range of global indices, in order: at most two of each size.
@@ -13,6 +14,8 @@ use crate::host::float_mode;
 pub(crate) struct Subtrees {
     aggregate: Aggregate,
     accumulator: Accumulator,
+    /// A second pass has partial results of its own kind.
+    pass: Option<SecondPass>,
     subtrees: Vec<Subtree>,
 }
 
@@ -45,11 +48,40 @@ impl Subtrees {
                 bytes,
                 ..kernel.accumulator
             },
+            pass: None,
             subtrees: Vec::new(),
         }
     }
 
-    pub(super) fn aggregate(&self) -> Aggregate {
+    /// Those of no elements, for the same aggregate and pass.
+    pub(crate) fn emptied(&self) -> Self {
+        Self {
+            subtrees: Vec::new(),
+            ..*self
+        }
+    }
+
+    /// The start of a second pass, if this is the first over a whole array and needs one.
+    pub(crate) fn second_pass(&self) -> Option<Self> {
+        let pass =
+            in_default_mode(|| SecondPass::after(self.aggregate, self.total()?, self.count()));
+        pass.is_some().then(|| Self {
+            pass,
+            ..self.emptied()
+        })
+    }
+
+    pub(crate) fn pass(&self) -> Option<SecondPass> {
+        self.pass
+    }
+
+    /// Whether a second pass has met only finite elements.
+    pub(crate) fn is_finite(&self) -> bool {
+        let total = in_default_mode(|| self.total());
+        total.is_none_or(|total| SecondPass::is_finite(self.aggregate.dtype, total))
+    }
+
+    pub(crate) fn aggregate(&self) -> Aggregate {
         self.aggregate
     }
 
@@ -58,11 +90,12 @@ impl Subtrees {
         (self.subtrees.iter().map(|it| (it.first, it.len, it.value))).collect()
     }
 
-    pub(crate) fn from_parts(aggregate: Aggregate, parts: Vec<(u64, u64, u128)>) -> Self {
+    /// Another process's, for the same aggregate and pass.
+    pub(crate) fn with_parts(&self, parts: Vec<(u64, u64, u128)>) -> Self {
         let subtree = |(first, len, value)| Subtree { first, len, value };
         Self {
             subtrees: parts.into_iter().map(subtree).collect(),
-            ..Self::new(aggregate)
+            ..*self
         }
     }
 
@@ -113,7 +146,10 @@ impl Subtrees {
     pub(super) fn push(&mut self, first: u64, len: u64, value: u128) {
         debug_assert!(len.is_power_of_two() && first.is_multiple_of(len));
         debug_assert!((self.subtrees.last()).is_none_or(|last| last.first + last.len == first));
-        let value = normalised(self.accumulator, value);
+        let value = match self.pass {
+            Some(_) => value,
+            None => normalised(self.accumulator, value),
+        };
         let mut right = Subtree { first, len, value };
         while let Some(left) = (self.subtrees)
             .pop_if(|left| left.len == right.len && left.first.is_multiple_of(2 * left.len))
@@ -121,22 +157,34 @@ impl Subtrees {
             right = Subtree {
                 first: left.first,
                 len: 2 * left.len,
-                value: combine(self.accumulator, left.value, right.value),
+                value: self.combine(left.value, right.value),
             };
         }
         self.subtrees.push(right);
     }
 
+    #[inline]
+    fn combine(&self, left: u128, right: u128) -> u128 {
+        match self.pass {
+            Some(_) => SecondPass::combine(self.aggregate.dtype, left, right),
+            None => combine(self.accumulator, left, right),
+        }
+    }
+
+    fn count(&self) -> u64 {
+        self.subtrees.iter().map(|subtree| subtree.len).sum()
+    }
+
     /// From index 0 the subtrees shrink, and each is the left child of a node on the right edge.
     fn total(&self) -> Option<u128> {
         let values = self.subtrees.iter().rev().map(|subtree| subtree.value);
-        values.reduce(|right, left| combine(self.accumulator, left, right))
+        values.reduce(|right, left| self.combine(left, right))
     }
 
     /// The bits of a whole array's result, unless it is empty and the measure has no identity.
     pub(crate) fn finish(&self) -> Option<u64> {
         let Aggregate { dtype, measure } = self.aggregate;
-        let count: u64 = self.subtrees.iter().map(|subtree| subtree.len).sum();
+        let count = self.count();
         let spare_bits = 64 - 8 * dtype.bytes();
         in_default_mode(|| {
             let total = self.total().or(match (measure, dtype) {
@@ -146,6 +194,11 @@ impl Subtrees {
                 (Measure::Prod, _) => Some(1),
                 _ => None,
             })?;
+            if let Some(pass) = self.pass {
+                // All that is left is what a sum needs: to round it to the element's type.
+                let (result, measure) = (pass.finish(self.aggregate, total, count), Measure::Sum);
+                return Some(finish_float(Aggregate { dtype, measure }, result.into(), 1));
+            }
             Some(match measure {
                 Measure::ArgMin | Measure::ArgMax => total as u64,
                 Measure::Min | Measure::Max if dtype.is_float() && total == 0 => nan(dtype),
@@ -226,11 +279,11 @@ fn finish_float(Aggregate { dtype, measure }: Aggregate, total: u128, count: u64
         (DType::F64, _) if double.is_nan() => return nan(dtype),
         // No memory holds 2^53 elements, so the count is exact.
         (DType::F64, Measure::Mean) => return (double / count as f64).to_bits(),
-        (DType::F64, Measure::Norm) => return double.sqrt().to_bits(),
+        (DType::F64, Measure::Norm) => return double.abs().sqrt().to_bits(),
         (DType::F64, _) => return double.to_bits(),
         _ if single.is_nan() => return nan(dtype),
         (_, Measure::Mean) => divide(single, count),
-        (_, Measure::Norm) => single.sqrt(),
+        (_, Measure::Norm) => single.abs().sqrt(),
         _ => single,
     };
     match dtype {
@@ -243,7 +296,7 @@ fn finish_float(Aggregate { dtype, measure }: Aggregate, total: u128, count: u64
 /// The correctly rounded quotient. f32 can't hold a count above 2^24, and from 2^29 on a quotient
 /// in f64 can land on a tie of f32 that the true one is beside. An inexact quotient is therefore
 /// moved to its odd neighbour on the true side, which is never a tie.
-fn divide(sum: f32, count: u64) -> f32 {
+pub(super) fn divide(sum: f32, count: u64) -> f32 {
     let (magnitude, count) = (f64::from(sum).abs(), count as f64);
     let quotient = magnitude / count;
     let remainder = quotient.mul_add(-count, magnitude);
