@@ -1,6 +1,7 @@
 //! Sharded arrays: their layouts here, and what is computed over them in the modules.
 
 mod kernels;
+mod optional_types;
 mod range;
 mod reductions;
 mod reference;

@@ -309,7 +309,7 @@ fn a_mistake_in_the_wgsl_is_an_error_with_its_line() {
             ),
             ("", "a plain function `each`"),
             (
-                "\nfn each(x: f64) -> f64 { return x; }",
+                "fn each(x: u32) -> u32 { return subgroupAdd(x); }",
                 "the device refuses the kernel",
             ),
         ] {

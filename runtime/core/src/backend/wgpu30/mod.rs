@@ -10,6 +10,7 @@ mod kernels;
 mod lane;
 pub(crate) mod memory;
 mod ownership;
+mod portable;
 mod preface;
 mod programs;
 mod runtime_folder;

@@ -28,8 +28,9 @@ pub(super) struct Wgsl {
 
 impl Wgsl {
     pub(super) fn new(device: &wgpu::Device, wgsl: &str) -> Result<Self> {
-        let (signature, source) = (Signature::of(wgsl)?, format!("{wgsl}\n{EACH_PRELUDE}"));
-        // Valid WGSL can still need a feature that this device was not opened with.
+        let signature = Signature::of(wgsl, device.features())?;
+        let source = format!("{wgsl}\n{EACH_PRELUDE}");
+        // It can still need a rarer feature that this device was not opened with.
         guarded(device, || module(device, &source)).map_err(refused)?;
         let max_invocations = match device.adapter_info().device_type {
             wgpu::DeviceType::Cpu => u64::MAX,

@@ -4,6 +4,7 @@ use allfold_plan::DType;
 use allfold_shaders::{EACH_PRELUDE, Parameter, Source};
 use wgpu::naga::{self, AddressSpace, ArraySize, Module, ScalarKind, TypeInner};
 
+use super::portable;
 use crate::backend::program::Shape;
 use crate::{Error, Result};
 
@@ -22,8 +23,8 @@ pub(super) struct Declared {
     pub(super) writes: bool,
 }
 
-/// Parses and validates `wgsl` with the prelude.
-fn parse(wgsl: &str) -> Result<Module> {
+/// Parses and validates `wgsl` with the prelude, for a device with `features`.
+fn parse(wgsl: &str, features: wgpu::Features) -> Result<Module> {
     let source = format!("{wgsl}\n{EACH_PRELUDE}");
     let mistake = |location: Option<naga::SourceLocation>, text: String| match location {
         Some(at) => Error::invalid(format_args!("line {}: {}", at.line_number, text.trim_end())),
@@ -41,7 +42,10 @@ fn parse(wgsl: &str) -> Result<Module> {
         naga::valid::Capabilities::all(),
     );
     match naga::valid::Validator::new(flags, capabilities).validate(&module) {
-        Ok(_) => Ok(module),
+        Ok(info) => portable::check_functions(&module, &info)
+            .and_then(|()| portable::check_types(&module, features))
+            .map(|()| module)
+            .map_err(|(span, why)| mistake(span.map(|span| span.location(&source)), why)),
         Err(error) => {
             // The first span is the whole function; the last is the culprit.
             let culprit = error.spans().last().map(|(span, _)| span.location(&source));
@@ -91,8 +95,8 @@ fn spell((scalar, lanes): (&str, usize)) -> String {
 }
 
 impl Signature {
-    pub(super) fn of(wgsl: &str) -> Result<Self> {
-        let module = parse(wgsl)?;
+    pub(super) fn of(wgsl: &str, features: wgpu::Features) -> Result<Self> {
+        let module = parse(wgsl, features)?;
         let at = |span: naga::Span, why: &str| {
             Error::invalid(format_args!(
                 "line {}: {why}",
@@ -250,13 +254,23 @@ impl Declared {
                 return Err("is one value, so its buffers must have one element".to_owned());
             }
         };
-        match count {
-            1 => self.check_type(dtype, spellings(dtype))?,
+        let checked = match count {
+            1 => self.check_type(dtype, spellings(dtype)),
             2..=4 if dtype.bytes() == 4 => {
-                self.check_type(dtype, &[(spellings(dtype)[0].0, count)])?;
+                self.check_type(dtype, &[(spellings(dtype)[0].0, count)])
             }
-            _ => return Err(format!("is given {count} {dtype}, which make no vector")),
-        }
+            _ => Err(format!("is given {count} {dtype}, which make no vector")),
+        };
+        const SUFFIX: &str = "in Rust, write a number with its type, as in";
+        // These are the types that Rust gives to a literal with no suffix.
+        let may_lack_suffix = source == Source::Value
+            && matches!(dtype, DType::I32 | DType::F64)
+            && count == self.lanes;
+        checked.map_err(|why| match self.scalar {
+            "f32" | "f64" if may_lack_suffix => format!("{why}; {SUFFIX} `2.0{}`", self.scalar),
+            scalar if may_lack_suffix && scalar != "f16" => format!("{why}; {SUFFIX} `2{scalar}`"),
+            _ => why,
+        })?;
         Ok(Parameter {
             source,
             dtype,
