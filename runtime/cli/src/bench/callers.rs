@@ -40,7 +40,7 @@ pub(super) struct Callers {
 }
 
 impl Callers {
-    /// `count` divides the ranks of this process.
+    /// `count` threads share the ranks of this process, which are at least as many.
     pub(super) fn new(group: &Group, count: usize, waiting: Waiting) -> Result<Self> {
         let caller = |locals| Caller {
             group: group.clone(),
@@ -81,6 +81,15 @@ impl Callers {
             ran.merge(&own);
         }
         Ok(turn)
+    }
+
+    /// Times a baseline on this thread, with the barriers between processes that allfold gets.
+    pub(super) fn time_here(
+        &self,
+        iterations: u32,
+        run: impl FnMut() -> Result<()>,
+    ) -> Result<Turn> {
+        Ok(vec![self.main.time_each(iterations, run)?])
     }
 }
 
@@ -133,10 +142,21 @@ impl Caller {
                 iterations as usize
             ]);
         }
+        self.time_each(iterations, || {
+            calls(self, ran)?;
+            self.synchronize()
+        })
+    }
+
+    /// `run` returns when its result is complete.
+    fn time_each<E: From<allfold::Error>>(
+        &self,
+        iterations: u32,
+        mut run: impl FnMut() -> Result<(), E>,
+    ) -> Result<Vec<f64>, E> {
         let iteration = |_| {
             let start = Instant::now();
-            calls(self, ran)?;
-            self.synchronize()?;
+            run()?;
             if self.waiting == Waiting::TimedBarrier {
                 self.barrier()?;
             }
@@ -164,5 +184,37 @@ impl Caller {
         let started = self.ranks().iter().map(|rank| rank.start().barrier());
         let started = started.collect::<allfold::Result<Vec<_>>>()?;
         started.into_iter().try_for_each(|it| it.wait().map(drop))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use allfold::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn a_thread_that_fails_is_the_cause_and_frees_the_others() {
+        for (panics, cause) in [(false, "abacus"), (true, "thread 1 panicked")] {
+            let builder = Group::builder().devices("cpu,cpu");
+            let group = builder.timeout(Duration::from_secs(60)).build().unwrap();
+            let callers = Callers::new(&group, 2, Waiting::EachTime).unwrap();
+            let (ending, endings) = mpsc::channel();
+            let calls: Calls = Arc::new(move |caller, _| {
+                if caller.locals.start == 1 {
+                    assert!(!panics);
+                    return "abacus".parse::<allfold::Op>().map(drop);
+                }
+                let outcome = caller.barrier();
+                let _ = ending.send(outcome.as_ref().map_err(|it| it.kind()).copied());
+                outcome
+            });
+            let error = callers.time(&calls, 1, &mut Ran::default()).unwrap_err();
+            assert!(error.to_string().contains(cause), "{error}");
+            drop(callers);
+            assert_ne!(endings.try_recv(), Ok(Err(ErrorKind::Timeout)));
+        }
     }
 }

@@ -17,8 +17,9 @@ use crate::error::Result;
 use crate::ran::Ran;
 
 /// Calls that are in flight together need buffers of their own. `-m` makes as many as fit in this
-/// size, or two, and waits before it uses them again.
+/// size, within these counts, and waits before it uses them again.
 const AGGREGATE_BYTES: u64 = 64 << 20;
+const AGGREGATE_CALLS: [u64; 2] = [2, 1024];
 
 pub(super) trait Contender {
     /// Times iterations, each of which ends when its result is complete on every device.
@@ -63,7 +64,9 @@ pub(super) fn collectives<T: Sample>(
         Result::<_>::Ok(operands)
     };
     let aggregated = options.agg_iters as usize;
-    let in_flight = aggregated.min((AGGREGATE_BYTES / case.bytes().max(1)).max(2) as usize);
+    let [least, most] = AGGREGATE_CALLS;
+    let fitting = (AGGREGATE_BYTES / case.bytes().max(1)).clamp(least, most);
+    let in_flight = aggregated.min(fitting as usize);
     let library = |is_keyed: bool| -> Result<Box<dyn Contender>> {
         let operands = (0..calls * in_flight).map(|_| filled(options.buffers));
         let operands: Arc<[_]> = operands.collect::<Result<_>>()?;
@@ -92,6 +95,7 @@ pub(super) fn collectives<T: Sample>(
         Some(Baseline::ByHand) => {
             let operands = filled(Buffers::Plain)?;
             contenders.push(Box::new(OneByHand {
+                callers: callers.clone(),
                 by_hand: ByHand::new(group, case, &operands, timeout)?,
                 operands,
                 pattern,
@@ -161,6 +165,7 @@ impl<T: Sample> Contender for Library<T> {
 }
 
 struct OneByHand<T: Sample> {
+    callers: Rc<Callers>,
     by_hand: ByHand,
     operands: Operands<T>,
     pattern: Rc<Pattern<T>>,
@@ -173,7 +178,7 @@ fn reduce_once(by_hand: &mut ByHand) -> Result<()> {
 
 impl<T: Sample> Contender for OneByHand<T> {
     fn time(&mut self, iterations: u32) -> Result<Turn> {
-        time_each(iterations, || reduce_once(&mut self.by_hand))
+        (self.callers).time_here(iterations, || reduce_once(&mut self.by_hand))
     }
 
     fn check(&mut self) -> Result<Option<u64>> {

@@ -13,7 +13,7 @@ use super::contender::{Contender, Contenders};
 use super::gpu::Gpu;
 use super::operands::Operands;
 use super::options::{Buffers, Options};
-use super::timing::{Turn, time_each};
+use super::timing::Turn;
 use crate::error::Result;
 use crate::ran::Ran;
 
@@ -91,7 +91,7 @@ fn decode_by_hand(by_hand: &mut ByHand, kernels: &[Kernel], rounds: usize) -> Re
 impl Contender for Decode {
     fn time(&mut self, iterations: u32) -> Result<Turn> {
         match &mut self.by_hand {
-            Some(by_hand) => time_each(iterations, || {
+            Some(by_hand) => self.callers.time_here(iterations, || {
                 decode_by_hand(by_hand, &self.kernels, self.rounds)
             }),
             None => self.callers.time(&self.calls, iterations, &mut self.ran),

@@ -224,20 +224,14 @@ impl Options {
         let is_collective = matches!(workload, Workload::Collective(_));
         let has_callers = is_collective || matches!(workload, Workload::Keyed | Workload::Decode);
         let is_alone = is_collective && self.against.is_none();
-        let changes_work = matches!(self.waiting, Waiting::AtTheEnd | Waiting::TimedBarrier);
         let (calls, alone) = (
             "a collective, keyed or decode",
             "a collective with no baseline",
         );
         for (is_given, is_allowed, flag, purpose) in [
             (self.threads > 1, has_callers, "-t", calls),
-            (
-                self.waiting == Waiting::UntimedBarrier,
-                has_callers,
-                "-z 3",
-                calls,
-            ),
-            (changes_work, is_alone, "-z below 2", alone),
+            (self.waiting == Waiting::AtTheEnd, is_alone, "-z 0", alone),
+            (self.waiting != Waiting::EachTime, has_callers, "-z", calls),
             (self.agg_iters > 1, is_alone, "-m", alone),
             (self.unalign > 0, is_alone, "-u", alone),
             (
@@ -264,8 +258,10 @@ impl Options {
         if threads == 1 {
             return group.open_several();
         }
-        let each = (group.ranks).unwrap_or(group.listed().unwrap_or(1).div_ceil(threads));
-        group.open(Some(threads.saturating_mul(each)))
+        group.open(Some(match group.ranks {
+            Some(each) => threads.saturating_mul(each),
+            None => threads.max(group.listed().unwrap_or(0)),
+        }))
     }
 
     /// The roots to time among `ranks` ranks.

@@ -18,6 +18,9 @@ const INTEL_ROOT_PORTS: [u16; 20] = [
 
 const AMD_ROOT_PORT: u16 = 0x14cd;
 
+/// The port above the GPU on a Vega card.
+const VEGA_PORT: u16 = 0x1471;
+
 /// Whether the GPU that starts `chain` is behind a switch of its own card, as AMD's are from Vega
 /// on, and Intel's Arc. The link inside says nothing of the slot: AMD's is always at its best, and
 /// Intel's always 1.0 x1.
@@ -28,6 +31,7 @@ pub(super) fn has_switch_inside(chain: &[Function<'_>]) -> bool {
     let limit = gpu.link("max");
     match [gpu, downstream, upstream].map(|function| function.id("vendor")) {
         [ATI, ATI, ATI | AMD] => true,
+        [ATI, AMD, _] if downstream.id("device") == VEGA_PORT => true,
         // AMD's chipsets are switches with this id too, but theirs have several ports.
         [ATI, AMD, ATI | AMD] => upstream.ports() == 1 && downstream.link("max") == limit,
         [INTEL, INTEL, INTEL] => limit.is_none_or(|it| (it.generation, it.width) == (1, 1)),
@@ -41,11 +45,21 @@ pub(super) fn has_switch_inside(chain: &[Function<'_>]) -> bool {
 /// calls all behind it `removable` if the firmware marks the port as external, and otherwise knows
 /// it from a capability that only root can read, so ids stand in for that.
 pub(super) fn is_tunnel(own: Function<'_>, port: Function<'_>, link: Option<Link>) -> bool {
-    let ends = [own, port].map(|end| match (end.id("vendor"), end.id("device")) {
-        (INTEL, id) => INTEL_ROUTERS.contains(&id) || INTEL_ROOT_PORTS.contains(&id),
-        ids => ids == (AMD, AMD_ROOT_PORT),
-    });
+    let ends = [own, port].map(has_usb4_id);
     let is_nominal = link.is_some_and(|link| link.generation == 1);
     let is_external = ends.contains(&true) || own.read("removable") == "removable";
     own.is_bridge() && (ends == [true; 2] || (is_nominal && is_external))
+}
+
+/// Whether `port` claims 2.5 GT/s only because it is USB4's. An enclosure's port for the card has
+/// real lanes, and may claim that too.
+pub(super) fn has_nominal_limit(port: Function<'_>) -> bool {
+    has_usb4_id(port) && port.link("max").is_some_and(|limit| limit.generation == 1)
+}
+
+fn has_usb4_id(function: Function<'_>) -> bool {
+    match (function.id("vendor"), function.id("device")) {
+        (INTEL, id) => INTEL_ROUTERS.contains(&id) || INTEL_ROOT_PORTS.contains(&id),
+        ids => ids == (AMD, AMD_ROOT_PORT),
+    }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use allfold::DeviceInfo;
 
-use super::bridges::{has_switch_inside, is_tunnel};
+use super::bridges::{has_nominal_limit, has_switch_inside, is_tunnel};
 use super::function::{ATI, Function, INTEL, NVIDIA};
 use super::{Kind, Link, Node, Root};
 
@@ -93,6 +93,11 @@ fn node(own: Function<'_>, port: Option<Function<'_>>) -> Node {
         None => both,
     });
     let tunnel = port.is_some_and(|port| is_tunnel(own, port, link));
+    // Such a port's speed shows only while the card is busy.
+    let (link, port_limit) = match port.is_some_and(has_nominal_limit) {
+        true => (link.filter(|link| link.generation > 1), None),
+        false => (link, port_limit),
+    };
     let [link, current, own_limit, port_limit] =
         [link, current, own_limit, port_limit].map(|link| link.filter(|_| !tunnel));
     Node {

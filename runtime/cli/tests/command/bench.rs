@@ -111,6 +111,7 @@ fn each_baseline_runs_beside_its_workload() {
         ),
         ("keyed --calls 20", "blocking_us"),
         ("decode --calls 5", "by_hand_us"),
+        ("--against by-hand -e 8 -m 1 -z 1 -a 1 -G 0", "by_hand_us"),
         ("broadcast --against copies -b 4K -e 4K", "copies_us"),
     ] {
         let (rows, lines) = bench(&format!("{arguments} --devices 0 -g 3"));
@@ -163,6 +164,7 @@ fn i5_threads_have_g_ranks_each() {
         ("--nthreads 3 --ngpus 2 --devices cpu", 3, 6),
         ("-t 3 --devices cpu", 3, 3),
         ("-t 2 --devices cpu,cpu,cpu,cpu", 2, 4),
+        ("-t 2 --devices cpu,cpu,cpu", 2, 3),
         ("keyed --calls 1 -t 2 -g 2 --devices cpu", 2, 4),
     ] {
         let (calls, rows) = traced(arguments);
@@ -185,6 +187,8 @@ fn i5_the_flags_of_nccl_tests_make_the_calls_that_they_ask_for() {
             0,
         ),
         ("--agg_iters 3 --blocking 0 --cudagraph 0 --memory 0", 24, 0),
+        // The checked iteration has only the calls that are in flight at a time.
+        ("-m 1025", 2 * (3 * 1025 + 1024), 0),
         ("--run_cycles 2", 16, 0),
         ("-r all", 16, 0),
         ("-r 1 -r -1", 16, 0),
@@ -234,6 +238,8 @@ fn i5_a_flag_that_can_not_work_names_what_allfold_lacks() {
         ("-d f8e4m3", "8-bit floats"),
         ("fold -t 2", "-t is for a collective, keyed or decode"),
         ("-m 2 --against by-hand", "with no baseline"),
+        ("-z 0 --against by-hand", "with no baseline"),
+        ("fold -z 1", "-z is for a collective, keyed or decode"),
         ("decode -t 2 -g 2", "only with -g 1"),
     ] {
         Folder::new().refuses(&format!("bench --devices cpu {arguments}"), &[words]);

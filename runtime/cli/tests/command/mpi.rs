@@ -281,6 +281,20 @@ fn i5_each_process_has_its_threads() {
 }
 
 #[test]
+fn i5_a_baseline_gets_the_barriers_that_allfold_gets() {
+    if !has_adapter() {
+        return;
+    }
+    let folder = Folder::new();
+    let bench = "bench --devices 0 -e 8 -w 1 -n 2 -c 0 -z 3 --against by-hand --trace run.json";
+    succeeds(&folder, bench, &["", ""]);
+    let summary = folder.json("trace summary run.p0.json run.p1.json");
+    let calls = summary["collectives"].as_array().unwrap().iter();
+    // Three iterations of two contenders, in two placements.
+    assert_eq!(calls.filter(|it| it["operation"] == "barrier").count(), 12);
+}
+
+#[test]
 fn check_names_a_mistake_that_only_one_process_has() {
     let own = ["--devices cpu", "-g 1 --devices cpu,cpu"];
     let outcome = job(&Folder::new(), "check", &own);

@@ -236,6 +236,37 @@ fn i9_a_tunnel_has_no_known_speed_and_is_no_reason_to_warn() {
 }
 
 #[test]
+fn i9_an_idle_card_in_an_enclosure_has_no_known_link_and_is_no_reason_to_warn() {
+    let (sysfs, nominal) = (Sysfs::new(), ("2.5 GT/s PCIe", 4));
+    (sysfs.root("00").port("00:07.0", INTEL, nominal, nominal))
+        .with("device", "0x9a23")
+        .port("01:00.0", INTEL, nominal, nominal)
+        .with("device", "0x15ef")
+        .port("02:01.0", INTEL, nominal, nominal)
+        .with("device", "0x15ef")
+        .card("03:00.0", NVIDIA, GEN4_X16, nominal);
+    let expected = [
+        "root complex 0000:00",
+        "└─ tunnel   switch 0000:01:00.0  (USB4 or Thunderbolt; speed unknown)",
+        "   └─ no known link  card 0000:03:00.0  (now at 1.0 x4)",
+    ];
+    assert_eq!(sysfs.drawn(), (expected.map(str::to_owned).into(), vec![]));
+}
+
+#[test]
+fn i9_vegas_bridges_are_part_of_the_card_while_its_gpu_sleeps() {
+    let (sysfs, gen3_x16, asleep) = (Sysfs::new(), ("8.0 GT/s PCIe", 16), ("Unknown", 63));
+    (sysfs.root("00").port("00:01.0", RYZEN, GEN4_X16, gen3_x16))
+        .port("01:00.0", RYZEN, gen3_x16, gen3_x16)
+        .with("device", "0x1470")
+        .port("02:00.0", RYZEN, gen3_x16, gen3_x16)
+        .with("device", "0x1471")
+        .card("03:00.0", AMD, asleep, asleep);
+    let expected = ["root complex 0000:00", "└─ 3.0 x16  card 0000:03:00.0"];
+    assert_eq!(sysfs.drawn(), (expected.map(str::to_owned).into(), vec![]));
+}
+
+#[test]
 fn i9_bridges_with_the_id_of_amds_processors_are_part_of_a_card_but_a_chipset_is_not() {
     let (sysfs, gen3_x16) = (Sysfs::new(), ("8.0 GT/s PCIe", 16));
     let root = sysfs.root("00");
