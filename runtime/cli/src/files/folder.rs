@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use super::Error;
 use super::error::Cause;
 use super::index::Index;
+use super::{Error, Format};
 
 const INDEX_SUFFIX: &str = ".safetensors.index.json";
 /// What loaders look for before anything else.
@@ -38,6 +38,17 @@ pub(crate) fn rank_of(name: &str) -> Option<usize> {
     let stem = [".npy", ".safetensors", ""].map(|extension| name.strip_suffix(extension));
     let digits = stem.into_iter().flatten().next()?.strip_prefix("rank")?;
     (digits.parse().ok()).filter(|_| !digits.starts_with('+'))
+}
+
+/// The format of `name` in `folder`, if it is a rank's file or model. A job's own `rank3/` is neither.
+pub(crate) fn rank_format(folder: &Path, name: &str) -> Option<Format> {
+    rank_of(name)?;
+    if name.ends_with(".npy") {
+        return Some(Format::Npy);
+    }
+    let inner = names_in(&folder.join(name)).unwrap_or_default();
+    (name.ends_with(".safetensors") || inner.iter().any(|name| is_weights(name)))
+        .then_some(Format::Safetensors)
 }
 
 /// Whether a loader may take a file of this name for a model's weights.

@@ -26,7 +26,7 @@ mod writer;
 pub(crate) use agreement::{FirstAxis, check_agreement};
 pub(crate) use element_type::ElementType;
 pub(crate) use error::Error;
-pub(crate) use folder::{is_weights, names_in, rank_of};
+pub(crate) use folder::{is_weights, names_in, rank_format, rank_of};
 pub(crate) use format::{Format, Metadata};
 pub(crate) use input::{Contents, Input, Model};
 pub(crate) use json::read_json;

@@ -7,12 +7,9 @@ use std::path::{Path, PathBuf, is_separator};
 use super::order;
 use crate::error::{Error, Result, usage};
 use crate::files::{
-    Contents, Format, Metadata, Model, is_weights, locate, names_in, rank_of, resolve,
+    Contents, Format, Metadata, Model, is_weights, locate, names_in, rank_format, resolve,
 };
 use crate::job;
-
-/// Whoever gives `--out` one of these wants a file of that format, and no folder.
-const OTHER_EXTENSIONS: [&str; 6] = ["npz", "pt", "pth", "bin", "ckpt", "gguf"];
 
 pub(super) struct Destination<'a> {
     /// The folder that holds all results.
@@ -74,6 +71,11 @@ impl<'a> Destination<'a> {
                 Some((rank, inputs[rank].model.as_ref().filter(|_| !is_file)?))
             })
         };
+        let homes = (sources.clone()).filter_map(|rank| {
+            let model = inputs[rank].model.as_ref()?;
+            Some((resolve(inputs[rank].folder()?), (rank, model)))
+        });
+        let homes = BTreeMap::from_iter(homes);
         let place = |rank| {
             let like = models(rank).min_by_key(|(_, model)| model.index.is_none());
             let path = match like {
@@ -82,6 +84,8 @@ impl<'a> Destination<'a> {
                 Some(_) if writers.len() == 1 => out.to_owned(),
                 Some(_) => out.join(format!("rank{rank}")),
             };
+            // A model that is replaced keeps its shards, so that none of them stays behind.
+            let like = like.map(|like| homes.get(&resolve(&path)).copied().unwrap_or(like));
             let metadata = |rank: usize| inputs[rank].metadata.as_ref();
             Place {
                 rank,
@@ -105,6 +109,16 @@ impl<'a> Destination<'a> {
 
     pub(super) fn is_input(&self, path: &Path) -> bool {
         self.input_targets.contains(&resolve(path))
+    }
+
+    /// Whether `path` is an input, or a folder that has one.
+    fn holds_input(&self, path: &Path) -> bool {
+        let target = resolve(path);
+        // What is in a folder sorts right after it.
+        [&self.inputs, &self.input_targets].iter().any(|inputs| {
+            let next = inputs.range(target.clone()..).next();
+            next.is_some_and(|input| input.starts_with(&target))
+        })
     }
 
     /// Every file and folder that the run may write.
@@ -137,9 +151,10 @@ impl<'a> Destination<'a> {
         for (folder, is_model) in folders {
             for name in names_in(folder)? {
                 let path = folder.join(&name);
+                let is_rank = rank_format(folder, &name) == Some(self.places[0].format);
                 // Even an input would be loaded in the place of a model that it lies beside.
-                let is_stale = (rank_of(&name).is_some() && !self.is_input(&path))
-                    || (is_model && is_weights(&name));
+                let is_stale =
+                    (is_rank && !self.holds_input(&path)) || (is_model && is_weights(&name));
                 if is_stale && !written.contains(&path) {
                     return Err(stale(&path));
                 }
@@ -197,8 +212,8 @@ impl<'a> Destination<'a> {
 /// The error for a file that would be taken for a part of this run's result.
 pub(super) fn stale(path: &Path) -> Error {
     usage!(
-        "{}: this run would not replace it, so it would pass for a part of the result; remove \
-         what is left of earlier runs, or choose another --out",
+        "{}: this run would not replace it, so it would pass for a part of the result; move it \
+         away, or choose another --out",
         path.display()
     )
 }
@@ -206,10 +221,7 @@ pub(super) fn stale(path: &Path) -> Error {
 fn names_a_file(out: &Path, format: Format, results: usize) -> Result<bool> {
     let extension = out.extension().unwrap_or_default().to_ascii_lowercase();
     let known = [Format::Npy, Format::Safetensors].map(Format::extension);
-    if !known
-        .iter()
-        .chain(&OTHER_EXTENSIONS)
-        .any(|known| extension == *known)
+    if !known.iter().any(|known| extension == *known)
         || out.to_string_lossy().ends_with(is_separator)
         || job::any(out.is_dir())?
     {

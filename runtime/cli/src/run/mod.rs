@@ -102,8 +102,8 @@ fn run_collective(collective: Collective, options: &Options) -> Result<()> {
     let seats = options.seats(paths.len(), is_lone_root)?;
     let (own, size) = (seats.own(), seats.total());
     let (op, root) = options.op_and_root(collective, size)?;
-    // In a reduction the order changes no more than the rounding.
-    if !collective.reduces() {
+    // In a reduction the order changes no more than the rounding, and it can't move the first input.
+    if !(collective.reduces() || (reads_only_root(collective) && root == 0)) {
         order::check(&options.files)?;
     }
     let splits = Splits::read(options.splits.as_deref(), collective, size)?;

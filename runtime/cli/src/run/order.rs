@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Result, usage};
-use crate::files::{is_weights, names_in, rank_of};
+use crate::files::{is_weights, names_in, rank_format, rank_of};
 use crate::job;
 
 /// `arguments`, with each folder of `rank0.npy` and so on replaced by those files.
@@ -13,7 +13,7 @@ pub(super) fn expand(arguments: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let relevant = |folder: &PathBuf| {
         let mut names = names_in(folder)?;
         names.retain(|name| {
-            rank_of(name).is_some() || (name.starts_with("model.") && is_weights(name))
+            rank_format(folder, name).is_some() || (name.starts_with("model.") && is_weights(name))
         });
         Ok(names)
     };
@@ -62,13 +62,14 @@ fn ranks_in<'a>(folder: &Path, names: BTreeSet<&'a String>) -> Result<Vec<&'a St
 pub(super) fn check(arguments: &[PathBuf]) -> Result<()> {
     let names = Vec::from_iter(arguments.iter().map(|path| path.to_string_lossy()));
     for series in names.chunk_by(|a, b| difference(a, b).is_some()) {
-        let steps = series
-            .array_windows()
-            .filter_map(|[a, b]| Some((a, b, difference(a, b)?)));
-        // Some locales put `10.npy` before `1.npy`.
-        let is_sorted = (steps.clone()).all(|(.., (x, y))| x <= y || x.starts_with(y));
-        let mut descents = steps.filter(|(.., (x, y))| by_number(x, y).is_gt());
-        if is_sorted && let Some((a, b, _)) = descents.next() {
+        // Several patterns make several sorted runs. Some locales put `10.npy` before `1.npy`.
+        let runs = series
+            .chunk_by(|a, b| difference(a, b).is_some_and(|(x, y)| x <= y || x.starts_with(y)));
+        // In `11 10 9`, two names are sorted as text by chance.
+        let runs = runs.filter(|run| run.len() > 2 || run.len() == series.len());
+        let descent = (runs.flat_map(|run| run.array_windows()))
+            .find(|[a, b]| difference(a, b).is_some_and(|(x, y)| by_number(x, y).is_gt()));
+        if let Some([a, b]) = descent {
             return Err(usage!(
                 "{a} comes before {b}: the files are in the order of text, as a shell sorts them, \
                  and not in number order. Give the folder of rank0, rank1 and so on, or list them \
@@ -119,6 +120,8 @@ mod tests {
             ("r0.npy r10.npy r11.npy r1.npy r2.npy", true),
             ("head.npy step-1000/x2.npy step-500/x2.npy tail.npy", true),
             ("n1/r9.npy n2/r10.npy n2/r8.npy", true),
+            ("e9/r1 e9/r10 e9/r2 e10/r1 e10/r10 e10/r2", true),
+            ("r0.npy r1.npy r10.npy r2.npy r0.npy", true),
             ("r1.npy r2.npy r10.npy", false),
             ("r01.npy r02.npy r10.npy", false),
             ("r11.npy r10.npy r9.npy", false),

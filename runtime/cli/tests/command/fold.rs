@@ -104,7 +104,7 @@ fn assert_values<T: bytemuck::Pod>(descr: &str, x: &[T], y: &[T], expected: &[(&
 }
 
 #[test]
-fn d5_sums_means_and_dots_of_integers_are_exact() {
+fn d5_sums_and_dots_of_integers_are_exact() {
     let x = [200u8; 2000];
     assert_values(
         "|u1",
@@ -112,7 +112,7 @@ fn d5_sums_means_and_dots_of_integers_are_exact() {
         &x,
         &[("sum", "400000"), ("dot", "80000000"), ("max", "200")],
     );
-    let expected = [("sum", "-257"), ("mean", "-64.25"), ("dot", "-32513")];
+    let expected = [("sum", "-257"), ("dot", "-32513")];
     assert_values("|i1", &[-128i8, -128, -1, 0], &[127, 127, 1, 9], &expected);
     assert_values::<i16>(
         "<i2",
@@ -187,6 +187,14 @@ fn d5_a_product_of_integers_is_exact_or_an_error() {
 }
 
 #[test]
+fn a_mean_has_the_type_of_the_elements() {
+    assert_values("|u1", &[200u8; 2000], &[], &[("mean", "200")]);
+    assert_values("|i1", &[-128i8, -128, -3, 0], &[], &[("mean", "-64")]);
+    let x = [1.0, 1.0, 2.0].map(allfold::f16::from_f32);
+    assert_values("<f2", &x, &[], &[("mean", "1.3330078")]);
+}
+
+#[test]
 fn d5_16_bit_floats_give_an_f32() {
     let ones = vec![allfold::f16::ONE; 100_000];
     assert_values(
@@ -226,7 +234,9 @@ fn bad_input_is_refused() {
     folder.write("f.npy", npy("<f4", "(2,)", &[1.0f32, 2.0]));
     folder.write("none.npy", npy::<f32>("<f4", "(0,)", &[]));
     folder.write("no-ints.npy", npy::<i32>("<i4", "(0,)", &[]));
+    folder.write("mask.npy", npy::<u8>("|b1", "(2,)", &[1, 0]));
     for (arguments, word) in [
+        ("run fold mask.npy --op mean", "sum counts"),
         ("run fold i.npy f.npy", "the type of"),
         ("run fold i.npy --op norm", "for floats"),
         ("run fold i.npy --op xor", "argmin"),

@@ -176,12 +176,8 @@ fn i3_a_result_replaces_its_own_input_but_mixes_with_no_other_model() {
     let folder = two_models();
     save(&folder, "whole", 2.0, &[12]);
     folder.refuses(
-        &format!("{AVERAGE} a b --out b"),
+        &format!("{AVERAGE} a whole --out b"),
         &["00003.safetensors", "not replace"],
-    );
-    folder.refuses(
-        &format!("{AVERAGE} whole b --out whole"),
-        &["model.safetensors", "not replace"],
     );
     save(&folder, "c", 7.0, &[3, 9]);
     folder.refuses(&format!("{AVERAGE} --out c a b"), &["c exists"]);
@@ -194,8 +190,14 @@ fn i3_a_result_replaces_its_own_input_but_mixes_with_no_other_model() {
     folder.refuses(&format!("{AVERAGE} a b --out ."), &["config.json: differs"]);
     assert_eq!(folder.read("config.json"), b"of something else");
 
-    folder.run(&format!("{AVERAGE} a b --out a"));
-    assert_model(&folder, "a", 2.5, 12);
+    let names = folder.names_in("b");
+    folder.run(&format!("{AVERAGE} a b --out b"));
+    assert_model(&folder, "b", 2.5, 12);
+    assert_eq!(folder.names_in("b"), names);
+    folder.run(&format!("{AVERAGE} whole b --out whole"));
+    assert_eq!(folder.names_in("whole"), ["model.safetensors"]);
+    folder.run(&format!("{AVERAGE} a whole --out a"));
+    assert_model(&folder, "a", 1.625, 12);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Folders of `rank0.npy` and so on, as the input and the output of `run`.
 
-use crate::program::{Folder, npy};
+use safetensors::Dtype;
+
+use crate::program::{Folder, npy, tensors};
 
 const CPU: &str = "--devices cpu";
 
@@ -35,6 +37,7 @@ fn d6_a_folder_stands_for_its_ranks_and_the_order_of_a_shell_is_refused() {
         "gather --out new",
         "all-to-all --out new",
         "fold --op argmax",
+        "broadcast --root 2 --out new",
     ] {
         let words = ["parts/rank11.npy comes before parts/rank2.npy", "order"];
         folder.refuses(&format!("run {run} {glob} {CPU}"), &words);
@@ -50,6 +53,8 @@ fn d6_a_folder_stands_for_its_ranks_and_the_order_of_a_shell_is_refused() {
     // As `checkpoint-*` is, when checkpoints are averaged.
     folder.run(&format!("run reduce {glob} --out sum.npy {CPU}"));
     assert_eq!(folder.array("sum.npy").1, [66]);
+    folder.run(&format!("run broadcast {glob} --out copies {CPU}"));
+    assert_eq!(folder.array("copies/rank11.npy").1, [0]);
 }
 
 #[test]
@@ -88,8 +93,25 @@ fn d7_ranks_of_an_earlier_run_are_refused_unless_they_are_inputs() {
     }
     folder.run(&format!("run gather ./parts --out parts {CPU}"));
     assert_eq!(folder.array("parts/rank0.npy"), folder.array("all.npy"));
+}
 
-    folder.write("parts/rank0.safetensors", "");
-    let again = format!("run scatter all.npy -g 4 --out parts {CPU}");
-    folder.refuses(&again, &["rank0.safetensors"]);
+#[test]
+fn d7_what_could_not_pass_for_a_result_may_stay() {
+    let folder = scattered(2);
+    let weights = tensors("", &[("w", Dtype::U8, &[1], &[7])]);
+    for rank in ["rank0", "rank1"] {
+        std::fs::create_dir(folder.path(&format!("parts/{rank}"))).unwrap();
+        folder.write(&format!("parts/{rank}/log.txt"), "");
+    }
+    folder.run(&format!("run scatter all.npy -g 2 --out parts {CPU}"));
+    folder.run(&format!("run gather parts --out joined.npy {CPU}"));
+    assert_eq!(folder.array("joined.npy"), folder.array("all.npy"));
+
+    // Beside another format, and beside the folders of the inputs.
+    folder.write("parts/rank0/w.safetensors", &weights);
+    folder.write("parts/rank1/w.safetensors", &weights);
+    let run = format!("run reduce --out parts {CPU} parts/rank0/w.safetensors");
+    folder.refuses(&run, &["rank1", "would not replace"]);
+    folder.run(&format!("{run} parts/rank1/w.safetensors"));
+    assert!(folder.read("parts/rank0.safetensors").ends_with(&[14]));
 }

@@ -29,12 +29,12 @@ fn i4_out_names_the_file_of_one_result() {
         "run all-reduce a.npy b.npy --out c.npy",
         &["2 ranks get a result"],
     );
-    for out in ["c.safetensors", "c.pt"] {
-        folder.refuses(
-            &format!("{SUM} --out {out}"),
-            &[out, "format of its inputs, .npy"],
-        );
-    }
+    folder.refuses(
+        &format!("{SUM} --out c.safetensors"),
+        &["c.safetensors", "format of its inputs, .npy"],
+    );
+    folder.run(&format!("{SUM} --out last.ckpt"));
+    assert_eq!(folder.names_in("last.ckpt"), ["rank0.npy"]);
 }
 
 #[test]

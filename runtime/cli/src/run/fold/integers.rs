@@ -22,12 +22,11 @@ const _: () = assert!(ROUND_LEN * MAX_RANKS as u64 <= 1 << 31);
 const MAX_PRODUCT_BITS: i32 = 100;
 
 impl Folding<'_> {
-    /// The sum, product, mean or dot product of `T`s, as text.
+    /// The sum, product or dot product of `T`s, as text.
     pub(super) fn exact<T: Pod + Into<i128>>(&mut self) -> Result<String> {
         match self.fold {
             Fold::Prod => self.product::<T>(),
             Fold::Dot => Ok(decimal(&self.dot::<T>()?)),
-            Fold::Mean => mean(self.sum::<T>()?, self.arrays[0].len()),
             _ => Ok(self.sum::<T>()?.to_string()),
         }
     }
@@ -117,17 +116,6 @@ fn limb<T: Into<i128>, const BITS: usize>(element: T, place: usize) -> i64 {
         true => rest,
         false => rest & ((1 << BITS) - 1),
     }
-}
-
-/// An integer where it is one, and where an f64 would have no fraction either but fewer digits.
-fn mean(sum: i128, len: u64) -> Result<String> {
-    let whole = sum.checked_div(len.into());
-    let whole = whole.ok_or_else(|| usage!("mean: the array is empty, so it has none"))?;
-    let is_whole = whole * i128::from(len) == sum || whole.abs() >= 1 << f64::MANTISSA_DIGITS;
-    Ok(match is_whole {
-        true => whole.to_string(),
-        false => format!("{:?}", sum as f64 / len as f64),
-    })
 }
 
 /// The sum of `coefficients[i] * 2^(16 i)`.

@@ -140,13 +140,16 @@ fn check_type(fold: Fold, element_type: &ElementType) -> Result<()> {
         ElementType::Complex(_) if !matches!(fold, Fold::Sum | Fold::Mean) => {
             Err(usage!("complex numbers have sum and mean, but no {fold}"))
         }
+        ElementType::Bool if fold == Fold::Mean => {
+            Err(usage!("bools have no mean; sum counts those that are true"))
+        }
         _ if fold.accepts(element_type.word()) => Ok(()),
         _ => Err(usage!("{fold} is for floats, not for {element_type}")),
     }
 }
 
 impl Folding<'_> {
-    /// The value as text. Unless it is one of the elements, their type may be too narrow for it.
+    /// The value as text. The elements' type may be too narrow for a sum, a product or a norm.
     fn evaluate(&mut self, element_type: &ElementType) -> Result<String> {
         let word = element_type.word();
         if matches!(element_type, ElementType::Complex(_)) {
@@ -157,7 +160,7 @@ impl Folding<'_> {
         }
         if matches!(
             self.fold,
-            Fold::Min | Fold::Max | Fold::Argmin | Fold::Argmax
+            Fold::Min | Fold::Max | Fold::Mean | Fold::Argmin | Fold::Argmax
         ) {
             return with_element!(word, T => self.whole(|x: T| x));
         }
