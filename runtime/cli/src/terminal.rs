@@ -82,7 +82,9 @@ pub(crate) fn print_raw(text: impl Display) -> Result<()> {
 
 /// Writes one labelled line to stderr. If that fails, there is nowhere left to say so.
 pub(crate) fn note(label: &str, text: &dyn Display) {
-    let _ = BARS.suspend(|| writeln!(io::stderr(), "{label}: {}", escaped(text)));
+    // `suspend` panics if the terminal has closed. A bar comes back with its next step.
+    let _ = BARS.clear();
+    let _ = writeln!(io::stderr(), "{label}: {}", escaped(text));
 }
 
 /// As [`note`], unless this process or another has said the same.

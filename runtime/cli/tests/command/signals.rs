@@ -1,7 +1,11 @@
 //! `run` when a terminal, a scheduler or a limit ends it.
 
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::FromRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
+use std::ptr::null_mut;
 use std::time::Duration;
 
 use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
@@ -12,9 +16,7 @@ use crate::program::{Folder, Outcome, npy};
 fn holes(bytes: u64) -> Folder {
     let (folder, header) = (Folder::new(), npy::<u8>("|u1", &format!("({bytes},)"), &[]));
     folder.write("holes.npy", &header);
-    let file = std::fs::File::options()
-        .write(true)
-        .open(folder.path("holes.npy"));
+    let file = File::options().write(true).open(folder.path("holes.npy"));
     file.unwrap().set_len(header.len() as u64 + bytes).unwrap();
     folder
 }
@@ -59,6 +61,32 @@ fn i7_every_signal_that_ends_a_run_leaves_nothing_even_when_it_comes_twice() {
         assert_eq!(child.wait().unwrap().signal(), Some(signal));
         assert_eq!(folder.names_in(""), ["holes.npy"], "signal {signal}");
     }
+}
+
+#[test]
+#[expect(unsafe_code, reason = "opens a terminal")]
+fn i7_a_run_whose_terminal_closes_dies_of_sighup() {
+    let mut ends = [0; 2];
+    let [window, terminal] = &mut ends;
+    // SAFETY: the call fills in two new descriptors that nothing else owns. The rest may be null.
+    let ends = unsafe {
+        let opened = libc::openpty(window, terminal, null_mut(), null_mut(), null_mut());
+        assert_eq!(opened, 0);
+        ends.map(|end| File::from_raw_fd(end))
+    };
+    // Unlike these, their copies are not inherited.
+    let [mut window, terminal] = ends.map(|end| end.try_clone().unwrap());
+    let folder = holes(1 << 32);
+    let mut child = (folder.command_after("export TERM=xterm", RUN))
+        .stderr(terminal)
+        .spawn()
+        .unwrap();
+    // The progress bar has been drawn.
+    window.read_exact(&mut [0]).unwrap();
+    drop(window);
+    send(&child, &[SIGHUP]);
+    assert_eq!(child.wait().unwrap().signal(), Some(SIGHUP));
+    assert_eq!(folder.names_in(""), ["holes.npy"]);
 }
 
 #[test]
