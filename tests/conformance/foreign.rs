@@ -61,6 +61,21 @@ fn d2_a_buffer_of_another_instance_is_refused_though_one_of_the_devices_has_its_
 }
 
 #[test]
+fn a_buffer_of_a_lost_device_is_not_taken_for_another_instances() {
+    if needs_wgpu() {
+        return;
+    }
+    on(&[Lavapipe], |builder| {
+        let group = builder.build()?;
+        let (rank, device) = (&group.ranks()[0], group.ranks()[0].device()?);
+        let plain = gpu::buffer(device, 16, COPYABLE);
+        device.destroy();
+        expect_error(rank.wrap::<u32>(&plain, ..), Invalid, &["device was lost"]);
+        Ok(())
+    });
+}
+
+#[test]
 fn d2_the_queue_of_another_device_is_refused_on_any_api() {
     on(&[Gl], |builder| {
         let adapter = gpu::adapter(&builder)?;

@@ -147,6 +147,22 @@ fn a_capture_may_begin_while_a_call_is_pending() {
 
 #[test]
 #[ignore = "needs tests/cuda-rig/run"]
+fn a_capture_may_begin_in_the_middle_of_a_submit() {
+    on_stand_in(&["2"], |_, builder| {
+        let group = builder.engine(Engine::Device).build()?;
+        let x = upload(&group, |_| vec![1u32; 100])?;
+        // The first call also probes its kernel.
+        group.all_reduce(&x, Op::Sum)?;
+        set("capture-at-operation=1");
+        group.all_reduce(&x, Op::Sum)?;
+        expect_error(x[0].to_vec(), Invalid, &["graph"]);
+        set("capturing=no capture-at-operation=0");
+        expect_all(&x, &[4; 100])
+    });
+}
+
+#[test]
+#[ignore = "needs tests/cuda-rig/run"]
 fn a_scope_leaves_a_graph_alone_and_is_not_recorded() {
     on_stand_in(&["1"], |_, builder| {
         let (events, _) = crate::recording::record(builder, |group| {

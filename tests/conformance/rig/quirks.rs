@@ -12,6 +12,16 @@ use crate::harness::rig::{Rig, on_rig};
 
 const MIB: usize = 1 << 20;
 
+#[expect(unsafe_code, reason = "the rig has no surfaces")]
+fn resize_a_window(device: &wgpu::Device) {
+    // SAFETY: this is the call that wgpu makes to configure or drop a surface, through the same
+    // table of functions, and with no lock of its own.
+    unsafe {
+        let hal = device.as_hal::<wgpu::hal::api::Vulkan>().unwrap();
+        hal.raw_device().device_wait_idle().unwrap();
+    }
+}
+
 /// Calls `work` on rank 0 for as long as a started call with many copies is pending.
 fn beside_a_call(rig: &Rig, builder: Builder, work: impl Fn(&Rank) -> Result<()>) -> Result<()> {
     let group = builder.engine(Engine::Host).chunk_bytes(MIB / 16).build()?;
@@ -43,21 +53,31 @@ fn h7_the_user_may_submit_while_a_copy_queue_does() {
 
 #[test]
 #[ignore = "needs tests/rig/run"]
-#[expect(unsafe_code, reason = "the rig has no surfaces")]
 fn h7_a_window_may_be_resized_while_a_call_is_pending() {
     for machine in ["nvidia,nvidia", "radv,radv"] {
         on_rig(machine, |rig, builder| {
-            beside_a_call(rig, builder, |rank| {
-                // SAFETY: this is the call that wgpu makes to configure or drop a surface, through
-                // the same table of functions, and with no lock of its own.
-                unsafe {
-                    let hal = rank.device()?.as_hal::<wgpu::hal::api::Vulkan>().unwrap();
-                    hal.raw_device().device_wait_idle().unwrap();
-                }
-                Ok(())
-            })
+            beside_a_call(rig, builder, |rank| rank.device().map(resize_a_window))
         });
     }
+}
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn h7_a_queue_may_be_dropped_while_a_window_is() {
+    on_rig("intel", |rig, builder| {
+        let group = builder.build()?;
+        let rank = &group.ranks()[0];
+        let (device, queue) = (rank.device()?.clone(), rank.queue()?.clone());
+        drop(group);
+        rig.set("dwell-us=300000");
+        std::thread::scope(|scope| {
+            scope.spawn(|| resize_a_window(&device));
+            std::thread::sleep(Duration::from_millis(100));
+            drop(queue);
+        });
+        rig.set("dwell-us=0");
+        Ok(())
+    });
 }
 
 #[test]

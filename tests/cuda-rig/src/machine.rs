@@ -178,7 +178,10 @@ impl Card {
 
     /// Fails if this copy, fill or kernel is the one for which the driver has no room in a stream.
     pub(crate) fn admit(&self) -> Result {
-        let fails = strikes(&mut self.settings.lock().fail_operation);
+        let mut settings = self.settings.lock();
+        settings.is_capturing |= strikes(&mut settings.capture_at_operation);
+        let fails = strikes(&mut settings.fail_operation);
+        drop(settings);
         self.add("failed operations", fails.into());
         fail_if(fails, CUDA_ERROR_OUT_OF_MEMORY)
     }

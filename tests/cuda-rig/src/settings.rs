@@ -42,10 +42,11 @@ pub(crate) struct Settings {
     pub(crate) host_import: Sharing,
     pub(crate) opaque_fd: Sharing,
     pub(crate) kernels: Kernels,
-    /// These three count down, and strike on the way from 1 to 0.
+    /// These four count down, and strike on the way from 1 to 0.
     pub(crate) fail_allocation: u64,
     pub(crate) fail_operation: u64,
     pub(crate) lose_at_operation: u64,
+    pub(crate) capture_at_operation: u64,
     pub(crate) is_lost: bool,
 }
 
@@ -88,6 +89,7 @@ impl Settings {
             ("fail-allocation", _) => self.fail_allocation = value.parse().ok()?,
             ("fail-operation", _) => self.fail_operation = value.parse().ok()?,
             ("lose-at-operation", _) => self.lose_at_operation = value.parse().ok()?,
+            ("capture-at-operation", _) => self.capture_at_operation = value.parse().ok()?,
             ("lost", "yes" | "no") => self.is_lost = value == "yes",
             _ => return None,
         }

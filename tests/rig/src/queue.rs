@@ -14,7 +14,7 @@ use crate::execute::Executor;
 use crate::record::Command;
 use crate::sync::{Point, Timeline, wait};
 
-const IDLING: &str = "one thread submits while another is in vkDeviceWaitIdle";
+const IDLING: &str = "one thread uses a queue while another is in vkDeviceWaitIdle";
 
 /// Its address is its handle.
 #[repr(C)]
@@ -301,12 +301,11 @@ unsafe extern "system" fn submit2(
 }
 
 unsafe extern "system" fn queue_wait_idle(queue: vk::Queue) -> vk::Result {
-    wait(
-        &Device::of(queue),
-        &[Queue::of(queue).idle()],
-        true,
-        u64::MAX,
-    )
+    let device = Device::of(queue);
+    if device.idling.count() > 0 {
+        device.report(IDLING);
+    }
+    wait(&device, &[Queue::of(queue).idle()], true, u64::MAX)
 }
 
 unsafe extern "system" fn device_wait_idle(device: vk::Device) -> vk::Result {

@@ -54,13 +54,13 @@ impl Lane {
         }
     }
 
-    /// Gives a ticket to the work of `enqueue`, and keeps `work` until that has run. A
-    /// `follower` waits for it, even for the part that was queued before an error.
+    /// Gives a ticket to the work of `enqueue`, and keeps `work` until that has run. Then
+    /// `follow` gets the event behind it, even behind the part that was queued before an error.
     pub(super) fn submit(
         &self,
         current: &Current<'_>,
         work: Work,
-        follower: Option<&Stream>,
+        follow: impl FnOnce(&Event) -> Result<()>,
         enqueue: impl FnOnce(&Stream) -> Result<()>,
     ) -> Result<Ticket> {
         self.collect(current)?;
@@ -72,7 +72,7 @@ impl Lane {
             self.strand(work.blocks);
             return enqueued.and(Err(error));
         }
-        let followed = follower.map_or(Ok(()), |stream| stream.wait_for(current, &event));
+        let followed = follow(&event);
         let mut state = self.state.lock();
         state.commands += work.commands;
         state.pending.push_back((event, work));

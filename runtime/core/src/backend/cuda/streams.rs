@@ -13,7 +13,7 @@ use allfold_plan::Direction;
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
-use super::context::{Current, Stream, poll};
+use super::context::{Current, Event, Stream, poll};
 use super::lane::{Lane, Work};
 use super::memory::Memory;
 use super::{Cuda, api};
@@ -71,9 +71,16 @@ impl Cuda {
         enqueue: impl FnOnce(&Stream) -> Result<()>,
     ) -> Result<Ticket> {
         // A capture may have begun since the call did. Such a stream can't wait, so the host does.
-        let host_waits = is_followed && self.heap.is_captured();
-        let follower = (is_followed && !host_waits).then_some(&self.heap.user);
-        let ticket = self.main.submit(current, work, follower, |stream| {
+        // CUDA can't ask and wait in one step, so the question comes as late as it can.
+        let mut host_waits = false;
+        let follow = |event: &Event| {
+            host_waits = is_followed && self.heap.is_captured();
+            match is_followed && !host_waits {
+                true => self.heap.user.wait_for(current, event),
+                false => Ok(()),
+            }
+        };
+        let ticket = self.main.submit(current, work, follow, |stream| {
             let mut unjoined = self.lock_unjoined()?;
             // An error stays for the next submit, since not every caller reports one.
             if let Some(captured) = unjoined.clone() {
@@ -217,7 +224,8 @@ impl CopyQueues for Cuda {
         };
         self.in_pieces(current, lane, commands, |piece| {
             let work = Work::new(piece.len(), blocks(piece).cloned().collect());
-            lane.submit(current, work, None, |stream| {
+            let follow = |_: &Event| Ok(());
+            lane.submit(current, work, follow, |stream| {
                 (std::mem::take(&mut gates).iter()).try_for_each(|gate| pass(gate, stream))?;
                 self.enqueue(current, stream, piece)
             })

@@ -231,9 +231,7 @@ impl DeviceMemory for Buffers {
     fn check(&self) -> Result<()> {
         let is_mapped = |part: &wgpu::Buffer| part.usage().intersects(MAPPABLE) && is_mapped(part);
         if self.parts.iter().any(is_destroyed) {
-            Err(Error::invalid(
-                "the buffer has been destroyed, or its device was lost",
-            ))
+            Err(destroyed_error())
         } else if self.parts.iter().any(is_mapped) {
             Err(mapped_error())
         } else {
@@ -245,6 +243,10 @@ impl DeviceMemory for Buffers {
 /// An empty view overlaps no view of the user's, so it is refused only when nothing is mapped.
 fn is_mapped(buffer: &wgpu::Buffer) -> bool {
     buffer.get_mapped_range(0..0).is_ok()
+}
+
+pub(super) fn destroyed_error() -> Error {
+    Error::invalid("the buffer has been destroyed, or its device was lost")
 }
 
 fn mapped_error() -> Error {

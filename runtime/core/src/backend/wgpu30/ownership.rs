@@ -18,6 +18,15 @@ fn reaches(device: &wgpu::Device, mistake: impl FnOnce()) -> bool {
     pollster::block_on(scope.pop()).is_some()
 }
 
+/// A lost device raises no errors, not even for a buffer with no usage.
+fn is_lost(device: &wgpu::Device) -> bool {
+    let descriptor = wgpu::BufferDescriptor {
+        usage: wgpu::BufferUsages::empty(),
+        ..memory::descriptor(4, Role::User)
+    };
+    !reaches(device, || drop(device.create_buffer(&descriptor)))
+}
+
 /// Fails unless the one part of `block` is an unmapped buffer of `device`.
 pub(super) fn check_buffer(
     device: &wgpu::Device,
@@ -25,10 +34,11 @@ pub(super) fn check_buffer(
     block: &Buffers,
 ) -> Result<()> {
     let buffer = &block.parts[0];
-    let refuse = |why: &dyn std::fmt::Display| {
-        Error::invalid(format_args!(
+    let refuse = |why: &dyn std::fmt::Display| match is_lost(device) {
+        true => memory::destroyed_error(),
+        false => Error::invalid(format_args!(
             "the buffer is not a valid one of this rank's device ({why})"
-        ))
+        )),
     };
     // This finds the other devices of the instance, and leaves their handlers out of it.
     let recorded = guarded(device, || {

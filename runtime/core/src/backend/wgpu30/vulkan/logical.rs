@@ -5,6 +5,9 @@
 //!
 //! - `vkDeviceWaitIdle`, which wgpu calls to resize or drop a surface, needs every queue to itself.
 //! - `vkQueueSubmit` may run beside one on another queue, unless the driver can't bear that.
+//! - `vkQueueWaitIdle`, which wgpu calls to drop a queue, may run beside any call on another queue.
+//!
+//! wgpu loads `vkQueuePresentKHR` by itself, so that takes no lock.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -65,6 +68,7 @@ impl Logical {
             raw.handle(),
             ash::DeviceFnV1_0 {
                 queue_submit,
+                queue_wait_idle,
                 device_wait_idle,
                 ..raw.fp_v1_0().clone()
             },
@@ -130,6 +134,15 @@ unsafe extern "system" fn queue_submit(
     let _beside_others = (!shared.serial_submits).then(|| shared.queues.read());
     // SAFETY: the caller keeps the contract of this very command.
     unsafe { (shared.raw.fp_v1_0().queue_submit)(queue, count, batches, fence) }
+}
+
+unsafe extern "system" fn queue_wait_idle(queue: vk::Queue) -> vk::Result {
+    let Some(shared) = shared(queue) else {
+        return vk::Result::ERROR_UNKNOWN;
+    };
+    let _beside_others = shared.queues.read();
+    // SAFETY: the caller keeps the contract of this very command.
+    unsafe { (shared.raw.fp_v1_0().queue_wait_idle)(queue) }
 }
 
 /// No queue waits for work that has yet to be submitted, so holding submits up can't keep this
