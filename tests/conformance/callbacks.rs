@@ -12,7 +12,7 @@ use crate::harness::buffers::{expect_all, upload};
 use crate::harness::{expect_error, on};
 
 /// Has the next submit on `rank`'s queue run `callback`. What is returned waits for its value.
-fn in_next_submit<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
+pub(crate) fn in_next_submit<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
     rank: &Rank,
     callback: F,
 ) -> Result<impl FnOnce() -> T + use<T, F>> {

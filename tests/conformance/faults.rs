@@ -97,19 +97,6 @@ fn f2_a_ranks_own_error_is_the_one_that_run_returns() {
     });
 }
 
-#[test]
-fn f2_a_panic_on_the_users_own_thread_fails_the_peers() {
-    on_cpus_and_gpus(3, |builder| {
-        let group = builder.build()?;
-        let pending = group.ranks()[0].start().barrier()?;
-        let rank = group.ranks()[2].clone();
-        let thread = std::thread::spawn(move || panic!("{rank:?} is out of cheese"));
-        assert!(thread.join().is_err());
-        expect_error(pending.wait(), RankLost, &["rank 2", "panicked"]);
-        Ok(())
-    });
-}
-
 #[track_caller]
 fn blames_rank_1<T: std::fmt::Debug>(result: Result<T>) {
     // A lost device takes its buffers with it, and either can be noticed first.

@@ -31,10 +31,12 @@ mod recording;
 mod resources;
 #[cfg(target_os = "linux")]
 mod rig;
+mod runs;
 #[cfg(target_os = "linux")]
 mod scarcity;
 mod shapes;
 mod sharded;
+mod side_by_side;
 #[cfg(target_os = "linux")]
 mod soak;
 mod stalls;

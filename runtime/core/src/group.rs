@@ -1,17 +1,11 @@
 //! The ranks that make collectives together.
 
-use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::{Arc, OnceLock};
 
 use crate::error::panic_text;
-use crate::runtime::{Handle, Runtime, Team, no_thread};
+use crate::runtime::{Exit, Handle, Team, no_thread};
 use crate::{Builder, Error, LinkInfo, Rank, Result, Start};
-
-thread_local! {
-    /// The runtime of the group whose [`Group::run`] started this thread, only to compare.
-    pub(crate) static STARTED_BY: Cell<*const Runtime> = const { Cell::new(std::ptr::null()) };
-}
 
 /// The ranks that make collectives together. A clone is the same group.
 ///
@@ -79,9 +73,11 @@ impl Group {
 
     /// Runs `work` for each rank on a thread of its own, and returns the results in rank order.
     ///
-    /// When a rank's `work` ends, calls that still wait for that rank fail at once: those on this
-    /// group and its sub-groups, or after a panic all. The error returned is the first that
-    /// happened, and so the cause of the rest. A panic is resumed here after all threads have ended.
+    /// When a rank's `work` ends, the calls on this group and its sub-groups that this run's threads
+    /// have made, and that still wait for that rank, fail at once. If it ends with an error, so do
+    /// those of threads that belong to no run, and after a panic all calls do. The error returned
+    /// is the first that happened, and so the cause of the rest. A panic is resumed here after all
+    /// threads have ended.
     ///
     /// Under MPI this runs the ranks of this process. Its run is the same as another process's if
     /// both have come to this place in the program equally often.
@@ -93,14 +89,16 @@ impl Group {
         let fail = |rank: &Rank, error: Error| {
             let fate = format!("failed: {error}");
             first_error.get_or_init(|| error);
-            handle.runtime.leave(rank.member().rank, Some(run), fate);
+            handle
+                .runtime
+                .leave(rank.member().rank, run, Exit::Failed, fate);
         };
         let run_one = |rank: &Rank| {
-            STARTED_BY.set(Arc::as_ptr(&handle.runtime));
-            let (value, left, fate) = match catch_unwind(AssertUnwindSafe(|| work(rank))) {
+            handle.runtime.adopt_thread(run);
+            let (value, exit, fate) = match catch_unwind(AssertUnwindSafe(|| work(rank))) {
                 Ok(Ok(value)) => {
                     let fate = "returned without making that call";
-                    (Some(value), Some(run), fate.to_owned())
+                    (Some(value), Exit::Returned, fate.to_owned())
                 }
                 Ok(Err(error)) => {
                     fail(rank, error);
@@ -109,13 +107,12 @@ impl Group {
                 Err(panic) => {
                     let fate = format!("panicked: {}", panic_text(&*panic));
                     first_panic.lock().get_or_insert(panic);
-                    (None, None, fate)
+                    (None, Exit::Panicked, fate)
                 }
             };
-            handle.runtime.leave(rank.member().rank, left, fate);
+            handle.runtime.leave(rank.member().rank, run, exit, fate);
             value
         };
-        let mut ids = vec![std::thread::current().id()];
         let values: Vec<Option<T>> = std::thread::scope(|scope| {
             let spawn = |rank| {
                 let thread =
@@ -124,13 +121,12 @@ impl Group {
                 thread.map_err(|error| fail(rank, no_thread(error))).ok()
             };
             let threads: Vec<_> = self.ranks.iter().map(spawn).collect();
-            ids.extend(threads.iter().flatten().map(|thread| thread.thread().id()));
             threads
                 .into_iter()
                 .map(|thread| thread?.join().ok()?)
                 .collect()
         });
-        handle.runtime.rejoin(&ids);
+        handle.runtime.rejoin(run);
         if let Some(panic) = first_panic.into_inner() {
             resume_unwind(panic);
         }

@@ -45,7 +45,7 @@ pub fn options(choice: allfold_plan::Choice) -> (Engine, Algorithm) {
 
 /// Plans the later calls of a group in one process with `preferences`, in place of its builder's.
 pub fn prefer(group: &Group, preferences: Preferences) {
-    group.ranks()[0].handle.runtime.prefer(preferences);
+    group.ranks()[0].handle.runtime.executor.prefer(preferences);
 }
 
 /// Each Vulkan device group, as indices into [`devices`](crate::devices()).

@@ -83,14 +83,6 @@ impl Rank {
     }
 }
 
-impl Drop for Rank {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            (self.handle.runtime).leave(self.member().rank, None, "panicked".to_owned());
-        }
-    }
-}
-
 impl fmt::Debug for Rank {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(

@@ -1,7 +1,8 @@
 //! Internal to `allfold`, which pins it to one exact version: nothing here is a stable interface.
 //!
-//! Collectives as data, with no GPU and no thread. The [`Sequencer`] matches [`Call`]s, [`flows`]
-//! says what they mean, [`choose`] turns that [`Request`] into a [`Plan`], and [`verify`] proves it.
+//! Collectives as data, with no GPU and no thread. The [`Sequencer`] matches [`Call`]s, the
+//! [`Schedule`] says when they run, [`flows`] says what they mean, [`choose`] turns that [`Request`]
+//! into a [`Plan`], and [`verify`] proves it.
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
@@ -15,6 +16,7 @@ mod network;
 mod numeric;
 mod plan;
 mod request;
+mod schedule;
 mod sequencer;
 mod verify;
 
@@ -39,5 +41,6 @@ pub use plan::{
     Operand, Place, Plan, Pool, Reduce, Slot, SlotKind, Step, Subtree,
 };
 pub use request::{BIND_ALIGNMENT, Endpoint, Flow, Request, UserBuffer, WORD_BYTES};
+pub use schedule::{Batch, Grant, Schedule};
 pub use sequencer::{CallName, Channel, Post, Sequencer, Turn, Unmatched, name_ranks};
 pub use verify::{Flaw, verify};

@@ -1,7 +1,7 @@
-//! Matches the ranks' calls and puts them in one order.
+//! Matches the ranks' calls.
 //!
 //! A pure state machine: no thread, clock or memory of the user's. Each call travels with a token
-//! of the caller's choosing, and comes back in a batch, a refusal, or from `take_unmatched`.
+//! of the caller's choosing, and comes back in a turn, or from `take_unmatched`.
 
 use std::collections::VecDeque;
 use std::fmt::{self, Write};
@@ -10,13 +10,9 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use crate::{Call, Collective, DType, Refusal, call};
-
-/// Calls up to this size are fused. A larger one is past the latency that fusing saves.
-const FUSED_CALL_BYTES: u64 = 256 << 10;
-/// A fused batch ends at this many calls, so that its first call is not held up for long.
-const FUSED_CALLS: usize = 1024;
+use crate::{Call, Collective, Refusal, call};
 
 /// A queue on which the parties' calls pair up in the order in which each makes them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -131,36 +127,33 @@ struct Queues<T> {
 #[derive(Debug)]
 pub struct Sequencer<T> {
     channels: HashMap<Channel, Queues<T>>,
-    ready: VecDeque<Turn<T>>,
-    fuses: bool,
     last_serial: u64,
 }
 
-impl<T> Sequencer<T> {
-    /// `fuses` says whether small all-reduces may share a plan.
-    pub fn new(fuses: bool) -> Self {
+impl<T> Default for Sequencer<T> {
+    fn default() -> Self {
         Self {
             channels: HashMap::default(),
-            ready: VecDeque::new(),
-            fuses,
             last_serial: 0,
         }
     }
+}
 
+impl<T> Sequencer<T> {
     /// Numbers its turns apart from process 0's matching of the whole job, and from the others'.
     pub fn within_process(mut self, process: u32) -> Self {
         self.last_serial = (u64::from(process) + 1) << 40;
         self
     }
 
-    /// Takes the next call of `party`. If it completes a turn, the turn is queued, or handed back
-    /// with the reason why it can't run.
+    /// Takes the next call of `party`. If it completes a turn, that is handed back, with the
+    /// reason why it can't run if there is one.
     pub fn post(
         &mut self,
         channel: &Channel,
         party: usize,
         post: Post<T>,
-    ) -> Option<(Turn<T>, Refusal)> {
+    ) -> Option<(Turn<T>, Result<(), Refusal>)> {
         let queues = match self.channels.get_mut(channel) {
             Some(queues) => queues,
             None => self.channels.entry(channel.clone()).or_insert(Queues {
@@ -183,8 +176,9 @@ impl<T> Sequencer<T> {
         if channel.key.is_some() && queues.parties.iter().all(VecDeque::is_empty) {
             self.channels.remove(channel);
         }
-        let calls: Vec<_> = posts.iter().map(|post| &post.call).collect();
+        let calls: SmallVec<[_; 8]> = posts.iter().map(|post| &post.call).collect();
         let verdict = call::agree(&calls, &channel.ranks);
+        drop(calls);
         let ranks = channel.ranks.clone();
         self.last_serial += 1;
         let turn = Turn {
@@ -194,63 +188,12 @@ impl<T> Sequencer<T> {
             ranks,
             posts,
         };
-        match verdict {
-            Ok(()) => self.ready.push_back(turn),
-            Err(refusal) => return Some((turn, refusal)),
-        }
-        None
-    }
-
-    /// Whether there is a batch to take.
-    pub fn has_batch(&self) -> bool {
-        !self.ready.is_empty()
-    }
-
-    /// How many turns are ready, if the newest can share the oldest's plan and there is room for more.
-    pub fn burst(&self) -> usize {
-        let ends = self.ready.front().zip(self.ready.back());
-        let can_grow = ends.is_some_and(|(oldest, newest)| self.can_fuse(oldest, newest));
-        match can_grow && self.ready.len() < FUSED_CALLS {
-            true => self.ready.len(),
-            false => 0,
-        }
-    }
-
-    fn can_fuse(&self, first: &Turn<T>, next: &Turn<T>) -> bool {
-        self.fuses
-            && fusion_kind(first).is_some_and(|kind| fusion_kind(next) == Some(kind))
-            && next.ranks == first.ranks
-            && in_place(next).eq(in_place(first))
-    }
-
-    /// Whether the next turn has a key.
-    pub fn next_has_key(&self) -> bool {
-        (self.ready.front()).is_some_and(|turn| turn.name.key.is_some())
-    }
-
-    /// The next turn, with those after it that can share its plan.
-    pub fn next_batch(&mut self) -> Option<Vec<Turn<T>>> {
-        let mut batch = vec![self.ready.pop_front()?];
-        while batch.len() < FUSED_CALLS
-            && (self.ready.front()).is_some_and(|next| self.can_fuse(&batch[0], next))
-        {
-            batch.extend(self.ready.pop_front());
-        }
-        Some(batch)
+        Some((turn, verdict))
     }
 
     /// The calls that wait for a party, oldest first on each channel, with their tokens.
     pub fn unmatched(&self) -> impl Iterator<Item = (Unmatched, &T)> {
         (self.channels.iter()).flat_map(|(channel, queues)| queues.unmatched(channel))
-    }
-
-    /// A call on `channel` that waits for a rank for which `is_gone` holds.
-    pub fn stranded(&self, channel: &Channel, is_gone: impl Fn(u32) -> bool) -> Option<Unmatched> {
-        let queues = self.channels.get(channel)?;
-        // The newest call is missing from every party that any call is missing from.
-        let party = (0..queues.parties.len()).max_by_key(|&party| queues.parties[party].len())?;
-        let call = self.newest(channel, party)?;
-        (call.missing.iter().any(|&rank| is_gone(rank))).then_some(call)
     }
 
     /// The newest call of `party` on `channel`, if it waits.
@@ -362,17 +305,4 @@ impl<T> Queues<T> {
         let name = self.name(channel, post.call.collective, depth);
         Unmatched::new(name, channel, missing.map(|(_, &rank)| rank).collect())
     }
-}
-
-/// Turns of equal kind can share a plan, as one all-reduce of all their elements.
-fn fusion_kind<T>(turn: &Turn<T>) -> Option<(DType, crate::Op)> {
-    let call = &turn.posts[0].call;
-    let (dtype, op) = (call.dtype?, call.op?);
-    let small = call.input? * dtype.bytes() <= FUSED_CALL_BYTES;
-    (call.collective == Collective::AllReduce && small).then_some((dtype, op))
-}
-
-/// Whether each party works in place. A plan knows that of whole buffers only.
-fn in_place<T>(turn: &Turn<T>) -> impl Iterator<Item = bool> {
-    (turn.posts.iter()).map(|post| post.call.overlap_bytes.is_some())
 }

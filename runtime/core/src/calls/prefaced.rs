@@ -76,8 +76,8 @@ fn fill<'a, T: Element>(part: Part<'a>, given: &Given, buffer: &Buffer<T>, op: O
     part
 }
 
-/// Batches run one at a time. Commands that were held back behind another team's or an earlier
-/// call's would leave their card idle, which costs more than a submit.
+/// Commands that were held back behind an earlier batch, or one of another team on the same ranks,
+/// would leave their card idle, which costs more than a submit.
 fn submit_unless_free(rank: &Rank, given: &Given) -> Result<()> {
     if given.is_none() || rank.handle.runtime.is_free_for(rank.size()) {
         return Ok(());

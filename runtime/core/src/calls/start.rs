@@ -1,7 +1,6 @@
 //! The one mechanism behind every form of every collective.
 
 use std::fmt;
-use std::sync::Arc;
 
 use allfold_plan::Post;
 use smallvec::SmallVec;
@@ -9,7 +8,6 @@ use smallvec::SmallVec;
 use super::part::Part;
 use crate::delays::Delays;
 use crate::executor::submit_early_marker;
-use crate::group::STARTED_BY;
 use crate::record::CallLog;
 use crate::runtime::{Completion, Entry, Guard, Work, callbacks};
 use crate::{Error, Group, Pending, Rank, Report, Result};
@@ -100,7 +98,7 @@ impl<'a, S> Start<'a, S> {
     pub(super) fn nothing(self, rank: &Rank) -> Result<Pending> {
         let runtime = &rank.handle.runtime;
         runtime.check()?;
-        let completion = Completion::new(1, self.guards);
+        let completion = Completion::new(1, SmallVec::new(), self.guards);
         completion.finish_part(&Ok(Report::default()));
         Ok(Pending::new(runtime, completion))
     }
@@ -128,8 +126,10 @@ impl<'a, S> Start<'a, S> {
         }
         let completion = Completion::new(
             parts.iter().filter(|part| part.has_turn()).count(),
+            parts.iter().map(|part| part.rank.member().rank).collect(),
             self.guards,
         );
+        let run = runtime.current_run();
         for part in parts {
             let (member, collective) = (part.rank.member(), part.call.collective);
             let seat = part.has_turn().then(|| part.seat(self.key.clone()));
@@ -154,6 +154,7 @@ impl<'a, S> Start<'a, S> {
                 preface: part.preface,
                 marker: None,
                 completion: Some(completion.clone()),
+                run,
             };
             if !self.will_wait && refusal.is_none() {
                 token.marker = submit_early_marker(&token);
@@ -166,7 +167,7 @@ impl<'a, S> Start<'a, S> {
                 channel,
                 party,
                 post,
-                is_outside_runs: S::IS_GROUP && STARTED_BY.get() != Arc::as_ptr(runtime),
+                is_outside_runs: S::IS_GROUP && run.is_none(),
             }));
         }
         if let Some((_, error)) = &refusal {

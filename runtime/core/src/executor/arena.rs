@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use allfold_plan::{self as plan, ARENA_BYTES, Lane, Plan, Pool, SlotKind};
 use foldhash::HashMap;
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use crate::backend::{Block, Pages, Role, Ticket};
@@ -33,8 +34,18 @@ pub(super) struct Slot {
     pub(super) last_uses: RefCell<SmallVec<[(Lane, Ticket); 2]>>,
 }
 
+/// The arena of each rank.
+pub(crate) struct Arenas {
+    of_rank: Vec<Mutex<Arena>>,
+    /// Whether any device is slowed by the pages that it has imported.
+    may_shrink: bool,
+}
+
+/// The arenas that hold a plan's slots, by rank. Its batch has those ranks to itself.
+pub(super) struct Reserved<'a>(SmallVec<[(u32, MutexGuard<'a, Arena>); 4]>);
+
 #[derive(Default)]
-pub(crate) struct Arena {
+struct Arena {
     slots: HashMap<(Pool, u32), Slot>,
     /// The size and the last use of each slot that was given back for being idle.
     retired: HashMap<(Pool, u32), (u64, Instant)>,
@@ -60,16 +71,73 @@ fn key(slot: &plan::Slot) -> (Pool, u32) {
     (slot.pool, slot.index)
 }
 
-impl Arena {
+impl Arenas {
+    pub(super) fn new(members: &[Arc<Member>]) -> Self {
+        let mut devices = members.iter().flat_map(|member| &member.device);
+        Self {
+            of_rank: members.iter().map(|_| Mutex::default()).collect(),
+            may_shrink: devices.any(|device| device.traits().walks_imports),
+        }
+    }
+
     /// Makes sure of the memory for each of the plan's slots.
     pub(super) fn reserve(
-        &mut self,
+        &self,
         members: &[Arc<Member>],
         plan: &Plan,
-    ) -> Result<(), Shortfall> {
+    ) -> Result<Reserved<'_>, Shortfall> {
+        let mut reserved = Reserved(SmallVec::new());
+        for rank in plan.slots.iter().map(|slot| slot.pool.owner) {
+            if reserved.0.iter().all(|(other, _)| *other != rank) {
+                let mut arena = self.of_rank[rank as usize].lock();
+                let wanted = plan.slots.iter().filter(|slot| slot.pool.owner == rank);
+                arena.reserve(members, &SmallVec::<[_; 8]>::from_iter(wanted))?;
+                reserved.0.push((rank, arena));
+            }
+        }
+        Ok(reserved)
+    }
+
+    /// Empties the arenas that `plan` uses. Work in flight keeps its memory alive.
+    pub(super) fn clear(&self, plan: &Plan) {
+        for slot in &plan.slots {
+            self.of_rank[slot.pool.owner as usize].lock().slots.clear();
+        }
+    }
+
+    /// The arenas that may have idle slots, and that no batch is using.
+    fn unused(&self) -> impl Iterator<Item = MutexGuard<'_, Arena>> {
+        let all = self.of_rank.iter().take_while(|_| self.may_shrink);
+        all.filter_map(Mutex::try_lock)
+    }
+
+    /// When to call [`trim`](Self::trim), if ever.
+    pub(crate) fn next_trim(&self) -> Option<Instant> {
+        self.unused().filter_map(|arena| arena.next_trim).min()
+    }
+
+    /// Takes out the slots that slow submits and have been idle, for the caller to drop.
+    pub(crate) fn trim(&self) -> Vec<impl Sized + use<>> {
+        self.unused().flat_map(|mut arena| arena.trim()).collect()
+    }
+}
+
+impl Reserved<'_> {
+    /// The memory of each slot of the plan that was reserved.
+    pub(super) fn slots(&self, plan: &Plan) -> SmallVec<[&Slot; 8]> {
+        let find = |slot: &plan::Slot| {
+            let arena = self.0.iter().find(|(rank, _)| *rank == slot.pool.owner);
+            &arena.expect("it was reserved").1.slots[&key(slot)]
+        };
+        plan.slots.iter().map(find).collect()
+    }
+}
+
+impl Arena {
+    fn reserve(&mut self, members: &[Arc<Member>], all: &[&plan::Slot]) -> Result<(), Shortfall> {
         if let Some(due) = self.next_trim {
             let now = Instant::now();
-            for wanted in &plan.slots {
+            for wanted in all {
                 let slot = self.slots.get_mut(&key(wanted));
                 if let Some(slot) = slot.filter(|slot| needs(wanted, slot.bytes)) {
                     slot.needed = slot.needed.and(Some(now));
@@ -79,37 +147,21 @@ impl Arena {
                 drop(self.trim());
             }
         }
-        let is_ready = |wanted: &plan::Slot| {
+        let is_ready = |wanted: &&plan::Slot| {
             self.slots.get(&key(wanted)).is_some_and(|slot| {
                 slot.bytes >= wanted.bytes && wanted.devices.iter().all(|&r| slot.find(r).is_some())
             })
         };
-        if !plan.slots.iter().all(is_ready) {
-            self.make_room(members.len(), plan);
-            for wanted in &plan.slots {
+        if !all.iter().all(is_ready) {
+            self.make_room(all);
+            for wanted in all {
                 self.provide(members, wanted)?;
             }
         }
         Ok(())
     }
 
-    /// The slots of a plan that was just reserved.
-    pub(super) fn slots(&self, plan: &Plan) -> Vec<&Slot> {
-        Vec::from_iter(plan.slots.iter().map(|slot| &self.slots[&key(slot)]))
-    }
-
-    /// Work in flight keeps its memory alive.
-    pub(super) fn clear(&mut self) {
-        self.slots.clear();
-    }
-
-    /// When to call [`trim`](Self::trim), if ever.
-    pub(crate) fn next_trim(&self) -> Option<Instant> {
-        self.next_trim
-    }
-
-    /// Takes out the slots that slow submits and have been idle, for the caller to drop.
-    pub(crate) fn trim(&mut self) -> Vec<impl Sized + use<>> {
+    fn trim(&mut self) -> Vec<Slot> {
         let (now, patience) = (Instant::now(), self.patience());
         let is_idle = |slot: &Slot| slot.needed.is_some_and(|at| at + patience <= now);
         let mut idle = Vec::new();
@@ -145,27 +197,18 @@ impl Arena {
         }
     }
 
-    /// Drops slots that are too small, and all that a rank does not need if it is over budget.
-    /// Work in flight keeps their memory alive.
-    fn make_room(&mut self, ranks: usize, plan: &Plan) {
-        let wanted: HashMap<_, _> = plan
-            .slots
-            .iter()
-            .map(|slot| (key(slot), slot.bytes))
-            .collect();
-        self.slots
-            .retain(|key, slot| wanted.get(key).is_none_or(|&bytes| bytes <= slot.bytes));
-        let kept = self.slots.iter().map(|(key, slot)| (key, slot.bytes));
+    /// Drops slots that are too small, and all that are not wanted if it is over budget. Work in
+    /// flight keeps their memory alive.
+    fn make_room(&mut self, all: &[&plan::Slot]) {
+        let wanted = HashMap::from_iter(all.iter().map(|slot| (key(slot), slot.bytes)));
+        (self.slots).retain(|key, slot| wanted.get(key).is_none_or(|&bytes| bytes <= slot.bytes));
         let new = wanted
             .iter()
             .filter(|(key, _)| !self.slots.contains_key(key));
-        let mut totals = vec![0; ranks];
-        for ((pool, _), bytes) in kept.chain(new.map(|(key, &bytes)| (key, bytes))) {
-            totals[pool.owner as usize] += bytes;
+        let kept = self.slots.values().map(|slot| slot.bytes);
+        if kept.chain(new.map(|(_, &bytes)| bytes)).sum::<u64>() > ARENA_BYTES {
+            (self.slots).retain(|key, slot| wanted.get(key) == Some(&slot.bytes));
         }
-        self.slots.retain(|key, slot| {
-            totals[key.0.owner as usize] <= ARENA_BYTES || wanted.get(key) == Some(&slot.bytes)
-        });
     }
 
     fn provide(&mut self, members: &[Arc<Member>], wanted: &plan::Slot) -> Result<(), Shortfall> {

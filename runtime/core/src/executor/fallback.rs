@@ -3,55 +3,45 @@
 
 use std::sync::Arc;
 
+use allfold_plan::Machine;
+
+use super::arena::Reserved;
+use super::cache::Cache;
 use super::{Executor, Pass};
 use crate::Result;
 
 impl Executor {
-    /// The pass that `plan` makes, once the arena has its slots. A link that fails is given up for
-    /// good, unless the user asked for it or the next one fails too.
-    pub(super) fn provided(
-        &mut self,
-        mut plan: impl FnMut(&mut Self) -> Result<Arc<Pass>>,
-    ) -> Result<Arc<Pass>> {
-        let (mut before, mut losses) = (None, Vec::new());
-        let outcome = loop {
-            let pass = match plan(self) {
-                Ok(pass) => pass,
-                Err(error) => break Err(error),
+    /// `pass` with its slots, or else what `replan` makes for fewer links. A link that fails is
+    /// given up for good, unless the user asked for it or the next one fails too.
+    pub(super) fn provide(
+        &self,
+        mut pass: Arc<Pass>,
+        replan: impl Fn(Arc<Machine>) -> Result<Arc<Pass>>,
+    ) -> Result<(Arc<Pass>, Reserved<'_>)> {
+        let mut losses = Vec::new();
+        let reserved = loop {
+            let shortfall = match self.arenas.reserve(&self.members, &pass.plan) {
+                Ok(reserved) => break reserved,
+                Err(shortfall) => shortfall,
             };
-            let Err(shortfall) = self.arena.reserve(&self.members, &pass.plan) else {
-                break Ok(pass);
+            let (mut machine, loss) = (Machine::clone(&pass.machine), shortfall.loss);
+            let Some(loss) = loss.filter(|it| !self.link_is_forced && it.apply(&mut machine))
+            else {
+                return Err(shortfall.error);
             };
-            let Some(loss) = shortfall.loss.filter(|_| !self.link_is_forced) else {
-                break Err(shortfall.error);
-            };
-            before.get_or_insert_with(|| self.machine.clone());
-            if !loss.apply(&mut self.machine) {
-                break Err(shortfall.error);
-            }
             losses.push(loss);
-            self.forget_plans();
-            self.arena.clear();
+            self.arenas.clear(&pass.plan);
+            pass = replan(Arc::new(machine))?;
         };
-        match (before, &outcome) {
-            (None, _) => {}
-            (Some(machine), Err(_)) => {
-                self.machine = machine;
-                self.forget_plans();
-            }
-            (Some(_), Ok(_)) => {
-                for loss in &losses {
-                    let (rank, why) = (loss.rank, &loss.why);
-                    tracing::warn!("on rank {rank} {why}; it takes a slower link from now on");
-                }
-                self.losses.lock().extend(losses);
-            }
+        for loss in losses {
+            let (rank, why) = (loss.rank, &loss.why);
+            tracing::warn!("on rank {rank} {why}; it takes a slower link from now on");
+            let mut cache = self.cache.lock();
+            let mut machine = Machine::clone(&cache.machine);
+            loss.apply(&mut machine);
+            *cache = Cache::new(machine, cache.preferences);
+            self.losses.lock().push(loss);
         }
-        outcome
-    }
-
-    pub(super) fn forget_plans(&mut self) {
-        self.plans.clear();
-        self.cached_steps = 0;
+        Ok((pass, reserved))
     }
 }

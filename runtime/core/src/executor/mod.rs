@@ -1,6 +1,7 @@
-//! Runs batches of matched calls, one at a time, on whichever thread holds it.
+//! Runs batches of matched calls. Any number of threads may, as long as no two have a rank in common.
 
 mod arena;
+mod cache;
 mod fallback;
 mod job;
 mod marker;
@@ -11,16 +12,17 @@ mod relay;
 mod steps;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use allfold_plan::{
     self as plan, Action, Collective, Lane, Machine, Place, Plan, Preferences, Request, SlotKind,
     Turn,
 };
 use allfold_trace::write::{Batch, Event, Step};
-use foldhash::HashMap;
+use parking_lot::Mutex;
 
-use self::arena::Arena;
+use self::arena::{Arenas, Reserved};
+use self::cache::Cache;
 use self::job::Job;
 pub(crate) use self::marker::submit_early as submit_early_marker;
 pub(crate) use self::progress::wait_for_queue;
@@ -32,30 +34,25 @@ use crate::record::{PassLog, Recorder};
 use crate::runtime::Work;
 use crate::{Algorithm, Error, ErrorKind, Link, Report, Result};
 
-/// The cache is emptied when it holds more steps than this, a few MiB of them.
-const CACHED_STEPS: usize = 16 << 10;
-
 /// Up to this size, wgpu's `write_buffer` beats a submit of our own.
 const RIDER_BYTES: u64 = 64 << 10;
 
 pub(crate) struct Executor {
     members: Vec<Arc<Member>>,
-    machine: Machine,
     processes: Option<Arc<Processes>>,
-    preferences: Preferences,
     /// Whether every byte must cross the link that the user named.
     link_is_forced: bool,
     losses: Losses,
-    pub(crate) arena: Arena,
-    /// The first pass of each recent request.
-    plans: HashMap<Request, Arc<Pass>>,
-    cached_steps: usize,
+    pub(crate) arenas: Arenas,
+    cache: Mutex<Cache>,
     /// The id that the next step has in a trace.
-    next_step: u64,
+    next_step: AtomicU64,
 }
 
 /// A plan whose kernels are all compiled and proven.
 pub(crate) struct Pass {
+    /// The links that it was planned for.
+    machine: Arc<Machine>,
     pub(crate) plan: Plan,
     /// The request as it was planned, with the ranks that must not fold.
     pub(crate) request: Request,
@@ -103,15 +100,12 @@ impl Executor {
         preferences: Preferences,
     ) -> Self {
         Self {
+            arenas: Arenas::new(&members),
             members,
-            machine: topology.machine.clone(),
             link_is_forced: topology.forced != Link::Auto,
             losses: topology.losses.clone(),
-            preferences,
-            arena: Arena::default(),
-            plans: HashMap::default(),
-            cached_steps: 0,
-            next_step: Step::first_id(processes.map_or(0, |processes| processes.network.here)),
+            cache: Mutex::new(Cache::new(topology.machine.clone(), preferences)),
+            next_step: Step::first_id(processes.map_or(0, |it| it.network.here)).into(),
             processes: processes.cloned(),
         }
     }
@@ -119,7 +113,7 @@ impl Executor {
     /// Runs `batch`. If that takes a plan, `id` gets the number under which it is recorded.
     /// `is_awaited` says that this thread is one of the user's, which waits for a call.
     pub(crate) fn execute(
-        &mut self,
+        &self,
         batch: &[Turn<Work>],
         id: &mut Option<u64>,
         is_awaited: bool,
@@ -143,7 +137,7 @@ impl Executor {
     }
 
     fn run_batch(
-        &mut self,
+        &self,
         batch: &[Turn<Work>],
         id: &mut Option<u64>,
         is_awaited: bool,
@@ -154,11 +148,13 @@ impl Executor {
         if job.request.flows.is_empty() {
             return Ok(Report::default());
         }
-        let pass = self.provided(|this| this.first_pass(&job.request, aborted));
-        let pass = pass.map_err(Failure::before_data_moved)?;
+        let replan = |machine| self.plan_first(machine, &job.request, aborted);
+        let first = self.first_pass(&job.request, aborted);
+        let first = first.and_then(|pass| self.provide(pass, replan));
+        let (pass, reserved) = first.map_err(Failure::before_data_moved)?;
         *id = Some(job.id());
         let (choice, first_report) = (pass.plan.choice, pass.report);
-        let outcome = self.run_passes(&job, pass, is_awaited, aborted);
+        let outcome = self.run_passes(&job, pass, reserved, is_awaited, aborted);
         if let Some((recorder, start_ns)) = self.recorder().zip(start_ns) {
             recorder.event(Event::Batch(Batch {
                 id: job.id(),
@@ -171,16 +167,17 @@ impl Executor {
         outcome
     }
 
-    fn run_passes(
-        &mut self,
+    fn run_passes<'a>(
+        &'a self,
         job: &Job<'_>,
         mut pass: Arc<Pass>,
+        mut reserved: Reserved<'a>,
         is_awaited: bool,
         aborted: &AtomicBool,
     ) -> Result<Report, Failure> {
         let mut report = pass.report;
         loop {
-            let slots = self.arena.slots(&pass.plan);
+            let slots = reserved.slots(&pass.plan);
             let bound = Bound {
                 members: &self.members,
                 processes: self.processes.as_deref(),
@@ -190,12 +187,10 @@ impl Executor {
                 planes: planes::Planes::new(job.request.reduction, slots.len()),
             };
             let log = (self.members[0].recorder.as_deref()).map(|recorder| {
-                (
-                    recorder,
-                    PassLog::new(pass.clone(), job.id(), self.next_step),
-                )
+                let steps = pass.plan.steps.len() as u64;
+                let first_step = self.next_step.fetch_add(steps, Ordering::Relaxed);
+                (recorder, PassLog::new(pass.clone(), job.id(), first_step))
             });
-            self.next_step += pass.plan.steps.len() as u64;
             // A pipeline hides the cost of sleeping, and has better uses for the core. So has a
             // program that goes on working.
             let spins = is_awaited && pass.plan.rounds == 1;
@@ -203,14 +198,18 @@ impl Executor {
             let Some(round) = pass.plan.next_round else {
                 return Ok(report);
             };
-            pass = self.provided(|this| this.next_pass(&pass, round, aborted).map(Arc::new))?;
+            drop(slots);
+            drop(reserved);
+            let plan = |machine| self.plan_next(machine, &pass, round, aborted);
+            (pass, reserved) = self.provide(plan(pass.machine.clone())?, plan)?;
             report = report.merged(pass.report);
         }
     }
 
-    pub(crate) fn prefer(&mut self, preferences: Preferences) {
-        self.preferences = preferences;
-        self.forget_plans();
+    /// Plans the later batches with `preferences`.
+    pub(crate) fn prefer(&self, preferences: Preferences) {
+        let mut cache = self.cache.lock();
+        *cache = Cache::new(Machine::clone(&cache.machine), preferences);
     }
 
     fn recorder(&self) -> Option<&Recorder> {
@@ -232,33 +231,46 @@ impl Executor {
             .try_for_each(|(member, ticket)| wait_for_queue(member, ticket, aborted))
     }
 
-    fn first_pass(&mut self, request: &Request, aborted: &AtomicBool) -> Result<Arc<Pass>> {
-        if let Some(pass) = self.plans.get(request) {
-            return Ok(pass.clone());
+    /// Planning and compiling take long, so no lock is held meanwhile.
+    fn first_pass(&self, request: &Request, aborted: &AtomicBool) -> Result<Arc<Pass>> {
+        let mut cache = self.cache.lock();
+        if let Some(pass) = cache.get(request) {
+            return Ok(pass);
         }
-        let mut adjusted = request.clone();
-        let pass = loop {
-            let plan = plan::choose(&self.machine, &adjusted, self.preferences);
-            match self.inexact_rank(&adjusted, &plan, aborted)? {
-                Some(rank) => adjusted.inexact_ranks.push(rank),
-                None => break Arc::new(self.pass(adjusted, plan)),
-            }
-        };
-        // A small plan's key and slots weigh about as much as 16 steps.
-        let weight = pass.plan.steps.len() + 16;
-        if self.cached_steps + weight > CACHED_STEPS {
-            self.forget_plans();
-        }
-        self.cached_steps += weight;
-        self.plans.insert(request.clone(), pass.clone());
+        let machine = cache.machine.clone();
+        drop(cache);
+        let pass = self.plan_first(machine, request, aborted)?;
+        self.cache.lock().insert(request, &pass);
         Ok(pass)
     }
 
-    fn next_pass(&self, last: &Pass, round: u64, aborted: &AtomicBool) -> Result<Pass> {
+    fn plan_first(
+        &self,
+        machine: Arc<Machine>,
+        request: &Request,
+        aborted: &AtomicBool,
+    ) -> Result<Arc<Pass>> {
+        let (mut adjusted, preferences) = (request.clone(), self.cache.lock().preferences);
+        loop {
+            let plan = plan::choose(&machine, &adjusted, preferences);
+            match self.inexact_rank(&adjusted, &plan, aborted)? {
+                Some(rank) => adjusted.inexact_ranks.push(rank),
+                None => return Ok(self.pass(machine, adjusted, plan)),
+            }
+        }
+    }
+
+    fn plan_next(
+        &self,
+        machine: Arc<Machine>,
+        last: &Pass,
+        round: u64,
+        aborted: &AtomicBool,
+    ) -> Result<Arc<Pass>> {
         let adjusted = last.request.clone();
-        let plan = plan::plan(&self.machine, &adjusted, last.plan.choice, round);
+        let plan = plan::plan(&machine, &adjusted, last.plan.choice, round);
         match self.inexact_rank(&adjusted, &plan, aborted)? {
-            None => Ok(self.pass(adjusted, plan)),
+            None => Ok(self.pass(machine, adjusted, plan)),
             Some(rank) => Err(self.members[rank as usize].blame(Error::device(
                 "the kernel for a ragged end failed its probe, though the others passed; \
                  use the host engine",
@@ -290,17 +302,17 @@ impl Executor {
         Ok(None)
     }
 
-    fn pass(&self, request: Request, plan: Plan) -> Pass {
-        debug_assert_eq!(plan::verify(&self.machine, &request, &plan), Ok(()));
-        let mut lanes = vec![Vec::new(); self.machine.lanes()];
+    fn pass(&self, machine: Arc<Machine>, request: Request, plan: Plan) -> Arc<Pass> {
+        debug_assert_eq!(plan::verify(&machine, &request, &plan), Ok(()));
+        let mut lanes = vec![Vec::new(); machine.lanes()];
         for (id, step) in (0..).zip(&plan.steps) {
             lanes[step.lane.index()].push(id);
         }
         let firsts = lanes.iter().filter_map(|steps| steps.first());
         let used = firsts.map(|&id| plan.steps[id as usize].lane);
-        Pass {
+        Arc::new(Pass {
             device_lanes: used.filter(|lane| lane.rank().is_some()).collect(),
-            peer_ranks: ((0..).zip(&self.machine.nodes))
+            peer_ranks: ((0..).zip(&machine.nodes))
                 .filter_map(|(rank, node)| node.peer.then_some(rank))
                 .collect(),
             report: Report::of(&request, &plan),
@@ -312,7 +324,8 @@ impl Executor {
             request,
             lanes,
             plan,
-        }
+            machine,
+        })
     }
 }
 

@@ -51,11 +51,16 @@ struct Relay<'a> {
 }
 
 /// When a plan fails or panics, puts the user's later work behind the copies that still run.
-struct Unfinished<'a>(&'a Bound<'a>);
+struct Unfinished<'a>(&'a Bound<'a>, &'a Pass);
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
-        let devices = self.0.members.iter().flat_map(|member| &member.device);
+        let lanes = self.1.device_lanes.iter();
+        let mut ranks = Vec::from_iter(lanes.filter_map(|lane| lane.rank()));
+        ranks.dedup();
+        let devices = ranks
+            .into_iter()
+            .map(|rank| self.0.members[rank as usize].gpu());
         for queues in devices.filter_map(|device| device.copy_queues()) {
             // This fails on a lost device, where nothing runs any more.
             let _ = queues.hold_main_queue();
@@ -81,7 +86,7 @@ pub(super) fn run<'a>(
         log,
         spins,
     };
-    let unfinished = Unfinished(bound);
+    let unfinished = Unfinished(bound, pass);
     let outcome = (relay.issue_all(aborted)).and_then(|()| relay.drain(aborted));
     if outcome.is_ok() {
         std::mem::forget(unfinished);

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allfold_plan::{Channel, Collective, Network, Post, Sequencer, Turn, Unmatched};
+use allfold_plan::{Channel, Collective, Network, Post, Schedule, Sequencer, Turn, Unmatched};
 use foldhash::HashMap;
 
 use super::absences::Absences;
@@ -18,6 +18,7 @@ use crate::{Error, ErrorKind, stall};
 pub(super) struct Coordinator {
     network: Network,
     sequencer: Sequencer<Seat>,
+    schedule: Schedule<Seat>,
     absences: Absences,
     teams: Teams,
     /// Each sub-group, and how many processes are yet to forget it.
@@ -40,8 +41,9 @@ struct Burst {
 impl Coordinator {
     pub(super) fn new(network: Network, fuses: bool) -> Self {
         Self {
+            sequencer: Sequencer::default(),
+            schedule: Schedule::new(network.size() as usize, fuses),
             network,
-            sequencer: Sequencer::new(fuses),
             absences: Absences::default(),
             teams: Teams::default(),
             held: HashMap::default(),
@@ -116,9 +118,13 @@ impl Coordinator {
                 return self.absences.lost(&call, caller, &self.teams);
             }
             self.absences.post(caller);
-            if let Some((turn, refusal)) = self.sequencer.post(&channel, party, post) {
-                let processes = self.processes_of(&turn);
-                line.tell(processes, &Message::Order(Order::Refuse(turn, refusal)));
+            match self.sequencer.post(&channel, party, post) {
+                Some((turn, Ok(()))) => self.schedule.add(turn),
+                Some((turn, Err(refusal))) => {
+                    let processes = self.processes_of(&turn);
+                    line.tell(processes, &Message::Order(Order::Refuse(turn, refusal)));
+                }
+                None => {}
             }
             seats.push((channel, party, caller));
         }
@@ -130,7 +136,7 @@ impl Coordinator {
 
     /// Sends the matched batches, unless they are a burst that is still growing.
     pub(super) fn dispatch(&mut self, line: &Line) {
-        let turns = self.sequencer.burst();
+        let turns = self.schedule.burst().map_or(0, <[_]>::len);
         if !std::mem::take(&mut self.is_urgent) && turns > 0 {
             let now = Instant::now();
             let (first, last) = (now, now);
@@ -147,7 +153,9 @@ impl Coordinator {
 
     fn flush(&mut self, line: &Line) {
         self.burst = None;
-        while let Some(batch) = self.sequencer.next_batch() {
+        while let Some((batch, grant)) = self.schedule.take() {
+            // Each process keeps this order by a schedule of its own.
+            self.schedule.release(grant);
             let processes = self.processes_of(&batch[0]);
             if batch[0].name.collective == Collective::Split {
                 let split = self.teams.split(&batch[0]);

@@ -1,8 +1,8 @@
-//! What the driver does with calls that have met.
+//! Runs calls that have met.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use allfold_plan::{Collective, Detail, Post, Refusal, Turn};
+use allfold_plan::{Batch, Collective, Detail, Grant, Post, Turn};
 use parking_lot::MutexGuard;
 
 use super::callbacks::{self, Duty};
@@ -14,6 +14,27 @@ use crate::processes::Ask;
 use crate::{Error, ErrorKind, Report, Result};
 
 impl Runtime {
+    /// Acts on a verdict of the coordinator's, or runs a batch, and says whether there was either.
+    /// A caller gives the `ranks` of the call that it waits for, and gets only a batch of theirs.
+    pub(super) fn drive(&self, state: &mut Locked<'_>, ranks: Option<&[u32]>) -> bool {
+        let mut endings = Endings::new();
+        if let Some(verdict) = state.remote.next_verdict() {
+            self.obey(state, verdict, &mut endings);
+        } else if let Some((batch, grant)) = match ranks {
+            Some(ranks) => state.schedule.take_for(ranks),
+            None => state.schedule.take(),
+        } {
+            self.run(state, batch, grant, ranks.is_some(), &mut endings);
+        } else {
+            return false;
+        }
+        if state.closing {
+            self.chores.notify_all();
+        }
+        self.announce(state, endings);
+        true
+    }
+
     /// Gives the parties of a split their teams, and those of an exchange their notes.
     fn share_out(&self, state: &mut State, turn: &Turn<Work>) {
         let completions = (turn.posts.iter()).flat_map(|post| &post.token.completion);
@@ -38,26 +59,18 @@ impl Runtime {
         }
     }
 
-    pub(super) fn refuse(&self, turn: Turn<Work>, refusal: Refusal, endings: &mut Endings) {
-        let (kind, verdict, why) = match refusal {
-            Refusal::Invalid(why) => (ErrorKind::Invalid, "is invalid", why),
-            Refusal::Mismatch(why) => (ErrorKind::Mismatch, "differs", why),
-        };
-        let error = Error::new(kind, format_args!("{} {verdict}: {why}", turn.name));
-        self.end(turn, None, &Err(error), endings);
-    }
-
-    /// Takes the driver's role for one batch, with the lock released while that runs.
-    pub(super) fn run(
+    /// The lock is released while the batch runs.
+    fn run(
         &self,
         state: &mut Locked<'_>,
-        batch: Vec<Turn<Work>>,
+        batch: Batch<Work>,
+        grant: Grant,
         is_awaited: bool,
         endings: &mut Endings,
     ) {
+        state.background.is_urgent = false;
         self.share_out(state, &batch[0]);
-        state.driving = true;
-        state.is_using_line = self.spanned(&batch[0].ranks).is_some();
+        self.hand_over(state);
         let fatal = MutexGuard::unlocked(state, || {
             let mut id = None;
             let outcome = self.execute(&batch, &mut id, is_awaited);
@@ -66,14 +79,15 @@ impl Runtime {
             let outcome = outcome.map_err(|failure| failure.error);
             for turn in batch {
                 let outcome = outcome.clone().map_err(|error| error.context(&turn.name));
-                self.end(turn, id, &outcome, endings);
+                self.end(turn, id, outcome, endings);
             }
             fatal
         });
+        state.schedule.release(grant);
+        // This takes the batches behind a failed one away before the lock is next released.
         if let Some(error) = fatal {
             self.cancel(state, error);
         }
-        (state.driving, state.is_using_line) = (false, false);
         self.schedule_trim(state);
     }
 
@@ -84,11 +98,8 @@ impl Runtime {
         is_awaited: bool,
     ) -> Result<Report, Failure> {
         self.delays.iter().for_each(Delays::pause);
-        let execute = AssertUnwindSafe(|| {
-            self.executor
-                .lock()
-                .execute(batch, id, is_awaited, &self.aborted)
-        });
+        let execute =
+            AssertUnwindSafe(|| self.executor.execute(batch, id, is_awaited, &self.aborted));
         let outcome = callbacks::during(Duty::RunsBatch, || catch_unwind(execute));
         let outcome = outcome.unwrap_or_else(|panic| {
             Err(Error::device(format_args!("a bug in allfold: {}", panic_text(&*panic))).into())

@@ -1,8 +1,8 @@
 //! Keeps a thread that runs the user's code for allfold from waiting for itself.
 //!
-//! wgpu runs the user's callbacks within any submit or poll, the executor's too. No batch runs
-//! until such a callback returns, so a wait for a call is refused there. That holds for the calls
-//! of other groups too, whose drivers may be in callbacks of their own. Likewise, the other calls of
+//! wgpu runs the user's callbacks within any submit or poll, the executor's too. The batch can't go
+//! on until such a callback returns, so a wait for a call is refused there. That holds for the calls
+//! of other groups too, whose batches may be in callbacks of their own. Likewise, the other calls of
 //! a batch do not end until a guard's destructor returns.
 
 use std::cell::Cell;
@@ -38,7 +38,7 @@ pub(crate) fn may_block(advice: &str) -> Result<()> {
     let place = match duty() {
         None => return Ok(()),
         Some(Duty::RunsBatch) => "a wgpu callback that runs within a collective",
-        Some(Duty::DropsGuards) => "the destructor of a guard that a call held",
+        Some(Duty::DropsGuards) => "the destructor of a guard or an owner that a call held",
     };
     Err(Error::invalid(format_args!(
         "it can't block in {place}; {advice}"

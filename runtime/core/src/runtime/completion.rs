@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::Split;
 use super::callbacks::{self, Duty};
@@ -14,7 +15,12 @@ use crate::{Report, Result};
 /// Something of the user's that must outlive a call.
 pub(crate) type Guard = Box<dyn Send>;
 
+type Ranks = SmallVec<[u32; 4]>;
+
 pub(crate) struct Completion {
+    /// The ranks that made the call.
+    pub(super) ranks: Ranks,
+    pub(super) has_guards: bool,
     progress: Mutex<Progress>,
     outcome: OnceLock<Result<Report>>,
     /// Whether the program has a handle for it, or had, and has not been given the outcome.
@@ -35,8 +41,10 @@ struct Progress {
 }
 
 impl Completion {
-    pub(crate) fn new(parts: usize, guards: Vec<Guard>) -> Arc<Self> {
+    pub(crate) fn new(parts: usize, ranks: Ranks, guards: Vec<Guard>) -> Arc<Self> {
         Arc::new(Self {
+            ranks,
+            has_guards: !guards.is_empty(),
             progress: Mutex::new(Progress {
                 parts_left: parts,
                 so_far: Ok(Report::default()),

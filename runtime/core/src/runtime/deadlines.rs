@@ -67,7 +67,7 @@ impl Runtime {
 }
 
 impl State {
-    /// Has the group's thread ring `alarm` for `call` after `patience`, and says whether that is
+    /// Has a background thread ring `alarm` for `call` after `patience`, and says whether that is
     /// the next thing for it to do.
     pub(super) fn watch(
         &mut self,

@@ -1,87 +1,17 @@
 //! How a group ends: a deadline passes, a rank is lost, or the program aborts.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::panic::Location;
 use std::sync::atomic::Ordering;
-use std::thread::ThreadId;
 
-use allfold_plan::{CallName, Channel, Post, Unmatched};
 use smallvec::SmallVec;
 
-use super::{Decision, Endings, Locked, Runtime, State, Team, Work};
+use super::remote::Verdict;
+use super::{Endings, Locked, Runtime};
 use crate::backend::{Ticket, spin};
 use crate::executor::wait_for_queue;
 use crate::member::Member;
-use crate::processes::{Ask, Place};
 use crate::{Error, ErrorKind, Rank, Result};
 
-/// A rank that will make no more calls on a team, nor on those that were split from it.
-pub(super) struct Departure {
-    rank: u32,
-    team: u64,
-    /// What became of it.
-    fate: String,
-    /// The thread that said so.
-    thread: ThreadId,
-}
-
-/// A `Group::run` on a team.
-#[derive(Clone, Copy)]
-pub(crate) struct Run {
-    team: u64,
-    /// Its name for the coordinator, if the team spans processes.
-    place: Option<Place>,
-}
-
 impl Runtime {
-    /// Notes that this process's ranks of `team` begin the run at `site`.
-    pub(crate) fn enter(&self, team: &Team, site: &Location<'_>) -> Run {
-        let place = self.spanned(&team.ranks).map(|processes| {
-            // Processes on different machines must get the same hash.
-            let site = (site.file(), site.line(), site.column());
-            let site = BuildHasherDefault::<DefaultHasher>::default().hash_one(site);
-            let place = Place {
-                team: team.id,
-                site,
-            };
-            let ranks = team.ranks.iter().copied().filter(|&it| self.is_here(it));
-            processes.ask(Ask::Enter(place, ranks.collect()));
-            place
-        });
-        let team = team.id;
-        Run { team, place }
-    }
-
-    /// Notes that `rank` has left a run's team, or else the whole group, which fails the calls that
-    /// wait for it there.
-    pub(crate) fn leave(&self, rank: u32, run: Option<Run>, fate: String) {
-        let (team, place) = run.map_or((Team::WHOLE, None), |run| (run.team, run.place));
-        if let Some(processes) = self.processes.as_ref()
-            && (run.is_none() || place.is_some())
-        {
-            processes.ask(Ask::Leave(rank, place, fate.clone()));
-        }
-        let thread = std::thread::current().id();
-        let mut state = self.state.lock();
-        state.gone.push(Departure {
-            rank,
-            team,
-            fate,
-            thread,
-        });
-        let calls = state.sequencer.unmatched();
-        let error = calls.into_iter().find_map(|(call, _)| state.lost(&call));
-        if let Some(error) = error {
-            self.fail(&mut state, error);
-        }
-    }
-
-    /// Lets the ranks that left on `threads` make calls again, if no one missed them.
-    pub(crate) fn rejoin(&self, threads: &[ThreadId]) {
-        let mut state = self.state.lock();
-        state.gone.retain(|gone| !threads.contains(&gone.thread));
-    }
-
     pub(crate) fn abort(&self) {
         let error = Error::new(ErrorKind::Aborted, "the group was aborted");
         self.aborted.store(true, Ordering::Relaxed);
@@ -164,53 +94,18 @@ impl Runtime {
         let cause = state.failure.get_or_insert(error.clone()).clone();
         let mut endings = Endings::new();
         self.end_posted(state, &cause, &mut endings);
-        let mut turns =
-            Vec::from_iter(std::iter::from_fn(|| state.sequencer.next_batch()).flatten());
-        while let Some(decision) = state.remote.next_decision() {
-            match decision {
-                Decision::Run(batch) => turns.extend(batch),
-                Decision::Refuse(turn, _) => turns.push(turn),
-                Decision::End(..) => {}
+        let mut turns = state.schedule.cancel();
+        while let Some(verdict) = state.remote.next_verdict() {
+            if let Verdict::Refuse(turn, _) = verdict {
+                turns.push(turn);
             }
         }
         for turn in turns {
-            self.end(turn, None, &Err(cause.clone()), &mut endings);
+            self.end(turn, None, Err(cause.clone()), &mut endings);
         }
         self.fail_here(state, error);
         self.announce(state, endings);
         // A group that is closing may have waited for nothing else.
-        self.chores.notify_one();
-    }
-
-    /// Ends a call that never met its peers.
-    pub(super) fn give_up(
-        &self,
-        name: &CallName,
-        post: Post<Work>,
-        cause: &Error,
-        endings: &mut Endings,
-    ) {
-        self.recorder()
-            .inspect(|recorder| recorder.unmatched(name, &post, cause));
-        self.keep_unreported(&post.token, cause);
-        endings.extend(post.token.completion.map(|call| (call, Err(cause.clone()))));
-    }
-}
-
-impl State {
-    /// The error for a call on `channel` that waits for a rank that has left.
-    pub(super) fn stranded_on(&self, channel: &Channel) -> Option<Error> {
-        let is_gone = |rank| self.gone_from(channel.team).any(|gone| gone.rank == rank);
-        self.lost(&self.sequencer.stranded(channel, is_gone)?)
-    }
-
-    fn gone_from(&self, team: u64) -> impl Iterator<Item = &Departure> {
-        (self.gone.iter()).filter(move |gone| self.teams.is_within(team, gone.team))
-    }
-
-    fn lost(&self, call: &Unmatched) -> Option<Error> {
-        let is_missed = |gone: &&Departure| call.missing.contains(&gone.rank);
-        let Departure { rank, fate, .. } = self.gone_from(call.team).find(is_missed)?;
-        Some(Error::new(ErrorKind::RankLost, call.lost(*rank, fate)))
+        self.chores.notify_all();
     }
 }

@@ -1,17 +1,18 @@
-//! The life of a group's runtime and of its thread.
+//! The life of a group's runtime and of its threads.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 
-use allfold_plan::{Algorithm, Preferences, Sequencer};
+use allfold_plan::{Algorithm, Preferences, Schedule, Sequencer};
 use parking_lot::{Condvar, Mutex};
 
+use super::background::Background;
 use super::callbacks::{self, Duty};
 use super::deadlines::Alarm;
 use super::remote::Remote;
-use super::{Runtime, State, Teams};
+use super::{Locked, Runtime, State, Teams};
 use crate::delays::Delays;
 use crate::executor::Executor;
 use crate::links::Topology;
@@ -19,13 +20,12 @@ use crate::member::Member;
 use crate::processes::{Ask, Processes};
 use crate::{Builder, Error, ErrorKind, Result};
 
-/// Keeps the group's thread running. Dropping it lets matched calls finish and fails the rest.
+/// Keeps the group's threads running. Dropping it lets matched calls finish and fails the rest.
 /// Calls that span processes get until their deadline, since those drop theirs at different times.
 pub(crate) struct Handle {
     pub(crate) runtime: Arc<Runtime>,
     /// What the group was built from.
     pub(crate) builder: Builder,
-    thread: Option<JoinHandle<()>>,
 }
 
 impl Handle {
@@ -38,52 +38,40 @@ impl Handle {
     ) -> Result<Self> {
         // The ring's order depends on where an element lies, which fusion would change.
         let fuses = preferences.algorithm != Some(Algorithm::Ring);
-        let executor = Executor::new(members.clone(), &topology, processes, preferences);
-        let sequencer = match processes {
-            Some(processes) => Sequencer::new(fuses).within_process(processes.network.here),
-            None => Sequencer::new(fuses),
+        let state = State {
+            sequencer: match processes {
+                Some(processes) => Sequencer::default().within_process(processes.network.here),
+                None => Sequencer::default(),
+            },
+            schedule: Schedule::new(members.len(), fuses),
+            remote: Remote::default(),
+            background: Background::default(),
+            failure: None,
+            gone: Vec::new(),
+            watched: VecDeque::new(),
+            warned_of: Weak::new(),
+            teams: Teams::default(),
+            trim_at: None,
+            closing: false,
         };
-        let runtime = Arc::new(Runtime {
+        let runtime = Arc::new_cyclic(|this| Runtime {
+            executor: Executor::new(members.clone(), &topology, processes, preferences),
             members,
             topology,
             processes: processes.cloned(),
             timeout: builder.timeout,
-            state: Mutex::new(State {
-                sequencer,
-                remote: Remote::default(),
-                driving: false,
-                is_using_line: false,
-                is_lingering: false,
-                is_urgent: false,
-                failure: None,
-                gone: Vec::new(),
-                watched: VecDeque::new(),
-                warned_of: Weak::new(),
-                teams: Teams::default(),
-                trim_at: None,
-                closing: false,
-            }),
+            state: Mutex::new(state),
             progress: Condvar::new(),
             chores: Condvar::new(),
-            executor: Mutex::new(executor),
             aborted: AtomicBool::new(false),
             delays: builder.seed.map(|seed| Delays::new(seed, u32::MAX)),
+            this: this.clone(),
         });
-        let shared = runtime.clone();
-        let thread = std::thread::Builder::new().name("allfold group".to_owned());
-        let serve = move || {
-            shared.serve();
-            shared.processes.iter().for_each(|it| it.line().close());
-        };
-        let thread = thread.spawn(serve).map_err(no_thread)?;
+        runtime.add_thread(&mut runtime.state.lock().background)?;
         if let Some(processes) = processes {
             processes.line().listen(Box::new(runtime.clone()));
         }
-        Ok(Self {
-            runtime,
-            builder,
-            thread: Some(thread),
-        })
+        Ok(Self { runtime, builder })
     }
 }
 
@@ -99,19 +87,16 @@ impl Drop for Handle {
                 state.watch(call, Alarm::Deadline, self.runtime.timeout);
             }
         }
-        drop(state);
-        self.runtime.chores.notify_one();
-        // A guard of the user's can hold the last handle, and be dropped by that very thread.
-        let is_other =
-            |thread: &JoinHandle<()>| thread.thread().id() != std::thread::current().id();
-        // So can a callback, and the thread can't run what is left until that has returned.
-        let thread = self
-            .thread
-            .take()
-            .filter(|_| callbacks::duty() != Some(Duty::RunsBatch));
-        if let Some(thread) = thread.filter(is_other) {
-            let _ = thread.join();
+        self.runtime.chores.notify_all();
+        // A guard or a callback of the user's can hold the last handle. The threads can't end what
+        // is left while one of them is here, or while a batch is.
+        let is_this = |it: &JoinHandle<()>| it.thread().id() == std::thread::current().id();
+        let may_join = callbacks::duty() != Some(Duty::RunsBatch)
+            && !state.background.threads.iter().any(is_this);
+        while may_join && let Some(thread) = state.background.threads.pop() {
+            let _ = Locked::unlocked(&mut state, || thread.join());
         }
+        drop(state);
         self.runtime
             .recorder()
             .inspect(|recorder| recorder.finish());

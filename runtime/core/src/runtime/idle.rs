@@ -8,11 +8,11 @@ use super::callbacks::{self, Duty};
 use super::{Locked, Runtime, State};
 
 impl Runtime {
-    /// Sets the group's thread an alarm, if it needs one and has none. So calls that follow each
-    /// other do not wake it, and an idle group wakes until its slots are gone.
+    /// Sets the background threads an alarm, if they need one and have none. So calls that follow
+    /// each other do not wake them, and an idle group wakes until its slots are gone.
     pub(super) fn schedule_trim(&self, state: &mut State) {
         if state.trim_at.is_none() {
-            state.trim_at = (self.executor.try_lock()).and_then(|it| it.arena.next_trim());
+            state.trim_at = self.executor.arenas.next_trim();
             if state.trim_at.is_some() {
                 self.chores.notify_one();
             }
@@ -24,14 +24,9 @@ impl Runtime {
         if state.trim_at.take_if(|at| *at <= Instant::now()).is_none() {
             return false;
         }
-        // A batch that is running trims the arena itself, and sets the next alarm.
-        let executor = (!state.driving).then(|| self.executor.try_lock());
-        let Some(mut executor) = executor.flatten() else {
-            return true;
-        };
-        let idle = executor.arena.trim();
-        state.trim_at = executor.arena.next_trim();
-        drop(executor);
+        // A batch that is running trims its ranks' arenas itself, and sets the next alarm.
+        let idle = self.executor.arenas.trim();
+        state.trim_at = self.executor.arenas.next_trim();
         if !idle.is_empty() {
             MutexGuard::unlocked(state, || {
                 drop(idle);

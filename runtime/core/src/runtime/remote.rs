@@ -9,7 +9,6 @@ use allfold_plan::{CallName, Post, Refusal, Turn};
 use foldhash::HashMap;
 
 use super::{Completion, Endings, Entry, Locked, Runtime, State, Work};
-use crate::backend::SPIN_TIME;
 use crate::processes::{Ask, COORDINATOR, Listener, Order, Processes, Seat};
 use crate::{Error, ErrorKind};
 
@@ -21,12 +20,11 @@ pub(super) struct Remote {
     /// The calls that the coordinator has yet to match, by their seats' numbers.
     posted: HashMap<u64, Posted>,
     last_number: u64,
-    /// What it has decided, in its order.
-    decided: VecDeque<Decision>,
+    verdicts: VecDeque<Verdict>,
     /// Whether it has ended the group.
     is_ended: bool,
-    /// How many threads will look for a decision without being woken.
-    pollers: usize,
+    /// How many threads will look for its answer without being woken.
+    pub(super) pollers: usize,
 }
 
 struct Posted {
@@ -38,25 +36,29 @@ struct Posted {
     reported: Option<Instant>,
 }
 
-pub(super) enum Decision {
-    Run(Vec<Turn<Work>>),
+/// An order of the coordinator's that ends calls, which the thread that calls MPI must not do.
+pub(super) enum Verdict {
     Refuse(Turn<Work>, Refusal),
     /// The cause, and whether matched calls must stop too.
     End(Error, bool),
 }
 
 impl Remote {
-    pub(super) fn has_decision(&self) -> bool {
-        !self.decided.is_empty()
+    pub(super) fn has_verdict(&self) -> bool {
+        !self.verdicts.is_empty()
     }
 
-    pub(super) fn next_decision(&mut self) -> Option<Decision> {
-        self.decided.pop_front()
+    pub(super) fn next_verdict(&mut self) -> Option<Verdict> {
+        self.verdicts.pop_front()
+    }
+
+    pub(super) fn has_posted(&self) -> bool {
+        !self.posted.is_empty()
     }
 
     /// Whether no call of this process is still on its way.
     pub(super) fn is_idle(&self) -> bool {
-        self.posted.is_empty() && self.decided.is_empty()
+        self.posted.is_empty() && self.verdicts.is_empty()
     }
 
     pub(super) fn completions(&self) -> impl Iterator<Item = &Arc<Completion>> {
@@ -116,33 +118,26 @@ impl Remote {
     }
 }
 
-/// Lets go of the lock for a moment, in place of a sleep, if the coordinator is about to answer.
-/// Being woken would add a third to a small call. `since` is when this thread began to poll.
-pub(super) fn poll(state: &mut Locked<'_>, since: &mut Option<Instant>) -> bool {
-    if state.remote.posted.is_empty()
-        || since.get_or_insert_with(Instant::now).elapsed() > SPIN_TIME
-    {
-        return false;
-    }
-    state.remote.pollers += 1;
-    Locked::unlocked(state, std::thread::yield_now);
-    state.remote.pollers -= 1;
-    true
-}
-
 impl Listener for Arc<Runtime> {
     fn hear(&self, order: Order) {
         let processes = self.processes.as_ref().expect("only they send orders");
         let mut state = self.state.lock();
         let State {
-            remote, failure, ..
+            remote,
+            schedule,
+            failure,
+            ..
         } = &mut *state;
-        let decision = match order {
-            Order::Run(batch) => (batch.into_iter().map(|turn| remote.fill(processes, turn)))
-                .collect::<Option<_>>()
-                .map(Decision::Run),
+        match order {
+            Order::Run(batch) => {
+                let batch = batch.into_iter().map(|turn| remote.fill(processes, turn));
+                if let Some(batch) = batch.collect() {
+                    schedule.add_spanning(batch);
+                }
+            }
             Order::Refuse(turn, refusal) => {
-                (remote.fill(processes, turn)).map(|turn| Decision::Refuse(turn, refusal))
+                let turn = remote.fill(processes, turn);
+                (remote.verdicts).extend(turn.map(|turn| Verdict::Refuse(turn, refusal)));
             }
             Order::End(ending, calls) => {
                 for (name, seat) in calls {
@@ -155,22 +150,35 @@ impl Listener for Arc<Runtime> {
                 remote.is_ended = true;
                 failure.get_or_insert(error.clone());
                 self.aborted.fetch_or(ending.cancels, Ordering::Relaxed);
-                Some(Decision::End(error, ending.cancels))
+                (remote.verdicts).push_back(Verdict::End(error, ending.cancels));
             }
-        };
-        remote.decided.extend(decision);
+        }
+        // Each thread that waits looks for work, and hands over what is not its own.
         if self.progress.notify_all() == 0 && remote.pollers == 0 {
-            self.hand_over(&state);
+            self.hand_over(&mut state);
         }
     }
 
     fn is_busy(&self) -> bool {
         let state = self.state.lock();
-        state.is_using_line || !state.remote.is_idle()
+        state.schedule.has_spanning() || !state.remote.is_idle()
     }
 }
 
 impl Runtime {
+    pub(super) fn obey(&self, state: &mut Locked<'_>, verdict: Verdict, endings: &mut Endings) {
+        match verdict {
+            Verdict::Refuse(turn, refusal) => self.refuse(turn, refusal, endings),
+            Verdict::End(error, cancels) => {
+                self.end_posted(state, &error, endings);
+                match cancels {
+                    true => self.cancel_here(state, error),
+                    false => self.fail_here(state, error),
+                }
+            }
+        }
+    }
+
     /// Has the coordinator warn of `completion` if that waits to be matched, and says if it does.
     pub(super) fn warn_remote(&self, state: &State, completion: &Arc<Completion>) -> bool {
         let Some(processes) = &self.processes else {

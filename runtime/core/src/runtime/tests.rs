@@ -28,7 +28,8 @@ fn memory_outlives_the_claims_on_its_address() {
             outputs: smallvec![view],
             preface: None,
             marker: None,
-            completion: Some(Completion::new(1, Vec::new())),
+            completion: Some(Completion::new(1, smallvec![0], Vec::new())),
+            run: None,
             log: CallLog::default(),
         };
         // No claim can go while its table is locked.

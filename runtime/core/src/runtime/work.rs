@@ -1,14 +1,17 @@
 //! What one rank's call holds.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Completion;
+use super::callbacks::{self, Duty};
+use super::{Completion, RunId};
 use crate::backend::{Preface, Ticket};
 use crate::claims::Claim;
 use crate::record::CallLog;
 use crate::storage::View;
+use crate::{Report, Result};
 
 /// The memory of one rank's call, held until the call ends.
 pub(crate) struct Work {
@@ -23,6 +26,8 @@ pub(crate) struct Work {
     pub(crate) marker: Option<Ticket>,
     /// `None` for a rank of another process.
     pub(crate) completion: Option<Arc<Completion>>,
+    /// The run on whose thread it was made.
+    pub(crate) run: Option<RunId>,
     pub(crate) log: CallLog,
 }
 
@@ -36,6 +41,7 @@ impl Work {
             preface: None,
             marker: None,
             completion: None,
+            run: None,
             log: CallLog::default(),
         }
     }
@@ -46,6 +52,24 @@ impl Work {
 
     pub(crate) fn is_part_of(&self, call: &Arc<Completion>) -> bool {
         (self.completion.as_ref()).is_some_and(|own| Arc::ptr_eq(own, call))
+    }
+
+    /// Whether ending it may run a destructor of the user's: a guard's, or that of a CUDA pointer's
+    /// owner.
+    pub(super) fn has_destructors(&self) -> bool {
+        let mut views = self.inputs.iter().chain(&self.outputs);
+        (self.completion.as_ref()).is_some_and(|call| call.has_guards)
+            || views.any(|view| view.storage.member.info.backend == "cuda")
+    }
+
+    /// Lets go of the memory, so that it is free by the time that anyone learns the `outcome`.
+    pub(super) fn finish(mut self, outcome: &Result<Report>) {
+        let completion = self.completion.take();
+        // A panic in the user's code must not leave the other calls of a batch waiting.
+        let _ = callbacks::during(Duty::DropsGuards, || {
+            catch_unwind(AssertUnwindSafe(|| drop(self)))
+        });
+        completion.inspect(|call| call.finish_part(outcome));
     }
 
     /// Lets go of the memory of a call that will not run.

@@ -78,6 +78,9 @@ impl Kernel {
     /// it. The first run with arguments of given types compiles the kernel for them. If an
     /// argument is wrong or is in use by a pending call, nothing runs on any rank.
     ///
+    /// Within [`Group::run`] it is invalid if this process has several of the kernel's ranks, since
+    /// each of their threads would run it on all of them.
+    ///
     /// Drivers end a submit that runs for about two seconds, so a long run takes several. If the
     /// source has a loop, each has at most 2^20 elements on a card, and 2^17 on an integrated GPU.
     pub fn run(&self, arguments: impl Arguments) -> Result<()> {
@@ -88,6 +91,12 @@ impl Kernel {
     }
 
     fn submit(&self, arguments: &[Argument<'_>]) -> Result<()> {
+        let ranks = self.group.ranks();
+        if ranks.len() > 1 && ranks[0].handle.runtime.current_run().is_some() {
+            return Err(Error::invalid(
+                "it runs on every rank, so one thread calls it, outside `Group::run`",
+            ));
+        }
         let layout = self.layout(arguments)?;
         self.group.begin_sharded()?;
         let shapes: Vec<_> = arguments.iter().map(|argument| argument.shape).collect();

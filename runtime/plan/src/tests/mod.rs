@@ -3,6 +3,7 @@
 mod cost;
 mod network;
 mod planner;
+mod schedule;
 mod sequencer;
 mod verifier;
 

@@ -1,5 +1,7 @@
 //! Checks that each lane can do what its steps ask.
 
+use foldhash::HashSet;
+
 use super::Flaw;
 use crate::{
     Access, Action, BIND_ALIGNMENT, Kernel, Lane, Machine, Place, Plan, Request, SlotKind, Step,
@@ -7,10 +9,21 @@ use crate::{
 };
 
 pub(super) fn check(machine: &Machine, request: &Request, plan: &Plan) -> Result<(), Flaw> {
+    let ranks = HashSet::from_iter(request.buffers.iter().map(|buffer| buffer.rank));
     for (id, step) in plan.steps.iter().enumerate() {
         let flaw = |what| Err(Flaw::Step(id as u32, what));
         if (step.after.iter()).any(|&earlier| earlier as usize >= plan.steps.len()) {
             return flaw("depends on a step that does not exist");
+        }
+        // Batches on other ranks run at the same time.
+        let owner = |access: &Access| match access.place {
+            Place::Slot(slot) => Some(plan.slots[slot as usize].pool.owner),
+            Place::User(_) => None,
+        };
+        let accesses = step.action.accesses(request.reduction);
+        let mut used = accesses.iter().filter_map(owner).chain(step.lane.rank());
+        if !used.all(|rank| ranks.contains(&rank)) {
+            return flaw("uses a queue or a slot of a rank that has no part in the call");
         }
         if let (Lane::Device(rank), Action::Reduce(fold)) = (step.lane, &step.action) {
             let fan_in = machine.node(rank).device.map_or(0, |device| device.fan_in);
@@ -32,7 +45,7 @@ pub(super) fn check(machine: &Machine, request: &Request, plan: &Plan) -> Result
         if !is_on_its_lane {
             return flaw("is a message on another lane, or the reverse");
         }
-        for access in step.action.accesses(request.reduction) {
+        for access in accesses {
             if !reaches(machine, request, plan, step, access) {
                 return flaw("touches memory in a way that its lane can't");
             }

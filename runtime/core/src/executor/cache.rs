@@ -1,0 +1,68 @@
+//! The plans of recent requests, and what they were made for.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use allfold_plan::{Machine, Preferences, Request};
+use foldhash::HashMap;
+
+use super::Pass;
+
+/// The most steps that the cache holds, a few MiB of them.
+const CACHED_STEPS: usize = 16 << 10;
+
+pub(super) struct Cache {
+    /// The links as they are now.
+    pub(super) machine: Arc<Machine>,
+    pub(super) preferences: Preferences,
+    /// The first pass of each request, and whether it has been used since eviction last passed it.
+    passes: HashMap<Request, (Arc<Pass>, bool)>,
+    /// The requests, in the order in which eviction comes to them.
+    order: VecDeque<Request>,
+    steps: usize,
+}
+
+/// A small plan's key and slots weigh about as much as 16 steps.
+fn weight(pass: &Pass) -> usize {
+    pass.plan.steps.len() + 16
+}
+
+impl Cache {
+    pub(super) fn new(machine: Machine, preferences: Preferences) -> Self {
+        Self {
+            machine: Arc::new(machine),
+            preferences,
+            passes: HashMap::default(),
+            order: VecDeque::new(),
+            steps: 0,
+        }
+    }
+
+    pub(super) fn get(&mut self, request: &Request) -> Option<Arc<Pass>> {
+        let (pass, is_used) = self.passes.get_mut(request)?;
+        *is_used = true;
+        Some(pass.clone())
+    }
+
+    /// Keeps `pass`, unless the machine has changed while it was planned. Plans that are used again
+    /// outlast any number of requests that come once.
+    pub(super) fn insert(&mut self, request: &Request, pass: &Arc<Pass>) {
+        if !Arc::ptr_eq(&pass.machine, &self.machine) || self.passes.contains_key(request) {
+            return;
+        }
+        self.steps += weight(pass);
+        while self.steps > CACHED_STEPS
+            && let Some(oldest) = self.order.pop_front()
+        {
+            let (old, is_used) = self.passes.get_mut(&oldest).expect("the two agree");
+            if std::mem::take(is_used) {
+                self.order.push_back(oldest);
+            } else {
+                self.steps -= weight(old);
+                self.passes.remove(&oldest);
+            }
+        }
+        self.passes.insert(request.clone(), (pass.clone(), false));
+        self.order.push_back(request.clone());
+    }
+}

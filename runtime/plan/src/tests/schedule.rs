@@ -1,0 +1,147 @@
+//! Which batches form, and which run at once.
+
+use proptest::prelude::*;
+
+use super::*;
+
+const SMALL: u64 = 4;
+const LARGE: u64 = 1 << 20;
+
+fn turn(serial: u64, ranks: &[u32], elements: u64) -> Turn<()> {
+    let call = call(Collective::AllReduce, Some(elements), Some(elements));
+    Turn {
+        serial,
+        name: CallName {
+            collective: call.collective,
+            key: None,
+            number: serial,
+        },
+        team: 0,
+        ranks: ranks.into(),
+        posts: vec![Post { call, token: () }; ranks.len()],
+    }
+}
+
+fn serials(batch: &[Turn<()>]) -> Vec<u64> {
+    batch.iter().map(|turn| turn.serial).collect()
+}
+
+#[test]
+fn small_calls_fuse_unless_another_call_of_their_ranks_comes_between() {
+    let mut schedule = Schedule::new(4, true);
+    let calls = [
+        ([0, 1], SMALL),
+        ([2, 3], SMALL),
+        ([0, 1], SMALL),
+        ([0, 1], LARGE),
+    ];
+    let later = [([0, 1], SMALL), ([1, 2], SMALL), ([0, 1], SMALL)];
+    for (serial, (ranks, elements)) in (0..).zip(calls.into_iter().chain(later)) {
+        schedule.add(turn(serial, &ranks, elements));
+    }
+    let mut batches = Vec::new();
+    while let Some((batch, grant)) = schedule.take() {
+        batches.push(serials(&batch));
+        schedule.release(grant);
+    }
+    assert_eq!(batches, [&[0, 2][..], &[1], &[3], &[4], &[5], &[6]]);
+}
+
+#[test]
+fn a_burst_ends_when_its_batch_is_full_or_another_waits() {
+    let add = |schedule: &mut Schedule<()>, ranks: [u32; 2]| {
+        schedule.add(turn(1, &ranks, SMALL));
+        schedule.burst().map_or(0, <[_]>::len)
+    };
+    let mut schedule = Schedule::new(3, true);
+    assert_eq!(
+        [[0, 1], [0, 1], [0, 2]].map(|ranks| add(&mut schedule, ranks)),
+        [1, 2, 0]
+    );
+
+    let mut schedule = Schedule::new(2, true);
+    let turns = (1..10_000).find(|_| add(&mut schedule, [0, 1]) == 0);
+    add(&mut schedule, [0, 1]);
+    assert_eq!(turns, schedule.take().map(|(batch, _)| batch.len()));
+}
+
+#[derive(Clone, Debug)]
+enum Event {
+    Add(Vec<u32>, u64, bool),
+    Take(Option<u32>),
+    Release(usize),
+    Cancel,
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    let ranks = prop_oneof![
+        proptest::sample::subsequence(Vec::from_iter(0..5), 1..=5),
+        [0..5u32, 0..5u32].prop_map(Vec::from),
+    ];
+    let size = prop_oneof![Just(SMALL), Just(LARGE)];
+    prop_oneof![
+        12 => (ranks, size, prop::bool::weighted(0.2)).prop_map(|(r, n, s)| Event::Add(r, n, s)),
+        10 => prop::option::of(0..5u32).prop_map(Event::Take),
+        8 => any::<usize>().prop_map(Event::Release),
+        1 => Just(Event::Cancel),
+    ]
+}
+
+proptest! {
+    /// The model is the list of unfinished turns: one may run exactly if no older one needs any of
+    /// its ranks, or the messages between processes as it does.
+    #[test]
+    fn a_batch_runs_as_soon_as_no_older_one_needs_its_ranks(events in prop::collection::vec(event(), 0..200)) {
+        let mut schedule = Schedule::new(5, true);
+        let (mut unfinished, mut running) = (Vec::<(u64, Vec<u32>)>::new(), Vec::new());
+        for (serial, event) in (0..).zip(events) {
+            let has_begun = |serial| running.iter().any(|(all, _): &(Vec<u64>, _)| all.contains(serial));
+            let is_free = |(at, (serial, needs)): &(usize, &(u64, Vec<u32>))| {
+                let is_rival = |(_, other): &(u64, Vec<u32>)| other.iter().any(|it| needs.contains(it));
+                !unfinished[..*at].iter().any(is_rival) && !running.iter().any(|(all, _)| all.contains(serial))
+            };
+            let free = Vec::from_iter(unfinished.iter().enumerate().filter(is_free).map(|it| it.1.clone()));
+            prop_assert_eq!(schedule.has_runnable(), !free.is_empty());
+            prop_assert_eq!(schedule.is_idle(), unfinished.is_empty());
+            match event {
+                Event::Add(ranks, elements, spans) => {
+                    match spans {
+                        true => schedule.add_spanning(vec![turn(serial, &ranks, elements)]),
+                        false => schedule.add(turn(serial, &ranks, elements)),
+                    }
+                    unfinished.push((serial, ranks.into_iter().chain(spans.then_some(99)).collect()));
+                }
+                Event::Take(rank) => {
+                    let taken = match rank {
+                        Some(rank) => schedule.take_for(&[rank]),
+                        None => schedule.take(),
+                    };
+                    let mut due = free.iter().filter(|it| rank.is_none_or(|rank| it.1.contains(&rank)));
+                    match taken {
+                        None => prop_assert!(due.next().is_none()),
+                        Some((batch, grant)) => {
+                            let (first, needs) = due.find(|it| it.0 == batch[0].serial).unwrap();
+                            let rivals = unfinished.iter().filter(|it| it.1.iter().any(|r| needs.contains(r)));
+                            let next = Vec::from_iter(rivals.map(|it| it.0).take(batch.len()));
+                            prop_assert_eq!((*first, serials(&batch)), (next[0], next));
+                            running.push((serials(&batch), grant));
+                        }
+                    }
+                }
+                Event::Release(_) if running.is_empty() => {}
+                Event::Release(which) => {
+                    let (ended, grant) = running.remove(which % running.len());
+                    unfinished.retain(|it| !ended.contains(&it.0));
+                    schedule.release(grant);
+                }
+                Event::Cancel => {
+                    let waiting = Vec::from_iter(unfinished.iter().map(|it| &it.0).filter(|it| !has_begun(it)).copied());
+                    let mut cancelled = serials(&schedule.cancel());
+                    cancelled.sort_unstable();
+                    prop_assert_eq!(&cancelled, &waiting);
+                    unfinished.retain(|it| !waiting.contains(&it.0));
+                }
+            }
+        }
+    }
+}

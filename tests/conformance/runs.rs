@@ -1,0 +1,86 @@
+//! Which calls belong to a `run`, and so end when a rank leaves it.
+
+use std::sync::Barrier;
+use std::thread::sleep;
+use std::time::Duration;
+
+use allfold::ErrorKind::{Invalid, Other};
+use allfold::{Error, Op, Rank, Result};
+
+use crate::harness::Driver::*;
+use crate::harness::buffers::expect_all;
+use crate::harness::{expect_error, on};
+
+const A_MOMENT: Duration = Duration::from_millis(100);
+
+#[test]
+fn h4_a_panic_on_a_thread_that_holds_a_rank_leaves_the_group_alone() {
+    on(&[Cpu; 2], |builder| {
+        let group = builder.build()?;
+        let pending = group.ranks()[0].start().barrier()?;
+        let rank = group.ranks()[1].clone();
+        let thread = std::thread::spawn(move || panic!("{rank:?} is out of cheese"));
+        assert!(thread.join().is_err());
+        group.ranks()[1].barrier()?;
+        pending.wait().map(drop)
+    });
+}
+
+#[test]
+fn h5_a_run_spares_the_calls_of_another_that_goes_on_beside_it() {
+    for fails in [false, true] {
+        on(&[Cpu; 2], |builder| {
+            let (group, both_in) = (builder.build()?, Barrier::new(4));
+            // Rank 1 leaves the first run while rank 0 waits for it in the second.
+            let first = |rank: &Rank| {
+                both_in.wait();
+                sleep(A_MOMENT * [3, 1][rank.index()]);
+                fails
+                    .then(|| Error::other("no such file"))
+                    .map_or(Ok(()), Err)
+            };
+            let second = |rank: &Rank| {
+                both_in.wait();
+                sleep(A_MOMENT * [0, 2][rank.index()]);
+                rank.start().key("second").barrier()?.wait()
+            };
+            std::thread::scope(|scope| {
+                let first = scope.spawn(|| group.run(first));
+                group.run(second)?;
+                match first.join().unwrap() {
+                    outcome if fails => drop(expect_error(outcome, Other, &["no such file"])),
+                    outcome => drop(outcome?),
+                }
+                Result::Ok(())
+            })
+        });
+    }
+}
+
+#[test]
+fn h5_a_receive_may_start_before_a_run_and_be_sent_after_it() {
+    on(&[Cpu; 2], |builder| {
+        let group = builder.build()?;
+        let [sender, receiver] = [0, 1].map(|r| &group.ranks()[r]);
+        let y = receiver.zeros::<u8>(3)?;
+        let pending = receiver.start().receive(&y, 0)?;
+        group.run(Rank::barrier)?;
+        sender.send(&sender.upload(&[7u8; 3])?, 1)?;
+        pending.wait()?;
+        expect_all(&[y], &[7; 3])
+    });
+}
+
+#[test]
+fn d11_a_kernel_that_each_rank_would_run_on_all_is_invalid() {
+    on(&[Lavapipe; 3], |builder| {
+        let group = builder.build()?;
+        let x = group.shard(&[0u32; 6])?;
+        let add = group.kernel("fn each(x: u32) -> u32 { return x + 1u; }")?;
+        group.run(|_| Ok(expect_error(add.run(&x), Invalid, &["Group::run"])))?;
+        add.run(&x)?;
+        group.all_reduce(x.shards(), Op::Max)?;
+        assert_eq!(x.to_vec()?, [1; 6]);
+        Ok(())
+    });
+}
