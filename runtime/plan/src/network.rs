@@ -88,15 +88,12 @@ impl Network {
             _ => Algorithm::TwoShot,
         };
         let widening = (request.reduction).map_or(1, |r| r.partial_bytes() / r.dtype.bytes());
-        let room_bytes = ARENA_BYTES / (SLOTS_PER_SHARE * self.width(request, algorithm));
-        let room_bytes = room_bytes.clamp(CHUNK_BYTES.start, CHUNK_BYTES.end);
         let planes = 1 + u64::from(request.reduction.is_some_and(|r| r.has_scaled_plane()));
-        // Two-shot is the default, so it keeps a sum's chunks. Its second planes fit beside those
-        // under the host engine, and under kernels the arena grows instead.
-        let room_bytes = match algorithm {
-            Algorithm::TwoShot => room_bytes,
-            _ => room_bytes / planes,
-        };
+        // A process with one rank sends elements, unless they travel round a ring.
+        let sends_partials = algorithm == Algorithm::Ring || self.size() > self.processes();
+        let slots = SLOTS_PER_SHARE * self.width(request, algorithm);
+        let room_bytes = ARENA_BYTES / (slots * if sends_partials { planes } else { 1 });
+        let room_bytes = room_bytes.clamp(CHUNK_BYTES.start, CHUNK_BYTES.end);
         let most_bytes = room_bytes.min(self.max_slot_bytes / planes) / widening;
         let wanted_bytes = (preferences.chunk_bytes.unwrap_or(most_bytes)).min(most_bytes);
         let chunk_bytes = 1 << wanted_bytes.max(BIND_ALIGNMENT).ilog2();

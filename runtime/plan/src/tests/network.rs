@@ -232,12 +232,7 @@ fn the_arena_is_bounded_across_processes() {
                 for choice in choices(1 << 30) {
                     let plan = choose(&machine, &request, forced(choice));
                     let what = format!("{layout:?} {dtype} {choice:?}");
-                    let grows = (dtype, choice.algorithm, choice.engine)
-                        == (DType::Bf16, Algorithm::TwoShot, Engine::Device);
-                    assert!(
-                        plan.arena_bytes() <= ARENA_BYTES << u8::from(grows),
-                        "{what}"
-                    );
+                    assert!(plan.arena_bytes() <= ARENA_BYTES, "{what}");
                     assert!(plan.steps.len() < 40_000, "{what}");
                 }
             }

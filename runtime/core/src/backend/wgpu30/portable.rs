@@ -50,7 +50,7 @@ pub(super) fn check_functions(module: &Module, info: &ModuleInfo) -> Result<(), 
                 }),
                 // Vulkan needs `shaderSubgroupExtendedTypes` for these, which wgpu never enables.
                 Expression::SubgroupOperationResult { .. } => scalar(call)
-                    .filter(|scalar| scalar.width != 4 && scalar.kind != ScalarKind::Bool)
+                    .filter(|scalar| scalar.width != 4 && ![Scalar::BOOL, Scalar::F64].contains(scalar))
                     .map(|scalar| ("subgroup operation".to_owned(), scalar, "use 32 bits")),
                 _ => None,
             };
