@@ -26,59 +26,42 @@
 //! The `wgpu30` module joins allfold to your own devices, buffers and kernels. With the feature
 //! `cuda`, NVIDIA cards can be CUDA ranks, and the `cuda` module takes your streams and pointers.
 
-#[cfg_attr(
-    not(feature = "wgpu-30"),
-    expect(dead_code, reason = "only the wgpu backend uses all of it")
-)]
-mod backend;
-mod buffer;
-mod builder;
-mod calls;
-mod claims;
-#[cfg(feature = "cuda")]
-pub mod cuda;
-mod delays;
-mod devices;
-mod element;
-mod error;
+// Each folder is a layer. docs/architecture.md gives their order, and a test holds them to it.
+mod api;
+mod base;
+mod device;
 mod executor;
-mod group;
 mod host;
-#[doc(hidden)]
-pub mod internal;
-mod links;
-mod member;
-mod options;
-mod pending;
+#[cfg(test)]
+mod layers;
+mod memory;
+mod progress;
+mod record;
 #[cfg_attr(
     not(feature = "mpi"),
     expect(dead_code, reason = "no line is ever made")
 )]
-mod processes;
-mod rank;
-mod record;
-mod report;
-mod runtime;
-mod sharded;
-mod stall;
-mod storage;
-mod unreported;
-#[cfg(feature = "wgpu-30")]
-pub mod wgpu30;
+mod transport;
 
 pub use half::{bf16, f16};
 
-pub use self::buffer::Buffer;
-pub use self::builder::{Builder, devices};
-pub use self::calls::Start;
-pub use self::devices::{DeviceInfo, DeviceKind};
-pub use self::element::Element;
-pub use self::error::{Error, ErrorKind, Result};
-pub use self::group::Group;
-pub use self::links::LinkInfo;
-pub use self::options::{Algorithm, Engine, Link, Memory, Op};
-pub use self::pending::Pending;
-pub use self::rank::Rank;
+pub use self::api::buffer::Buffer;
+pub use self::api::builder::{Builder, devices};
+pub use self::api::calls::Start;
+#[cfg(feature = "cuda")]
+pub use self::api::cuda;
+pub use self::api::group::Group;
+#[doc(hidden)]
+pub use self::api::internal;
+pub use self::api::pending::Pending;
+pub use self::api::rank::Rank;
+pub use self::api::sharded::{Arguments, Kernel, OnDevices, Scalar, Sharded};
+#[cfg(feature = "wgpu-30")]
+pub use self::api::wgpu30;
+pub use self::base::element::Element;
+pub use self::base::error::{Error, ErrorKind, Result};
+pub use self::base::options::{Algorithm, Engine, Link, Memory, Op};
+pub use self::base::report::Report;
+pub use self::device::info::{DeviceInfo, DeviceKind};
+pub use self::device::links::LinkInfo;
 pub use self::record::Scope;
-pub use self::report::Report;
-pub use self::sharded::{Arguments, Kernel, OnDevices, Scalar, Sharded};

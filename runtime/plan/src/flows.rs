@@ -72,3 +72,10 @@ pub fn flows(calls: &[&Call], ports: &[Ports]) -> Vec<Flow> {
     }
     flows
 }
+
+/// `len` cut into `parts` as evenly as it can be, the longer ones first.
+pub fn even_split(len: usize, parts: usize) -> Vec<usize> {
+    (0..parts)
+        .map(|part| len / parts + usize::from(part < len % parts))
+        .collect()
+}

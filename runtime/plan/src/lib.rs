@@ -14,10 +14,12 @@ mod flows;
 mod machine;
 mod network;
 mod numeric;
+mod pass;
 mod plan;
 mod request;
 mod schedule;
 mod sequencer;
+mod team;
 mod verify;
 
 #[cfg(test)]
@@ -32,15 +34,17 @@ pub use cost::{
     ARENA_BYTES, Card, Fabric, Hardware, Host, OVERLAP_BYTES, Prediction, Preferences, Resource,
     Uplink, choose, simulate,
 };
-pub use flows::{Ports, flows};
+pub use flows::{Ports, even_split, flows};
 pub use machine::{Device, Link, Links, Machine, Node, Speeds};
 pub use network::Network;
 pub use numeric::{DType, Kernel, MAX_RANKS, Op, Reduction, scale, tree_split};
+pub use pass::Pass;
 pub use plan::{
     Access, Action, Algorithm, Choice, Chunk, Direction, Engine, HOST_RUN_BYTES, Lane, Message,
     Operand, Place, Plan, Pool, Reduce, Slot, SlotKind, Step, Subtree,
 };
 pub use request::{BIND_ALIGNMENT, Endpoint, Flow, Request, UserBuffer, WORD_BYTES};
-pub use schedule::{Batch, Grant, Schedule};
+pub use schedule::{BURST_GAP, Batch, Grant, LONGEST_BURST, Schedule};
 pub use sequencer::{CallName, Channel, Post, Sequencer, Turn, Unmatched, name_ranks};
+pub use team::{Split, Team, Teams};
 pub use verify::{Flaw, verify};

@@ -10,6 +10,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 
@@ -19,6 +20,11 @@ use crate::{Collective, DType, Op, Turn};
 const FUSED_CALL_BYTES: u64 = 256 << 10;
 /// A fused batch ends at this many calls, so that its first call is not held up for long.
 const FUSED_CALLS: usize = 1024;
+
+/// The pause that ends a burst of started calls.
+pub const BURST_GAP: Duration = Duration::from_micros(100);
+/// How long a burst can hold up its first call: about the time to start a batch of the most calls.
+pub const LONGEST_BURST: Duration = Duration::from_millis(4);
 
 /// Turns of the same ranks that run as one plan.
 pub type Batch<T> = Vec<Turn<T>>;

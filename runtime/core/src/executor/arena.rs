@@ -11,9 +11,9 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use crate::backend::{Block, Pages, Role, Ticket};
-use crate::links::Loss;
-use crate::member::Member;
+use crate::device::backend::{Block, Pages, Role, Ticket};
+use crate::device::links::Loss;
+use crate::memory::member::Member;
 use crate::{Error, Result};
 
 /// How long a slot that slows submits is kept after its last use, at first.

@@ -3,10 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use allfold_plan::{Machine, Preferences, Request};
+use allfold_plan::{Machine, Pass, Preferences, Request};
 use foldhash::HashMap;
-
-use super::Pass;
 
 /// The most steps that the cache holds, a few MiB of them.
 const CACHED_STEPS: usize = 16 << 10;

@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
-use allfold_plan::Machine;
+use allfold_plan::{Machine, Pass};
 
+use super::Executor;
 use super::arena::Reserved;
 use super::cache::Cache;
-use super::{Executor, Pass};
 use crate::Result;
 
 impl Executor {

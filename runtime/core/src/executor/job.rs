@@ -8,9 +8,9 @@ use std::ops::Range;
 use allfold_plan::{Call, Endpoint, Kernel, Ports, Reduction, Request, Turn, UserBuffer, flows};
 use smallvec::SmallVec;
 
-use crate::backend::{Preface, Ticket};
-use crate::runtime::Work;
-use crate::storage::View;
+use crate::device::backend::{Ticket, UserCommands};
+use crate::memory::storage::View;
+use crate::memory::work::Work;
 
 type Views<'a> = Vec<&'a View>;
 
@@ -158,11 +158,11 @@ impl<'a> Job<'a> {
     }
 
     /// What the user has left to the first submit on `rank`'s queue.
-    pub(super) fn prefaces(&self, rank: u32) -> impl Iterator<Item = &'a dyn Preface> {
+    pub(super) fn user_commands(&self, rank: u32) -> impl Iterator<Item = &'a dyn UserCommands> {
         (self
             .works_of(rank)
-            .filter_map(|work| work.preface.as_deref()))
-        .filter(|preface| !preface.is_submitted())
+            .filter_map(|work| work.user_commands.as_deref()))
+        .filter(|user_commands| !user_commands.is_submitted())
     }
 
     pub(super) fn views(&self, buffer: u32) -> &[&'a View] {

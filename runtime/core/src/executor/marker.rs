@@ -2,9 +2,9 @@
 
 use allfold_plan::OVERLAP_BYTES;
 
-use crate::backend::{Command, Ticket};
-use crate::runtime::Work;
-use crate::storage::View;
+use crate::device::backend::{Command, Ticket};
+use crate::memory::storage::View;
+use crate::memory::work::Work;
 
 /// The commands of a marker for `views`. A copy queue needs none, only the marker's signal.
 pub(super) fn commands<'a>(

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use allfold_plan::Lane;
 
-use super::progress::{Point, Timeline};
+use super::timeline::{Point, Timeline};
 use crate::Result;
-use crate::processes::{Parcel, Processes, Way};
+use crate::transport::{Packet, Processes, Way};
 
 pub(super) const LANES: [Lane; 2] = [Lane::Receive, Lane::Send];
 
@@ -34,7 +34,7 @@ pub(super) fn meet(
     };
     for lane in lanes {
         let post = |&process: &u32| {
-            processes.line().post(Parcel {
+            processes.line().post(Packet {
                 way: way(lane),
                 process,
                 contents: None,

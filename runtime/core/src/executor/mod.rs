@@ -7,16 +7,15 @@ mod job;
 mod marker;
 mod messages;
 mod planes;
-mod progress;
 mod relay;
 mod steps;
+mod timeline;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use allfold_plan::{
-    self as plan, Action, Collective, Lane, Machine, Place, Plan, Preferences, Request, SlotKind,
-    Turn,
+    self as plan, Collective, Lane, Machine, Pass, Plan, Preferences, Request, Turn,
 };
 use allfold_trace::write::{Batch, Event, Step};
 use parking_lot::Mutex;
@@ -25,17 +24,14 @@ use self::arena::{Arenas, Reserved};
 use self::cache::Cache;
 use self::job::Job;
 pub(crate) use self::marker::submit_early as submit_early_marker;
-pub(crate) use self::progress::wait_for_queue;
 use self::steps::Bound;
-use crate::links::{Losses, Topology};
-use crate::member::Member;
-use crate::processes::Processes;
+pub(crate) use self::timeline::wait_for_queue;
+use crate::device::links::{Losses, Topology};
+use crate::memory::member::Member;
+use crate::memory::work::Work;
 use crate::record::{PassLog, Recorder};
-use crate::runtime::Work;
+use crate::transport::Processes;
 use crate::{Algorithm, Error, ErrorKind, Link, Report, Result};
-
-/// Up to this size, wgpu's `write_buffer` beats a submit of our own.
-const RIDER_BYTES: u64 = 64 << 10;
 
 pub(crate) struct Executor {
     members: Vec<Arc<Member>>,
@@ -47,24 +43,6 @@ pub(crate) struct Executor {
     cache: Mutex<Cache>,
     /// The id that the next step has in a trace.
     next_step: AtomicU64,
-}
-
-/// A plan whose kernels are all compiled and proven.
-pub(crate) struct Pass {
-    /// The links that it was planned for.
-    machine: Arc<Machine>,
-    pub(crate) plan: Plan,
-    /// The request as it was planned, with the ranks that must not fold.
-    pub(crate) request: Request,
-    /// The steps of each lane.
-    pub(crate) lanes: Vec<Vec<u32>>,
-    /// The ranks whose exported slots belong to the link `peer`.
-    pub(crate) peer_ranks: Vec<u32>,
-    /// The lanes of devices that have steps, by their numbers.
-    device_lanes: Vec<Lane>,
-    /// The steps that may ride on their queue's next submit.
-    riders: Vec<u32>,
-    report: Report,
 }
 
 /// Why a batch did not complete.
@@ -153,7 +131,7 @@ impl Executor {
         let first = first.and_then(|pass| self.provide(pass, replan));
         let (pass, reserved) = first.map_err(Failure::before_data_moved)?;
         *id = Some(job.id());
-        let (choice, first_report) = (pass.plan.choice, pass.report);
+        let (choice, first_report) = (pass.plan.choice, Report::of(&pass));
         let outcome = self.run_passes(&job, pass, reserved, is_awaited, aborted);
         if let Some((recorder, start_ns)) = self.recorder().zip(start_ns) {
             recorder.event(Event::Batch(Batch {
@@ -175,7 +153,7 @@ impl Executor {
         is_awaited: bool,
         aborted: &AtomicBool,
     ) -> Result<Report, Failure> {
-        let mut report = pass.report;
+        let mut report = Report::of(&pass);
         loop {
             let slots = reserved.slots(&pass.plan);
             let bound = Bound {
@@ -202,7 +180,7 @@ impl Executor {
             drop(reserved);
             let plan = |machine| self.plan_next(machine, &pass, round, aborted);
             (pass, reserved) = self.provide(plan(pass.machine.clone())?, plan)?;
-            report = report.merged(pass.report);
+            report = report.merged(Report::of(&pass));
         }
     }
 
@@ -302,63 +280,10 @@ impl Executor {
         Ok(None)
     }
 
+    /// The kernels of `plan` must all be compiled and proven.
     fn pass(&self, machine: Arc<Machine>, request: Request, plan: Plan) -> Arc<Pass> {
         debug_assert_eq!(plan::verify(&machine, &request, &plan), Ok(()));
-        let mut lanes = vec![Vec::new(); machine.lanes()];
-        for (id, step) in (0..).zip(&plan.steps) {
-            lanes[step.lane.index()].push(id);
-        }
-        let firsts = lanes.iter().filter_map(|steps| steps.first());
-        let used = firsts.map(|&id| plan.steps[id as usize].lane);
-        Arc::new(Pass {
-            device_lanes: used.filter(|lane| lane.rank().is_some()).collect(),
-            peer_ranks: ((0..).zip(&machine.nodes))
-                .filter_map(|(rank, node)| node.peer.then_some(rank))
-                .collect(),
-            report: Report::of(&request, &plan),
-            riders: if self.link_is_forced {
-                Vec::new()
-            } else {
-                riders(&plan, &lanes)
-            },
-            request,
-            lanes,
-            plan,
-            machine,
-        })
+        // A forced link must carry every byte.
+        Arc::new(Pass::new(machine, request, plan, !self.link_is_forced))
     }
-}
-
-/// The small uploads of host results that end their lanes, and that no step waits for.
-///
-/// Such a copy costs less than the submit that would carry it, and the user's next kernel needs a
-/// submit anyway.
-fn riders(plan: &Plan, lanes: &[Vec<u32>]) -> Vec<u32> {
-    let rides = |&id: &u32| {
-        let Action::Copy {
-            from: from @ Place::Slot(slot),
-            to: Place::User(_),
-            bytes,
-        } = plan.steps[id as usize].action
-        else {
-            return false;
-        };
-        let folds_it = |(lane, fold): (Lane, &plan::Reduce)| {
-            lane == Lane::Host && fold.outputs.contains(&from)
-        };
-        bytes <= RIDER_BYTES
-            && matches!(plan.steps[id as usize].lane, Lane::Device(_))
-            && plan.slots[slot as usize].pool.kind == SlotKind::Pages
-            && plan.folds().any(folds_it)
-            && plan.steps.iter().all(|step| !step.after.contains(&id))
-    };
-    // In a hub plan of one chunk, each slot has one tenant.
-    let device_lanes = lanes
-        .iter()
-        .skip(1)
-        .filter(|_| plan.chunks.len() == 1 && plan.choice.algorithm == plan::Algorithm::Hub);
-    device_lanes
-        .filter_map(|lane| lane.last().copied())
-        .filter(rides)
-        .collect()
 }

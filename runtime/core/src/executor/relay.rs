@@ -9,15 +9,15 @@
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use allfold_plan::{Action, HOST_RUN_BYTES, Lane, Place, Step};
+use allfold_plan::{Action, HOST_RUN_BYTES, Lane, Pass, Place, Step};
 use smallvec::SmallVec;
 
-use super::progress::{Point, Timeline, check};
+use super::messages;
 use super::steps::{Bound, Commands};
-use super::{Pass, messages};
+use super::timeline::{Point, Timeline, check};
 use crate::Result;
-use crate::backend::{Command, Gate, Ticket};
-use crate::member::Member;
+use crate::device::backend::{Command, Gate, Ticket};
+use crate::memory::member::Member;
 use crate::record::{PassLog, Recorder};
 
 /// The most submits that a copy queue holds, which bounds its command buffers and what an abort
@@ -112,7 +112,7 @@ impl<'a> Relay<'a> {
         let lanes = &self.pass.device_lanes;
         lanes
             .iter()
-            .try_for_each(|&lane| self.release_preface(lane))?;
+            .try_for_each(|&lane| self.release_user_commands(lane))?;
         loop {
             check(aborted)?;
             let mut has_submitted = false;
@@ -142,10 +142,10 @@ impl<'a> Relay<'a> {
 
     /// Submits the user's commands alone if the lane's first step waits for a peer, or they would
     /// stand behind the peer's.
-    fn release_preface(&self, lane: Lane) -> Result<()> {
+    fn release_user_commands(&self, lane: Lane) -> Result<()> {
         let member = self.member(lane);
         if matches!(lane, Lane::Device(_))
-            && self.bound.job.prefaces(member.rank).next().is_some()
+            && self.bound.job.user_commands(member.rank).next().is_some()
             && !self.step(self.left(lane)[0]).after.is_empty()
         {
             (self.bound.submit_first(member, &[])).map_err(|error| member.blame(error))?;
@@ -322,15 +322,15 @@ impl<'a> Relay<'a> {
     }
 
     /// Issues the lane's next step if that takes no submit: a marker that its call submitted when
-    /// it started, or a rider, which no step waits for.
+    /// it started, or a deferred write, which no step waits for.
     fn ticket_without_submit(&self, lane: Lane) -> Result<Option<Ticket>> {
         let (member, id) = (self.member(lane), self.left(lane)[0]);
         if let Action::Marker { .. } = self.step(id).action {
             return Ok(self.bound.job.early_marker(member.rank));
         }
-        let rides =
-            self.pass.riders.contains(&id) && self.bound.write_with_next(member, self.step(id))?;
-        Ok(rides.then_some(Ticket::MAX))
+        let is_deferred = self.pass.deferred_writes.contains(&id)
+            && self.bound.write_with_next(member, self.step(id))?;
+        Ok(is_deferred.then_some(Ticket::MAX))
     }
 
     /// Starts the ready messages of `lane`, and says whether there were any.
@@ -340,7 +340,7 @@ impl<'a> Relay<'a> {
             && self.obstacle(id, &mut Gates::new())?.is_none()
         {
             let (position, now_ns) = (self.issued[lane.index()], self.now_ns());
-            let ticket = processes.line().post(self.bound.parcel(self.step(id)));
+            let ticket = processes.line().post(self.bound.packet(self.step(id)));
             if let Some((_, log)) = &mut self.log {
                 log.submitted(lane, position..position + 1, ticket, now_ns, None);
             }

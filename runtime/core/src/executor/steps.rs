@@ -9,9 +9,9 @@ use super::arena::Slot;
 use super::job::{Job, Piece};
 use super::planes::Planes;
 use super::{marker, messages};
-use crate::backend::{Command, Mapping, Span, Ticket};
-use crate::member::Member;
-use crate::processes::{Parcel, Processes};
+use crate::device::backend::{Command, Mapping, Span, Ticket};
+use crate::memory::member::Member;
+use crate::transport::{Packet, Processes};
 use crate::{Result, host};
 
 /// A plan with its memory.
@@ -77,18 +77,18 @@ impl<'a> Bound<'a> {
 
     /// The plan's first submit on `member`'s queue, which every use of its buffers is in or follows.
     pub(super) fn submit_first(&self, member: &Member, commands: &[Command<'_>]) -> Result<Ticket> {
-        let mut prefaces = self.job.prefaces(member.rank);
-        let Some(last) = prefaces.next() else {
+        let mut user_commands = self.job.user_commands(member.rank);
+        let Some(last) = user_commands.next() else {
             return member.gpu().submit(commands);
         };
         // Several are from calls of different threads, which have no order.
-        prefaces.try_for_each(|other| other.submit_with(member.gpu(), &[]).map(drop))?;
+        user_commands.try_for_each(|other| other.submit_with(member.gpu(), &[]).map(drop))?;
         last.submit_with(member.gpu(), commands)
     }
 
     /// What a step of a lane between processes sends or receives.
     #[expect(unsafe_code, reason = "reads a slot")]
-    pub(super) fn parcel(&self, step: &Step) -> Parcel {
+    pub(super) fn packet(&self, step: &Step) -> Packet {
         let message = step.action.message().expect("these lanes have messages");
         let pages = match message.place {
             Place::Slot(slot) => self.slots[slot as usize].pages.clone(),
@@ -102,7 +102,7 @@ impl<'a> Bound<'a> {
                 std::slice::from_raw_parts(pages.data(), message.bytes as usize)
             }),
         }
-        Parcel {
+        Packet {
             way: messages::way(step.lane),
             process: message.process,
             contents: Some((pages, self.planes.bytes(message.place, message.bytes))),

@@ -65,13 +65,13 @@ pub(super) struct Demand {
 impl Pool {
     /// Starts as many of `workers` threads as the system allows.
     pub(super) fn start(workers: usize) -> Self {
-        let spawn = |seat| {
+        let spawn = |number| {
             let (offers, received) = crossbeam_channel::bounded(MAX_OFFERS);
             let awake = Arc::new(AtomicBool::new(false));
             let flag = Arc::clone(&awake);
             thread::Builder::new()
-                .name(format!("allfold-host-{seat}"))
-                .spawn(move || serve(&received, &flag, seat))
+                .name(format!("allfold-host-{number}"))
+                .spawn(move || serve(&received, &flag, number))
                 .ok()?;
             Some(Worker { offers, awake })
         };
@@ -87,10 +87,10 @@ impl Pool {
     ///
     /// `work` may run on several threads at once, given different blocks.
     pub(super) unsafe fn run(&self, blocks: usize, demand: Demand, work: &dyn Fn(usize)) {
-        match self.seats(demand).min(blocks) {
+        match self.threads(demand).min(blocks) {
             0 | 1 => (0..blocks).for_each(work),
             // SAFETY: the contract is this function's own.
-            seats => unsafe { self.share(blocks, seats, work) },
+            threads => unsafe { self.share(blocks, threads, work) },
         }
         if let Some(mut end) = self.last_job_end.try_lock() {
             *end = Some(Instant::now());
@@ -98,7 +98,7 @@ impl Pool {
     }
 
     /// How many threads to spread a job over.
-    fn seats(&self, demand: Demand) -> usize {
+    fn threads(&self, demand: Demand) -> usize {
         let awake = self
             .workers
             .iter()
@@ -115,21 +115,21 @@ impl Pool {
     /// # Safety
     ///
     /// As for [`Self::run`].
-    unsafe fn share(&self, blocks: usize, seats: usize, work: &dyn Fn(usize)) {
+    unsafe fn share(&self, blocks: usize, threads: usize, work: &dyn Fn(usize)) {
         let job = Arc::new(Job {
             // SAFETY: only the lifetime changes, and `Job::work` says when the pointer is used.
             work: unsafe { mem::transmute::<&dyn Fn(usize), *const dyn Fn(usize)>(work) },
-            shares: (0..seats)
-                .map(|seat| Share {
-                    next: AtomicUsize::new(blocks * seat / seats),
-                    end: blocks * (seat + 1) / seats,
+            shares: (0..threads)
+                .map(|number| Share {
+                    next: AtomicUsize::new(blocks * number / threads),
+                    end: blocks * (number + 1) / threads,
                 })
                 .collect(),
             unfinished: AtomicUsize::new(blocks),
             sleep: Mutex::new(()),
             finished: Condvar::new(),
         });
-        for worker in &self.workers[..seats - 1] {
+        for worker in &self.workers[..threads - 1] {
             // If the offer is refused, the others take that worker's share.
             let _ = worker.offers.try_send(Arc::clone(&job));
         }
@@ -138,10 +138,10 @@ impl Pool {
     }
 }
 
-fn serve(offers: &Receiver<Arc<Job>>, awake: &AtomicBool, seat: usize) {
+fn serve(offers: &Receiver<Arc<Job>>, awake: &AtomicBool, number: usize) {
     while let Ok(job) = offers.recv() {
         awake.store(true, Ordering::Relaxed);
-        job.take_part(seat);
+        job.take_part(number);
         drop(job);
         // The chunks of a message come in quick succession. Yielding leaves the core to any
         // thread that has work for it.
@@ -188,8 +188,8 @@ unsafe impl Sync for Job {}
 
 impl Job {
     /// Runs blocks until none is left to claim, those of its own share first.
-    fn take_part(&self, seat: usize) {
-        let (others, own_first) = self.shares.split_at(seat);
+    fn take_part(&self, number: usize) {
+        let (others, own_first) = self.shares.split_at(number);
         let mut done = 0;
         for share in own_first.iter().chain(others) {
             loop {

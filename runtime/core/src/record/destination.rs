@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::processes::Processes;
+use crate::transport::Processes;
 
 /// A path that the user named, and the groups that have been recorded there.
 pub(crate) struct Destination {

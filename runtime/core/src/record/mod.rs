@@ -4,10 +4,8 @@
 //! times a second, read the devices' timestamps, and write the file.
 
 mod calibration;
-mod calls;
 mod destination;
 mod exit;
-mod kernel;
 mod queue;
 mod scope;
 mod stamps;
@@ -22,17 +20,15 @@ use std::time::{Instant, SystemTime};
 use allfold_trace::write::{Compute, Event, Header, Rank, Writer};
 use parking_lot::{Condvar, Mutex};
 
-pub(crate) use self::calls::CallLog;
 pub(crate) use self::destination::Destination;
-pub(crate) use self::kernel::submit_kernel;
 use self::queue::{PATIENCE, Queue};
 pub use self::scope::Scope;
 use self::stamps::StampPool;
 pub(crate) use self::stamps::Stamps;
 pub(crate) use self::steps::PassLog;
-use crate::backend::Device;
-use crate::processes::Processes;
-use crate::runtime::no_thread;
+use crate::base::error::no_thread;
+use crate::device::backend::Device;
+use crate::transport::Processes;
 use crate::{DeviceInfo, Error, Result};
 
 /// The most events that wait to be written, some 30 MiB at worst. Beyond it they are dropped.
@@ -90,7 +86,7 @@ impl Recorder {
     /// Creates the file, and starts the thread that writes it.
     pub(crate) fn start(
         destination: &Destination,
-        seats: &[(DeviceInfo, Option<Arc<dyn Device>>)],
+        opened: &[(DeviceInfo, Option<Arc<dyn Device>>)],
         processes: Option<&Processes>,
     ) -> Result<Arc<Self>> {
         let (origin, since_1970) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed());
@@ -103,7 +99,7 @@ impl Recorder {
             group: RandomState::new().hash_one(origin),
             process: 0,
             origin_unix_ns: since_1970.unwrap_or_default().as_nanos() as u64,
-            ranks: (0..).zip(seats).map(rank).collect(),
+            ranks: (0..).zip(opened).map(rank).collect(),
         };
         if let Some(processes) = processes {
             let (network, timebase) = (&processes.network, processes.timebase);
@@ -119,7 +115,7 @@ impl Recorder {
                 path.display()
             ))
         })?;
-        let queues = seats
+        let queues = opened
             .iter()
             .map(|(_, device)| device.as_ref().map(Queue::new));
         let queues: Vec<_> = queues.collect();

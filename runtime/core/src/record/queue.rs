@@ -4,7 +4,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use crate::backend::{Device, Ticket};
+use crate::device::backend::{Device, Ticket};
 
 /// A queue that is busy for longer than this leaves its spans unmeasured.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);

@@ -3,13 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use allfold_trace::write::{Compute, Lane, Site, Timing};
+use allfold_trace::write::{Compute, Site, Timing};
 
 use super::{Recorder, Stamps};
-use crate::Rank;
-use crate::member::Member;
 
-/// Shows host code in the trace, from [`Rank::scope`] until this is dropped. One that outlives
+/// Shows host code in the trace, from [`Rank::scope`](crate::Rank::scope) until this is dropped. One that outlives
 /// its group is not recorded.
 #[must_use = "the scope ends when this is dropped"]
 pub struct Scope(Option<Open>);
@@ -24,29 +22,20 @@ struct Open {
     _watch: Option<Arc<()>>,
 }
 
-impl Rank {
-    /// Begins a span for this rank's host code. It does nothing unless the group is
-    /// [traced](crate::Builder::trace). It counts as compute only on a CPU rank: a GPU is idle
-    /// meanwhile.
-    pub fn scope(&self, name: &str) -> Scope {
-        let member = self.member();
-        let site = match member.device {
-            Some(_) => Site::HostScope(Some(member.rank)),
-            None => Site::DeviceScope(Lane::Queue(member.rank)),
-        };
-        Scope::open(member, name, site)
-    }
-}
-
 impl Scope {
     /// Work on a device gets two timestamps, for the caller to put round it.
-    pub(crate) fn open(member: &Member, name: &str, site: Site) -> Self {
-        Self(member.recorder.clone().map(|recorder| Open {
+    pub(crate) fn open(
+        recorder: Option<&Arc<Recorder>>,
+        rank: u32,
+        name: &str,
+        site: Site,
+    ) -> Self {
+        Self(recorder.cloned().map(|recorder| Open {
             stamps: match site {
                 Site::HostScope(_) => None,
-                _ => recorder.stamps(member.rank, 2),
+                _ => recorder.stamps(rank, 2),
             },
-            _watch: match (site, &recorder.queues[member.rank as usize]) {
+            _watch: match (site, &recorder.queues[rank as usize]) {
                 (Site::HostScope(_), _) | (_, None) => None,
                 (_, Some(queue)) => Some(queue.watch()),
             },

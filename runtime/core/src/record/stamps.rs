@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::calibration::Calibration;
 use super::queue::Queue;
 use crate::Result;
-use crate::backend::STAMP_SLOTS;
+use crate::device::backend::STAMP_SLOTS;
 
 const CALIBRATION_PERIOD: Duration = Duration::from_secs(1);
 

@@ -4,13 +4,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use allfold_plan::{self as plan, Action, Direction, Lane, SlotKind};
+use allfold_plan::{self as plan, Action, Direction, Lane, Pass, SlotKind};
 use allfold_trace::write::{self as trace, Event, Place, Timing};
 use smallvec::SmallVec;
 
 use super::stamps::{Readings, Stamps};
-use crate::backend::Ticket;
-use crate::executor::Pass;
+use crate::device::backend::Ticket;
 
 pub(crate) struct PassLog {
     pass: Arc<Pass>,
@@ -209,7 +208,7 @@ impl PassLog {
         };
         match pool.kind {
             SlotKind::Scratch => (Place::Rank(pool.owner), None),
-            SlotKind::Exported if self.pass.peer_ranks.contains(&pool.owner) => {
+            SlotKind::Exported if self.pass.machine.nodes[pool.owner as usize].peer => {
                 (Place::Rank(pool.owner), Some("peer"))
             }
             SlotKind::Exported => (Place::Rank(pool.owner), Some("opaque-fd")),

@@ -163,10 +163,10 @@ struct Allocator<'a> {
     assigned: Vec<Option<u32>>,
     slots: Vec<Slot>,
     /// Each pool's slots, least recently taken first.
-    pools: HashMap<Pool, VecDeque<Tenancy>>,
+    pools: HashMap<Pool, VecDeque<Booking>>,
 }
 
-struct Tenancy {
+struct Booking {
     slot: u32,
     temporary: usize,
     free_at: u32,
@@ -184,7 +184,7 @@ impl Allocator<'_> {
         });
     }
 
-    /// Finds a slot for a temporary at its first use, which must follow all of the last tenant's.
+    /// Finds a slot for a temporary at its first use, which must follow all of the last temporary's.
     fn take(&mut self, temporary: usize, after: &mut Steps) -> u32 {
         let uses = &self.uses[temporary];
         let time = |step: u32| self.times[step as usize];
@@ -197,21 +197,21 @@ impl Allocator<'_> {
             pool.kind = SlotKind::SharedPages;
         }
         let now = uses.all().map(time).min().unwrap_or(0);
-        let tenancies = self.pools.entry(pool).or_default();
-        let free = tenancies.iter().position(|tenancy| tenancy.free_at <= now);
-        let slot = if let Some(last) = free.and_then(|at| tenancies.remove(at)) {
+        let bookings = self.pools.entry(pool).or_default();
+        let free = bookings.iter().position(|booking| booking.free_at <= now);
+        let slot = if let Some(last) = free.and_then(|at| bookings.remove(at)) {
             after.extend(self.uses[last.temporary].all());
             last.slot
         } else {
             self.slots.push(Slot {
                 pool,
-                index: tenancies.len() as u32,
+                index: bookings.len() as u32,
                 bytes: MIN_SLOT_BYTES,
                 devices: SmallVec::new(),
             });
             self.slots.len() as u32 - 1
         };
-        tenancies.push_back(Tenancy {
+        bookings.push_back(Booking {
             slot,
             temporary,
             free_at: uses.all().map(time).max().unwrap_or(0) + self.lead,

@@ -1,0 +1,199 @@
+//! The options of a group.
+
+mod assemble;
+mod defaults;
+mod opening;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use self::opening::LISTING;
+pub use self::opening::devices;
+#[cfg(feature = "cuda")]
+use crate::device::backend::cuda::cards;
+#[cfg(feature = "wgpu-30")]
+use crate::device::backend::wgpu30::adapters::Source;
+use crate::record::Destination;
+use crate::transport::Reach;
+use crate::{Algorithm, Engine, Link, Memory};
+
+/// A longer timeout is cut to this, which a clock can always add.
+const MAX_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// Chooses the devices and options of a [`Group`](crate::Group).
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use allfold::{DeviceKind, ErrorKind, Group};
+///
+/// let builder = Group::builder().timeout(Duration::from_secs(10));
+/// let group = builder.clone().devices("cpu").ranks(4).build()?;
+/// assert_eq!(group.ranks()[3].info().kind(), DeviceKind::Cpu);
+///
+/// let error = builder.devices("no such card").build().unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Config);
+/// # Ok::<(), allfold::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    devices: Option<String>,
+    ranks: Option<usize>,
+    link: Link,
+    pub(crate) engine: Engine,
+    algorithm: Algorithm,
+    memory: Memory,
+    pub(crate) timeout: Duration,
+    chunk_bytes: Option<usize>,
+    trace: Option<Arc<Destination>>,
+    reach: Reach,
+    /// Set for a group for tests.
+    pub(crate) seed: Option<u64>,
+    #[cfg(feature = "wgpu-30")]
+    pub(crate) wgpu: Source,
+    #[cfg(feature = "cuda")]
+    pub(crate) streams: Vec<cards::Adopted>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            devices: None,
+            ranks: None,
+            link: Link::Auto,
+            engine: Engine::Auto,
+            algorithm: Algorithm::Auto,
+            memory: Memory::Auto,
+            timeout: Duration::from_secs(300),
+            chunk_bytes: None,
+            trace: None,
+            reach: Reach::Job,
+            seed: None,
+            #[cfg(feature = "wgpu-30")]
+            wgpu: Source::default(),
+            #[cfg(feature = "cuda")]
+            streams: Vec::new(),
+        }
+    }
+}
+
+impl Builder {
+    /// The device of each rank, as a comma-separated list with repeats allowed. An entry is an
+    /// index into [`devices`](crate::devices()), part of a name, or `cpu`, `vulkan`, `dx12`, `metal`,
+    /// `gl` or `cuda`; `:N` after it picks among several matches. Only `cuda` or its index picks
+    /// a CUDA device.
+    ///
+    /// The default is `ALLFOLD_DEVICES`, else each discrete GPU; else each integrated one; else a
+    /// software adapter; else the CPU. A default device that fails to open is left out, with a
+    /// warning; one that is named is an error. The processes of an MPI job that are on one machine
+    /// share the defaults out, but each takes the whole of a list.
+    pub fn devices(mut self, list: impl Into<String>) -> Self {
+        self.devices = Some(list.into());
+        self
+    }
+
+    /// The number of ranks in this process, dealt over the devices in turn. Ranks that share an
+    /// adapter each get a logical device of their own. The default is one rank for each device.
+    pub fn ranks(mut self, count: usize) -> Self {
+        self.ranks = Some(count);
+        self
+    }
+
+    /// The link that every pair must use. Building fails if a pair lacks it.
+    pub fn link(mut self, link: Link) -> Self {
+        self.link = link;
+        self
+    }
+
+    /// Where arithmetic runs.
+    pub fn engine(mut self, engine: Engine) -> Self {
+        self.engine = engine;
+        self
+    }
+
+    /// The algorithm of reductions.
+    pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
+        self.algorithm = algorithm;
+        self
+    }
+
+    /// How the memory of GPU ranks is treated.
+    pub fn memory(mut self, memory: Memory) -> Self {
+        self.memory = memory;
+        self
+    }
+
+    /// The deadline of each wait, for a peer or for a device. The default is five minutes.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(MAX_TIMEOUT);
+        self
+    }
+
+    /// The size of the chunks that messages are cut into, in place of the cost model's choice. It
+    /// is rounded down to a power of two, of at least 256 and at most what the arena holds. Results
+    /// do not depend on it.
+    pub fn chunk_bytes(mut self, bytes: usize) -> Self {
+        self.chunk_bytes = Some(bytes);
+        self
+    }
+
+    /// Records the group's work for the profiler, as Chrome trace JSON that is gzipped if `path`
+    /// ends in `.gz`. The file grows while the program runs, and is closed when the group is dropped
+    /// or the process exits. The default is `ALLFOLD_TRACE`. A folder gets a new file for each group.
+    ///
+    /// A trace replaces only an earlier trace that is finished; any other file at `path` is an
+    /// error. The later groups of this builder and its clones get `-2`, `-3` and so on added to the
+    /// name. If another writer has the path, this process's id is added. Under MPI each process
+    /// writes a file of its own, with `.p0`, `.p1` and so on added.
+    pub fn trace(mut self, path: impl Into<PathBuf>) -> Self {
+        self.trace = Some(Destination::new(path.into()));
+        self
+    }
+
+    /// A preset for your own tests: `ranks` ranks on whatever adapters there are, with
+    /// [`Memory::Discrete`] and a deadline of 30 seconds. Options set afterwards override these.
+    ///
+    /// Calls and their execution are delayed at random, from `seed`, so that a missing
+    /// [`wait`](crate::Pending::wait) shows. With no GPU that opens, not even a software one,
+    /// building fails, so that a CI job can't pass on nothing. So it does if `ALLFOLD_DEVICES` puts every
+    /// rank on the CPU; only [`devices`](Self::devices) can ask for that.
+    pub fn for_tests(mut self, ranks: usize, seed: u64) -> Self {
+        self.seed = Some(seed);
+        (self.ranks(ranks).memory(Memory::Discrete)).timeout(Duration::from_secs(30))
+    }
+
+    /// Keeps the group to this process. By default, under a launcher such as `mpirun`, it has the
+    /// ranks of every process of the job. That needs the `mpi` feature and a launcher that offers
+    /// MPI, and is an error without them.
+    pub fn one_process(mut self) -> Self {
+        self.reach = Reach::OneProcess;
+        self
+    }
+
+    /// Joins the ranks of the processes in a communicator of the application's, given as the
+    /// integer from `MPI_Comm_c2f`. The group works on a duplicate of it.
+    ///
+    /// MPI must be initialised with `MPI_THREAD_MULTIPLE`, and the application finalises it.
+    #[cfg(feature = "mpi")]
+    pub fn communicator(mut self, handle: i32) -> Self {
+        self.reach = Reach::Communicator(handle);
+        self
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Builder"))
+            .field("devices", &self.devices)
+            .field("ranks", &self.ranks)
+            .field("link", &self.link)
+            .field("engine", &self.engine)
+            .field("algorithm", &self.algorithm)
+            .field("memory", &self.memory)
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
+    }
+}

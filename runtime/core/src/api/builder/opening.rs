@@ -1,0 +1,161 @@
+//! Lists the devices, and chooses and opens one for each rank.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::sync::Arc;
+
+use allfold_plan::MAX_RANKS;
+use parking_lot::ReentrantMutex;
+
+use super::Builder;
+use crate::device::backend::Device;
+#[cfg(feature = "cuda")]
+use crate::device::backend::cuda::cards;
+use crate::device::info::{asks_for_cuda, select};
+use crate::transport::Meeting;
+use crate::{DeviceInfo, Error, Link, Result};
+
+/// Held while adapters are listed, opened and dropped. Those of GL share one EGL context, and wgpu
+/// panics if two threads make that current.
+pub(crate) static LISTING: ReentrantMutex<()> = ReentrantMutex::new(());
+
+/// A rank's device, which is `None` for the CPU.
+pub(super) type Opened = (DeviceInfo, Option<Arc<dyn Device>>);
+pub(super) type Open<'a> = Box<dyn Fn(bool) -> Result<Option<Arc<dyn Device>>> + 'a>;
+
+/// Every device that can be a rank: the GPU adapters, the CPU, and then any CUDA devices.
+///
+/// ```
+/// for (index, device) in allfold::devices().iter().enumerate() {
+///     assert_eq!(device.index(), Some(index));
+///     println!("{index}: {} on {}", device.name(), device.backend());
+/// }
+/// ```
+pub fn devices() -> Vec<DeviceInfo> {
+    let (_listing, builder) = (LISTING.lock(), Builder::default());
+    let (all, _openers) = builder.candidates(|_| true);
+    all
+}
+
+impl Builder {
+    /// The device of each rank: the adopted ones, then those that are opened, with timestamps if
+    /// `timed`.
+    pub(super) fn open_devices(
+        &self,
+        timed: bool,
+        meeting: Option<&Meeting>,
+    ) -> Result<Vec<Opened>> {
+        self.check_options()?;
+        let mut opened = self.adopted()?;
+        let adopted = opened.len();
+        let from_environment = std::env::var("ALLFOLD_DEVICES")
+            .ok()
+            .filter(|list| !list.trim().is_empty());
+        if self.ranks.is_some_and(|count| count < adopted) {
+            return Err(Error::config(format_args!(
+                "{adopted} devices are adopted, so there can't be fewer ranks"
+            )));
+        }
+        if adopted > 0 && self.devices.is_none() && self.ranks.is_none_or(|count| count == adopted)
+        {
+            return check_count(adopted).map(|()| opened);
+        }
+        let _listing = LISTING.lock();
+        let list = self.devices.as_ref().or(from_environment.as_ref());
+        let (all, openers) =
+            self.candidates(|listed| list.is_some_and(|l| asks_for_cuda(l, listed)));
+        if let Some(count) = self.ranks {
+            check_count(count)?;
+        }
+        // The devices that were opened to see whether they can be.
+        let mut tried = HashMap::new();
+        let chosen = match (&self.devices, from_environment) {
+            (Some(list), _) => select(&all, list)?,
+            (None, Some(list)) => select(&all, &list).map_err(|e| e.context("ALLFOLD_DEVICES"))?,
+            (None, None) => {
+                let wanted = self.ranks.map_or(usize::MAX, |count| count - adopted);
+                self.default_devices(&all, meeting, wanted, |index| {
+                    if let Entry::Vacant(entry) = tried.entry(index) {
+                        entry.insert(openers[index](timed)?);
+                    }
+                    Ok(())
+                })?
+            }
+        };
+        let count = self.ranks.unwrap_or(adopted + chosen.len());
+        check_count(count)?;
+        for &index in chosen.iter().cycle().take(count - adopted) {
+            let device = (tried.remove(&index)).map_or_else(|| openers[index](timed), Ok)?;
+            opened.push((all[index].clone(), device));
+        }
+        let has_gpu = opened.iter().any(|(_, device)| device.is_some());
+        if self.seed.is_some() && self.devices.is_none() && !has_gpu {
+            return Err(Error::config(
+                "a group for tests needs a GPU driver, but ALLFOLD_DEVICES puts every rank on the \
+                 CPU; unset it, or name the CPU in the builder's `devices`",
+            ));
+        }
+        Ok(opened)
+    }
+
+    fn check_options(&self) -> Result<()> {
+        if self.timeout.is_zero() {
+            return Err(Error::config("the timeout must be longer than zero"));
+        }
+        if self.link == Link::Mpi {
+            return Err(Error::config(
+                "the link mpi can't be asked for: ranks of different processes always use it",
+            ));
+        }
+        Ok(())
+    }
+
+    fn adopted(&self) -> Result<Vec<Opened>> {
+        let opened = std::iter::empty();
+        #[cfg(feature = "wgpu-30")]
+        let opened = opened.chain(self.wgpu.adopt(self.timeout)?);
+        #[cfg(feature = "cuda")]
+        let opened = {
+            let streams = self.streams.iter().map(|stream| stream.open(self.timeout));
+            opened.chain(streams.collect::<Result<Vec<_>>>()?)
+        };
+        Ok(opened.map(|(info, device)| (info, Some(device))).collect())
+    }
+
+    /// Every device, and how to open each. CUDA is slow to start and does not survive a fork, so
+    /// it is left alone unless it is wanted, given the number of the other devices.
+    pub(super) fn candidates(
+        &self,
+        wants_cuda: impl Fn(usize) -> bool,
+    ) -> (Vec<DeviceInfo>, Vec<Open<'_>>) {
+        let (mut all, mut openers) = (Vec::new(), Vec::<Open<'_>>::new());
+        #[cfg(feature = "wgpu-30")]
+        for (info, adapter) in self.wgpu.adapters() {
+            all.push(info);
+            openers.push(Box::new(move |timed| {
+                self.wgpu.open(&adapter, timed, self.timeout).map(Some)
+            }));
+        }
+        all.push(DeviceInfo::cpu());
+        openers.push(Box::new(|_| Ok(None)));
+        if wants_cuda(all.len()) {
+            #[cfg(feature = "cuda")]
+            for card in cards::all().unwrap_or_default() {
+                all.push(card.info());
+                openers.push(Box::new(move |_| card.open(None, self.timeout).map(Some)));
+            }
+        }
+        for (index, info) in all.iter_mut().enumerate() {
+            info.index = Some(index);
+        }
+        (all, openers)
+    }
+}
+
+fn check_count(count: usize) -> Result<()> {
+    if (1..=MAX_RANKS as usize).contains(&count) {
+        return Ok(());
+    }
+    Err(Error::config(format_args!(
+        "a group has 1 to {MAX_RANKS} ranks, not {count}"
+    )))
+}

@@ -1,0 +1,233 @@
+//! The collectives, each in four forms: on a rank or a whole group, blocking or started.
+
+mod notes;
+mod part;
+mod point_to_point;
+#[cfg(feature = "wgpu-30")]
+mod shared_submit;
+mod split;
+mod start;
+
+use std::borrow::Borrow;
+
+use allfold_plan::{Collective, even_split};
+
+use self::part::Part;
+use self::start::Parts;
+pub use self::start::Start;
+use crate::{Buffer, Element, Group, Op, Pending, Rank, Report, Result};
+
+/// Defines the four forms of each collective from its arguments and one rank's [`Part`].
+///
+/// A group takes a slice of each argument before the `;`, with an entry for each of its ranks.
+/// One in brackets comes first, but is shared like those after the `;`.
+macro_rules! collectives {
+    ($(
+        $(#[$doc:meta])*
+        fn $name:ident$(<$element:ident>)?($([$first:ident: $first_type:ty],)? $($each:ident: $each_type:ty),*; $($shared:ident: $shared_type:ty),*)
+            = $collective:ident, |$part:ident| $body:expr;
+    )*) => {
+        impl Rank {$(
+            $(#[$doc])*
+            pub fn $name$(<$element: Element>)?(
+                &self, $($first: $first_type,)? $($each: &$each_type,)* $($shared: $shared_type,)*
+            ) -> Result<Report> {
+                Start::blocking(self).$name($($first,)? $($each,)* $($shared,)*)?.wait()
+            }
+        )*}
+
+        impl Start<'_, Rank> {$(
+            #[doc = concat!("Starts [`Rank::", stringify!($name), "`].")]
+            pub fn $name$(<$element: Element>)?(
+                self, $($first: $first_type,)? $($each: &$each_type,)* $($shared: $shared_type,)*
+            ) -> Result<Pending> {
+                let $part = Part::new(self.on, Collective::$collective);
+                self.launch(smallvec::smallvec![$body])
+            }
+        )*}
+
+        impl Group {$(
+            #[doc = concat!("[`Rank::", stringify!($name), "`] on every rank, from one thread.")]
+            pub fn $name$(<$element: Element>)?(
+                &self, $($first: $first_type,)? $($each: &[impl Borrow<$each_type>],)* $($shared: $shared_type,)*
+            ) -> Result<Report> {
+                Start::blocking(self).$name($($first,)? $($each,)* $($shared,)*)?.wait()
+            }
+        )*}
+
+        impl Start<'_, Group> {$(
+            #[doc = concat!("Starts [`Group::", stringify!($name), "`].")]
+            pub fn $name$(<$element: Element>)?(
+                self, $($first: $first_type,)? $($each: &[impl Borrow<$each_type>],)* $($shared: $shared_type,)*
+            ) -> Result<Pending> {
+                let lengths = [$((stringify!($each), $each.len())),*];
+                let parts = each_rank(self.on, Collective::$collective, &lengths, |_local, $part| {
+                    $(let $each: &$each_type = $each[_local].borrow();)*
+                    $body
+                });
+                self.launch(parts)
+            }
+        )*}
+    };
+}
+
+/// A part for each rank of `group`, if every named slice has an entry for each.
+fn each_rank<'a>(
+    group: &'a Group,
+    collective: Collective,
+    lengths: &[(&str, usize)],
+    fill: impl Fn(usize, Part<'a>) -> Part<'a>,
+) -> Parts<'a> {
+    let wrong = wrong_length(group, lengths);
+    let part = |(local, rank)| match (Part::new(rank, collective), &wrong) {
+        (part, Some(why)) => part.refuse(why),
+        (part, None) => fill(local, part),
+    };
+    group.ranks().iter().enumerate().map(part).collect()
+}
+
+fn wrong_length(group: &Group, lengths: &[(&str, usize)]) -> Option<String> {
+    let ranks = group.ranks().len();
+    let (name, length) = lengths.iter().find(|(_, length)| *length != ranks)?;
+    Some(format!(
+        "`{name}` has {length} entries, not one for each of the {ranks} ranks"
+    ))
+}
+
+collectives! {
+    /// Combines the ranks' buffers element by element, and leaves the result in each.
+    ///
+    /// ```
+    /// use allfold::{Group, Op};
+    ///
+    /// let group = Group::builder().ranks(3).build()?;
+    /// let sums = group.run(|rank| {
+    ///     let x = rank.upload(&[rank.index() as f32; 4])?;
+    ///     rank.all_reduce(&x, Op::Sum)?;
+    ///     x.to_vec()
+    /// })?;
+    /// assert_eq!(sums, [[3.0; 4]; 3]);
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    fn all_reduce<T>(buffer: Buffer<T>; op: Op)
+        = AllReduce, |part| part.data(Some(buffer), Some(buffer)).op(op);
+
+    /// As [`all_reduce`](Self::all_reduce), with the result in `output`. The two have one length,
+    /// and are the same range or apart.
+    fn all_reduce_into<T>(input: Buffer<T>, output: Buffer<T>; op: Op)
+        = AllReduce, |part| part.data(Some(input), Some(output)).same_lengths().op(op);
+
+    /// [`all_reduce`](Self::all_reduce) of each of `tensors`, in one call and one plan.
+    ///
+    /// The bits are those of separate calls, except for floats under [`Ring`](crate::Algorithm::Ring).
+    /// Its order depends on where an element lies in the message, and a list is one message, with
+    /// each tensor padded to 16 bytes.
+    fn all_reduce_list<T>(tensors: [Buffer<T>]; op: Op)
+        = AllReduce, |part| part.tensors::<T>(tensors).op(op);
+
+    /// Combines the ranks' buffers into the root's. The others are left as they are.
+    fn reduce<T>(buffer: Buffer<T>; op: Op, root: usize)
+        = Reduce, |part| {
+            let output = (part.rank.index == root).then_some(buffer);
+            part.data(Some(buffer), output).op(op).root(root)
+        };
+
+    /// As [`reduce`](Self::reduce), with the result in `output`, which only the root needs.
+    fn reduce_into<T>(input: Buffer<T>; output: Option<&Buffer<T>>, op: Op, root: usize)
+        = Reduce, |part| {
+            let output = output.filter(|_| part.rank.index == root);
+            part.data(Some(input), output).same_lengths().op(op).root(root)
+        };
+
+    /// Copies the root's buffer into every other rank's.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(3).build()?;
+    /// let x = group.shard(&[10u32, 20, 30])?;
+    /// group.broadcast(x.shards(), 1)?;
+    /// assert_eq!(x.to_vec()?, [20, 20, 20]);
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    fn broadcast<T>(buffer: Buffer<T>; root: usize)
+        = Broadcast, |part| {
+            let is_root = part.rank.index == root;
+            part.data(is_root.then_some(buffer), (!is_root).then_some(buffer)).root(root)
+        };
+
+    /// Joins the ranks' inputs, in rank order, into every rank's `output`.
+    ///
+    /// Inputs may differ in length, and an input may be its own part of the output.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(3).build()?;
+    /// let joined = group.run(|rank| {
+    ///     let own = rank.upload(&vec![rank.index() as u8; rank.index()])?;
+    ///     let all = rank.zeros(3)?;
+    ///     rank.all_gather(&own, &all)?;
+    ///     all.to_vec()
+    /// })?;
+    /// assert_eq!(joined, [[1, 2, 2]; 3]);
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    fn all_gather<T>(input: Buffer<T>, output: Buffer<T>;)
+        = AllGather, |part| part.data(Some(input), Some(output));
+
+    /// As [`all_gather`](Self::all_gather), into the root's `output` alone. The other ranks need none.
+    fn gather<T>(input: Buffer<T>; output: Option<&Buffer<T>>, root: usize)
+        = Gather, |part| {
+            let output = output.filter(|_| part.rank.index == root);
+            part.data(Some(input), output).root(root)
+        };
+
+    /// Combines the ranks' inputs element by element, and deals the result out in rank order.
+    ///
+    /// Each rank gets as many elements as its `output` has, which may be its own part of the input.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(2).build()?;
+    /// let shares = group.run(|rank| {
+    ///     let (x, share) = (rank.upload(&[1, 2, 3, 4])?, rank.zeros::<i32>(2)?);
+    ///     rank.reduce_scatter(&x, &share, allfold::Op::Sum)?;
+    ///     share.to_vec()
+    /// })?;
+    /// assert_eq!(shares, [[2, 4], [6, 8]]);
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    fn reduce_scatter<T>(input: Buffer<T>, output: Buffer<T>; op: Op)
+        = ReduceScatter, |part| part.data(Some(input), Some(output)).op(op);
+
+    /// Deals the root's `input` out in rank order. Each rank gets as many elements as its `output`
+    /// has. Only the root needs an input, and its output may be its own part of it.
+    fn scatter<T>([input: Option<&Buffer<T>>], output: Buffer<T>; root: usize)
+        = Scatter, |part| {
+            let input = input.filter(|_| part.rank.index == root);
+            part.data(input, Some(output)).root(root)
+        };
+
+    /// Cuts `input` into a part for each rank, and joins the parts for this rank into `output`.
+    ///
+    /// Inputs have one length. If the ranks do not divide it, the first parts have an element more.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(2).build()?;
+    /// let rows = group.shard(&[1u32, 2, 3, 4])?;
+    /// let columns = rows.zeros_like()?;
+    /// group.all_to_all(rows.shards(), columns.shards())?;
+    /// assert_eq!(columns.to_vec()?, [1, 3, 2, 4]);
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    fn all_to_all<T>(input: Buffer<T>, output: Buffer<T>;)
+        = AllToAll, |part| {
+            let send = even_split(input.len(), part.rank.size());
+            let receive = vec![send[part.rank.index]; send.len()];
+            part.data(Some(input), Some(output)).counts(&send, &receive)
+        };
+
+    /// As [`all_to_all`](Self::all_to_all), with `send[i]` elements going to rank `i` and
+    /// `receive[i]` coming from it. Any count may be zero.
+    fn all_to_all_uneven<T>(input: Buffer<T>, send: [usize], output: Buffer<T>, receive: [usize];)
+        = AllToAll, |part| part.data(Some(input), Some(output)).counts(send, receive);
+
+    /// Waits until every rank has made this call, and its queue has finished all that came before.
+    fn barrier(;) = Barrier, |part| part;
+}

@@ -1,0 +1,201 @@
+//! The one mechanism behind every form of every collective.
+
+use std::fmt;
+
+use allfold_plan::Post;
+use smallvec::SmallVec;
+
+use super::part::Part;
+use crate::base::callbacks;
+use crate::base::completion::{Completion, Guard};
+use crate::base::delays::Delays;
+use crate::executor::submit_early_marker;
+use crate::memory::work::Work;
+use crate::progress::Entry;
+use crate::{Error, Group, Pending, Rank, Report, Result};
+
+pub(super) type Parts<'a> = SmallVec<[Part<'a>; 2]>;
+
+/// What a call is made on.
+pub(super) trait Caller {
+    const IS_GROUP: bool;
+}
+
+impl Caller for Rank {
+    const IS_GROUP: bool = false;
+}
+
+impl Caller for Group {
+    const IS_GROUP: bool = true;
+}
+
+/// A call that is about to start on a [`Rank`] or on a whole [`Group`].
+///
+/// Its collectives return at once, whether or not the peers have arrived, and any number can be in
+/// flight. An error that this rank can see by itself is returned at once; the call still takes its
+/// turn, and so fails on every rank.
+#[must_use = "this starts nothing until a collective is called on it"]
+pub struct Start<'a, S> {
+    pub(super) on: &'a S,
+    key: Option<String>,
+    guards: Vec<Guard>,
+    will_wait: bool,
+}
+
+impl<'a, S> Start<'a, S> {
+    pub(crate) fn new(on: &'a S) -> Self {
+        Self {
+            on,
+            key: None,
+            guards: Vec::new(),
+            will_wait: false,
+        }
+    }
+
+    /// For a call that its own thread waits for next, and so can run without a hand-off.
+    pub(crate) fn blocking(on: &'a S) -> Self {
+        Self {
+            will_wait: true,
+            ..Self::new(on)
+        }
+    }
+
+    /// Matches the call with the peers' by this name, in whatever order each rank starts its
+    /// calls. A rank can use a key again once that call is done.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(2).build()?;
+    /// group.run(|rank| {
+    ///     let mut layers = [("first", rank.upload(&[1.0f32])?), ("second", rank.upload(&[5.0])?)];
+    ///     layers.rotate_left(rank.index());
+    ///     let mut calls = Vec::new();
+    ///     for (name, gradient) in &layers {
+    ///         calls.push(rank.start().key(*name).all_reduce(gradient, allfold::Op::Sum)?);
+    ///     }
+    ///     for call in calls {
+    ///         call.wait()?;
+    ///     }
+    ///     assert_eq!(layers[rank.index()].1.to_vec()?, [2.0]);
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Keeps `guard` until the call is done, even if its handle is dropped: a pool's lease on a
+    /// buffer, for example. It may be dropped on any thread, and a blocking call or a wait in its
+    /// destructor is [`Invalid`](crate::ErrorKind::Invalid).
+    ///
+    /// The call's last copy may still be running then, but on the rank's queue, so the pool may
+    /// reuse the buffer at once for any work on that queue.
+    pub fn hold(mut self, guard: impl Send + 'static) -> Self {
+        self.guards.push(Box::new(guard));
+        self
+    }
+
+    /// A call in which this process has no part.
+    pub(super) fn nothing(self, rank: &Rank) -> Result<Pending> {
+        let runtime = &rank.handle.runtime;
+        runtime.check()?;
+        let completion = Completion::new(1, SmallVec::new(), self.guards);
+        completion.finish_part(&Ok(Report::default()));
+        Ok(Pending::new(runtime, completion))
+    }
+
+    /// Starts the parts, which are not empty, as one call. If one is invalid, all are.
+    pub(super) fn launch(self, parts: Parts<'_>) -> Result<Pending>
+    where
+        S: Caller,
+    {
+        let runtime = &parts[0].rank.handle.runtime;
+        let (mut entries, mut refusal) = (SmallVec::<[Entry; 2]>::new(), None);
+        let mut refuse = |part: &Part<'_>, error: Error| {
+            let error = error.context(format_args!("rank {}", part.rank.member().rank));
+            refusal.get_or_insert((part.call.collective, error));
+        };
+        for part in &parts {
+            let member = part.rank.member();
+            member.delays.iter().for_each(Delays::pause);
+            member.flush().unwrap_or_else(|error| refuse(part, error));
+        }
+        if self.will_wait
+            && let Err(error) = callbacks::may_block("start the call there, and wait elsewhere")
+        {
+            refuse(&parts[0], error);
+        }
+        let completion = Completion::new(
+            parts.iter().filter(|part| part.has_turn()).count(),
+            parts.iter().map(|part| part.rank.member().rank).collect(),
+            self.guards,
+        );
+        let run = runtime.current_run();
+        for part in parts {
+            let (member, collective) = (part.rank.member(), part.call.collective);
+            let place = part.has_turn().then(|| part.place(self.key.clone()));
+            let claims = part.claim(place.as_ref()).unwrap_or_else(|error| {
+                refusal.get_or_insert((
+                    collective,
+                    error.context(format_args!("rank {}", member.rank)),
+                ));
+                SmallVec::new()
+            });
+            let mut token = Work {
+                inputs: part.inputs,
+                outputs: part.outputs,
+                claims,
+
+                rank: member.rank,
+                start_ns: member
+                    .recorder
+                    .as_ref()
+                    .map_or(0, |recorder| recorder.now_ns()),
+                user_commands: part.user_commands,
+                marker: None,
+                completion: Some(completion.clone()),
+                run,
+            };
+            if !self.will_wait && refusal.is_none() {
+                token.marker = submit_early_marker(&token);
+            }
+            let post = Post {
+                call: part.call,
+                token,
+            };
+            entries.extend(place.map(|(channel, party)| Entry {
+                channel,
+                party,
+                post,
+                is_outside_runs: S::IS_GROUP && run.is_none(),
+            }));
+        }
+        if let Some((_, error)) = &refusal {
+            for Entry { post, .. } in &mut entries {
+                post.call.invalid = Some(error.to_string());
+                post.token.release();
+            }
+        }
+        if !self.will_wait && refusal.is_none() {
+            completion.expect_report();
+        }
+        runtime.post(entries, self.will_wait && refusal.is_none())?;
+        match refusal {
+            None => Ok(Pending::new(runtime, completion)),
+            Some((collective, error)) => {
+                Err(error.context(format_args!("{collective} is invalid")))
+            }
+        }
+    }
+}
+
+impl<S: fmt::Debug> fmt::Debug for Start<'_, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut start = f.debug_struct("Start");
+        start
+            .field("on", self.on)
+            .field("key", &self.key)
+            .finish_non_exhaustive()
+    }
+}

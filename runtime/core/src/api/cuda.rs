@@ -1,0 +1,191 @@
+//! Your own CUDA streams and memory beside allfold's, as raw handles that any binding can give.
+//!
+//! A CUDA rank has one stream of yours: an adopted one, or else [one that allfold
+//! makes](RankExt::stream). A collective sees all that was put on that stream before the call, and
+//! whatever is put there after the call, or its `wait`, sees the result. Everything is in the
+//! device's primary context, and allfold leaves your thread's current context as it was.
+//!
+//! With [cudarc](https://docs.rs/cudarc):
+//!
+//! ```no_run
+//! use std::sync::Arc;
+//!
+//! use allfold::cuda::{BuilderExt, RankExt};
+//! use allfold::{Group, Op};
+//! use cudarc::driver::{CudaContext, DevicePtr};
+//!
+//! let streams = [CudaContext::new(0)?.new_stream()?, CudaContext::new(1)?.new_stream()?];
+//! let mut builder = Group::builder();
+//! for stream in &streams {
+//!     let (ordinal, raw) = (stream.context().ordinal(), stream.cu_stream().cast());
+//!     // SAFETY: the clone keeps the stream.
+//!     builder = unsafe { builder.adopt_stream(ordinal, raw, stream.clone()) };
+//! }
+//! let group = builder.build()?;
+//!
+//! let (mut slices, mut buffers) = (Vec::new(), Vec::new());
+//! for (rank, stream) in group.ranks().iter().zip(&streams) {
+//!     let slice = Arc::new(stream.clone_htod(&[1.0f32; 1024])?);
+//!     let (address, _) = slice.device_ptr(stream);
+//!     // SAFETY: the clone keeps the memory, and only the rank's stream uses it.
+//!     buffers.push(unsafe { rank.wrap_device_ptr::<f32>(address, 1024, slice.clone()) }?);
+//!     slices.push(slice);
+//! }
+//! group.all_reduce(&buffers, Op::Sum)?; // no synchronisation before it, and none after
+//! assert_eq!(streams[1].clone_dtoh(&*slices[1])?, [2.0; 1024]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![expect(unsafe_code, reason = "takes raw handles")]
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use allfold_trace::write::{Lane, Site};
+
+use crate::device::backend::cuda::Cuda;
+use crate::device::backend::cuda::cards::Adopted;
+use crate::memory::member::Member;
+use crate::memory::storage::View;
+use crate::{Buffer, Builder, Element, Error, Rank, Result};
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for crate::Builder {}
+    impl Sealed for crate::Rank {}
+    impl<T: crate::Element> Sealed for crate::Buffer<T> {}
+}
+
+/// CUDA's options on a [`Builder`].
+pub trait BuilderExt: sealed::Sealed {
+    /// Adds a rank on CUDA device `ordinal` that is ordered with `stream`: a `CUstream` or
+    /// `cudaStream_t` of that device's primary context, or null for its legacy default stream.
+    ///
+    /// Adopted ranks come first, wgpu's before CUDA's, and are the only ones unless
+    /// [`Builder::devices`] or [`Builder::ranks`] asks for more.
+    ///
+    /// # Safety
+    /// `stream` must stay valid until `owner` is dropped, which happens on any thread once the
+    /// builder, the group and the rank's buffers are gone. Until then the context must not be reset.
+    #[must_use]
+    unsafe fn adopt_stream(
+        self,
+        ordinal: usize,
+        stream: *mut c_void,
+        owner: impl Send + Sync + 'static,
+    ) -> Self;
+}
+
+impl BuilderExt for Builder {
+    unsafe fn adopt_stream(
+        mut self,
+        ordinal: usize,
+        stream: *mut c_void,
+        owner: impl Send + Sync + 'static,
+    ) -> Self {
+        // SAFETY: as the caller promises.
+        (self.streams).push(unsafe { Adopted::new(ordinal, stream, Arc::new(owner)) });
+        self
+    }
+}
+
+/// CUDA's side of a [`Rank`]. Each method fails on a rank that is not a CUDA device.
+pub trait RankExt: sealed::Sealed {
+    /// The number of its CUDA device.
+    fn ordinal(&self) -> Result<usize>;
+
+    /// The `CUstream` that its collectives are ordered with. One that allfold made is non-blocking,
+    /// and is valid for as long as the rank.
+    fn stream(&self) -> Result<*mut c_void>;
+
+    /// `len` elements of your own device memory at `address`, for collectives. They need only an
+    /// element's alignment. An address that is not within one allocation on this device is an error.
+    ///
+    /// # Safety
+    /// The memory must stay mapped and writable until `owner` is dropped. That happens on any
+    /// thread, where it must not wait for a call, once the buffer is gone and allfold has seen its
+    /// last copy end, as [`Rank::synchronize`] does. Your own uses of the memory must be ordered
+    /// with the rank's stream, and none may fall between the start and the end of a call on it.
+    unsafe fn wrap_device_ptr<T: Element>(
+        &self,
+        address: u64,
+        len: usize,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Buffer<T>>;
+
+    /// Shows the work that `launch` puts on the rank's stream as one span of compute in the trace.
+    /// It only calls `launch` unless the group is [traced](Builder::trace), and while the stream
+    /// is capturing a graph.
+    fn stream_scope<T>(&self, name: &str, launch: impl FnOnce() -> T) -> Result<T>;
+}
+
+impl RankExt for Rank {
+    fn ordinal(&self) -> Result<usize> {
+        cuda(self.member()).map(Cuda::ordinal)
+    }
+
+    fn stream(&self) -> Result<*mut c_void> {
+        cuda(self.member()).map(Cuda::users_stream)
+    }
+
+    unsafe fn wrap_device_ptr<T: Element>(
+        &self,
+        address: u64,
+        len: usize,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Buffer<T>> {
+        let (member, cuda, dtype) = (self.member(), cuda(self.member())?, T::DTYPE);
+        let end = (len as u64).checked_mul(dtype.bytes());
+        let wrapped = match end.and_then(|bytes| address.checked_add(bytes)) {
+            _ if !address.is_multiple_of(dtype.bytes()) => Err(Error::invalid(format_args!(
+                "{address:#x} is not aligned for {dtype}"
+            ))),
+            None => Err(Error::invalid(format_args!(
+                "{len} {dtype} at {address:#x} are more than an address can hold"
+            ))),
+            Some(end) => cuda.wrap(address..end, Arc::new(owner)),
+        };
+        let (block, bytes) = wrapped.map_err(|error| member.blame(error))?;
+        Ok(Buffer::new(View::of_block(member, block, bytes)))
+    }
+
+    fn stream_scope<T>(&self, name: &str, launch: impl FnOnce() -> T) -> Result<T> {
+        let (member, cuda) = (self.member(), cuda(self.member())?);
+        let scope = member.scope(name, Site::DeviceScope(Lane::Queue(member.rank)));
+        let (stamps, end) = (scope.stamps(), scope.deferred());
+        let Some(end) = end else {
+            return Ok(launch());
+        };
+        let stamp = |index: usize| {
+            let stamped = cuda.stamp_users_stream(stamps.map(|slots| slots[index]));
+            stamped.map_err(|error| member.blame(error))
+        };
+        let has_begun = stamp(0)?;
+        let launched = launch();
+        if has_begun && stamp(1)? {
+            end();
+        }
+        Ok(launched)
+    }
+}
+
+/// CUDA's side of a [`Buffer`].
+pub trait BufferExt: sealed::Sealed {
+    /// The address of the first element, for your own work on the rank's stream while no call on
+    /// the buffer is pending. If you drop the buffer,
+    /// its memory outlives the work that is on that stream by then. This fails on a rank
+    /// that is not a CUDA device.
+    fn device_ptr(&self) -> Result<u64>;
+}
+
+impl<T: Element> BufferExt for Buffer<T> {
+    fn device_ptr(&self) -> Result<u64> {
+        cuda(&self.view.storage.member)?;
+        let span = self.view.span().expect("a GPU rank's buffer has a block");
+        Ok(Cuda::address_of(span))
+    }
+}
+
+fn cuda(member: &Member) -> Result<&Cuda> {
+    let cuda = member.device.as_deref().and_then(Cuda::of);
+    cuda.ok_or_else(|| member.blame(Error::invalid("it is not a CUDA device")))
+}

@@ -1,0 +1,111 @@
+//! One member of a group.
+
+use std::fmt;
+use std::sync::Arc;
+
+use allfold_plan::Team;
+use allfold_trace::write::{Lane, Site};
+
+use super::handle::Handle;
+use crate::memory::member::Member;
+use crate::memory::storage::View;
+use crate::{Buffer, DeviceInfo, Element, Result, Scope, Start};
+
+/// One member of a group: a GPU or the CPU. A clone is the same rank, and can go to another thread.
+///
+/// Every rank must make the same collectives, in the same order unless they have
+/// [keys](Start::key). A collective sees all that was submitted to the rank's queue before the
+/// call, and whatever is submitted after it returns sees the result.
+///
+/// allfold's own submits and polls run wgpu's callbacks. There a blocking call is invalid, since it
+/// would wait for itself, but a call can be [started](Self::start).
+#[derive(Clone)]
+pub struct Rank {
+    pub(crate) handle: Arc<Handle>,
+    pub(crate) team: Arc<Team>,
+    pub(crate) index: usize,
+}
+
+impl Rank {
+    /// This rank's number, from 0, among those of all processes.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The number of ranks in its group.
+    pub fn size(&self) -> usize {
+        self.team.ranks.len()
+    }
+
+    /// The device that it runs on.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.member().info
+    }
+
+    /// A buffer of `len` zeros.
+    pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        View::allocate::<T>(self.member(), len).map(Buffer::new)
+    }
+
+    /// A buffer with a copy of `data`.
+    pub fn upload<T: Element>(&self, data: &[T]) -> Result<Buffer<T>> {
+        let mut view = View::allocate::<T>(self.member(), data.len())?;
+        view.initialise(bytemuck::cast_slice(data))?;
+        Ok(Buffer::new(view))
+    }
+
+    /// As [`upload`](Self::upload), but a CPU rank keeps `data` itself, without a copy.
+    pub fn upload_vec<T: Element>(&self, data: Vec<T>) -> Result<Buffer<T>> {
+        match self.member().device {
+            Some(_) => self.upload(&data),
+            None => Ok(Buffer::new(View::of_vec(self.member(), data))),
+        }
+    }
+
+    /// Begins a call that returns at once, with a [`Pending`](crate::Pending).
+    pub fn start(&self) -> Start<'_, Self> {
+        Start::new(self)
+    }
+
+    /// Waits for the last copies of calls that have returned. Only timing needs this, or work on
+    /// another queue than the rank's. It has a call's deadline, and fails once the group has ended.
+    ///
+    /// If a started call of this rank has failed and its [`Pending`](crate::Pending) was dropped,
+    /// this returns that error, once.
+    pub fn synchronize(&self) -> Result<()> {
+        self.handle.runtime.synchronize([self.member()].into_iter())
+    }
+
+    /// Begins a span for this rank's host code. It does nothing unless the group is
+    /// [traced](crate::Builder::trace). It counts as compute only on a CPU rank: a GPU is idle
+    /// meanwhile.
+    pub fn scope(&self, name: &str) -> Scope {
+        let member = self.member();
+        let site = match member.device {
+            Some(_) => Site::HostScope(Some(member.rank)),
+            None => Site::DeviceScope(Lane::Queue(member.rank)),
+        };
+        member.scope(name, site)
+    }
+
+    /// Ends the whole group at once: every pending and later call fails, on every rank.
+    pub fn abort(&self) {
+        self.handle.runtime.abort();
+    }
+
+    pub(crate) fn member(&self) -> &Arc<Member> {
+        &self.handle.runtime.members[self.team.ranks[self.index] as usize]
+    }
+}
+
+impl fmt::Debug for Rank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Rank({} of {} on {})",
+            self.index,
+            self.size(),
+            self.info().name
+        )
+    }
+}

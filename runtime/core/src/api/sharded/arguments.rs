@@ -1,0 +1,104 @@
+//! What a user's kernel can be run on.
+
+use super::{Layout, Scalar, Sharded};
+use crate::device::backend::program::Shape;
+use crate::memory::storage::View;
+use crate::{Buffer, Element};
+
+/// What [`Kernel::run`](crate::Kernel::run) takes: one argument, or a tuple of up to 12.
+///
+/// | argument | for |
+/// | --- | --- |
+/// | `&Sharded<T>` | a parameter that is each element in turn |
+/// | a `T`, or `[T; N]` for a vector | a parameter that is the same for all elements |
+/// | `&Scalar<T>` | the same, from the devices |
+/// | `&[Buffer<T>]` or `&Vec<Buffer<T>>`, one for each rank | a table; or a parameter, if they have one element |
+pub trait Arguments: Sealed {}
+
+/// Keeps the set of arguments closed.
+pub trait Sealed {
+    #[doc(hidden)]
+    fn list<'a>(&'a self, list: &mut List<'a>);
+}
+
+/// The arguments of a run, in order.
+#[derive(Default)]
+#[expect(missing_debug_implementations, reason = "no program can name it")]
+pub struct List<'a>(pub(super) Vec<Argument<'a>>);
+
+pub(super) struct Argument<'a> {
+    pub(super) shape: Shape,
+    pub(super) layout: Option<&'a Layout>,
+    /// One for each rank, unless it is a value.
+    pub(super) views: Vec<&'a View>,
+    pub(super) value: [u32; 4],
+}
+
+impl<'a> List<'a> {
+    fn values<T: Element>(&mut self, values: &[T]) {
+        let mut value = [0; 4];
+        // Too many are refused later, by their shape.
+        let bytes = bytemuck::cast_slice::<_, u8>(values).iter();
+        (bytemuck::bytes_of_mut(&mut value).iter_mut().zip(bytes)).for_each(|(to, &b)| *to = b);
+        self.0.push(Argument {
+            shape: Shape::Values(T::DTYPE, values.len()),
+            layout: None,
+            views: Vec::new(),
+            value,
+        });
+    }
+
+    fn buffers<T: Element>(&mut self, buffers: &'a [Buffer<T>], layout: Option<&'a Layout>) {
+        let shape = match layout {
+            Some(_) => Shape::Elements(T::DTYPE),
+            None => Shape::Buffer {
+                dtype: T::DTYPE,
+                is_single: buffers.iter().all(|buffer| buffer.len() == 1),
+            },
+        };
+        self.0.push(Argument {
+            shape,
+            layout,
+            views: buffers.iter().map(|buffer| &buffer.view).collect(),
+            value: [0; 4],
+        });
+    }
+}
+
+macro_rules! arguments {
+    ($([$($generics:tt)*] $type:ty: |$this:ident, $list:ident| $body:expr;)*) => {$(
+        impl<$($generics)*> Arguments for $type {}
+        impl<$($generics)*> Sealed for $type {
+            fn list<'a>(&'a self, $list: &mut List<'a>) {
+                let $this = self;
+                $body
+            }
+        }
+    )*};
+}
+
+arguments! {
+    [T: Element] T: |value, list| list.values(&[*value]);
+    [T: Element, const N: usize] [T; N]: |values, list| list.values(values);
+    [T: Element] &Sharded<T>: |array, list| list.buffers(&array.shards, Some(&array.layout));
+    [T: Element] &Scalar<T>: |scalar, list| list.buffers(scalar.buffers(), None);
+    [T: Element] &[Buffer<T>]: |buffers, list| list.buffers(buffers, None);
+    [T: Element] &Vec<Buffer<T>>: |buffers, list| list.buffers(buffers, None);
+}
+
+/// Tuples of these members, and of every shorter tail of them.
+macro_rules! tuples {
+    () => {};
+    ($first:ident $first_type:ident $($name:ident $type:ident)*) => {
+        arguments! {
+            [$first_type: Arguments $(, $type: Arguments)*] ($first_type, $($type,)*): |tuple, list| {
+                let ($first, $($name,)*) = tuple;
+                $first.list(list);
+                $($name.list(list);)*
+            };
+        }
+        tuples!($($name $type)*);
+    };
+}
+
+tuples!(a A b B c C d D e E f F g G h H i I j J k K l L);

@@ -1,0 +1,121 @@
+//! Cuts shards into pieces that one launch can take, and binds them.
+
+use std::ops::Range;
+
+use allfold_plan::{BIND_ALIGNMENT, SlotKind};
+
+use crate::Result;
+use crate::device::backend::program::Binding;
+use crate::device::backend::{Block, Command, Device, Role, Span};
+use crate::memory::storage::View;
+
+/// Copies and bindings come in whole words.
+pub(super) const WORD: u64 = 4;
+
+/// The most that is bound at once. It keeps an index within a piece in 32 bits, a launch with no
+/// loop far below any watchdog's limit, and scratch small.
+const BOUND_BYTES: u64 = 256 << 20;
+
+/// The most of an array that is copied at once, where a kernel can't bind it.
+const STAGED_BYTES: u64 = 16 << 20;
+
+/// A view on a GPU, as kernels see it.
+pub(super) struct Operand<'a> {
+    view: &'a View,
+    element_bytes: u64,
+    /// No piece crosses a multiple of this in the view's block. The block's parts end only at
+    /// such multiples, since they are a power of two and no shorter than a binding.
+    window_bytes: u64,
+    /// What is bound in place of the view, a piece at a time.
+    staging: Option<Block>,
+}
+
+impl<'a> Operand<'a> {
+    /// A view that is not empty, to be bound in pieces.
+    pub(super) fn new(device: &dyn Device, view: &'a View, element_bytes: u64) -> Result<Self> {
+        let mut operand = Self {
+            view,
+            element_bytes,
+            window_bytes: BOUND_BYTES.min(device.traits().limits.max_slot_bytes),
+            staging: None,
+        };
+        if !operand.at(0).block.can_bind(view.offset_bytes, 1) {
+            operand.window_bytes = operand.window_bytes.min(STAGED_BYTES);
+            let bytes = operand.window_bytes.min(view.bytes + 2 * WORD);
+            operand.staging = Some(scratch(device, bytes)?);
+        }
+        Ok(operand)
+    }
+
+    /// A view of whole words that fits a binding, to be bound with nothing before it. A kernel
+    /// gets a copy if it is to be `apart` from the view's block.
+    pub(super) fn whole(device: &dyn Device, view: &'a View, apart: bool) -> Result<Self> {
+        let is_staged = apart || !view.can_bind();
+        Ok(Self {
+            view,
+            element_bytes: 1,
+            window_bytes: view.bytes,
+            staging: (is_staged.then(|| scratch(device, view.bytes))).transpose()?,
+        })
+    }
+
+    /// The binding that holds a piece, and how many bytes in it come before the piece.
+    pub(super) fn bind<'b>(
+        &'b self,
+        piece: &Range<u64>,
+        commands: &mut Vec<Command<'b>>,
+    ) -> (Binding<'b>, u64) {
+        let (mut start, bytes) = (self.at(piece.start), self.bytes(piece));
+        let alignment = self.staging.as_ref().map_or(BIND_ALIGNMENT, |_| WORD);
+        let lead_bytes = start.offset_bytes % alignment;
+        start.offset_bytes -= lead_bytes;
+        let bytes = (lead_bytes + bytes).next_multiple_of(WORD);
+        if let Some(staging) = &self.staging {
+            let (from, to) = (start, Span::start(staging));
+            commands.push(Command::Copy { from, to, bytes });
+            start = to;
+        }
+        (Binding { start, bytes }, lead_bytes)
+    }
+
+    /// Makes what a kernel wrote to the piece's binding the view's.
+    pub(super) fn write_back<'b>(&'b self, piece: &Range<u64>, commands: &mut Vec<Command<'b>>) {
+        if let Some(staging) = &self.staging {
+            let (to, bytes) = (self.at(piece.start), self.bytes(piece));
+            let from = Span::start(staging).advanced(to.offset_bytes % WORD);
+            commands.push(Command::Copy { from, to, bytes });
+        }
+    }
+
+    fn at(&self, element: u64) -> Span<'a> {
+        let span = self.view.span().expect("a GPU rank's buffer has a block");
+        span.advanced(element * self.element_bytes)
+    }
+
+    fn bytes(&self, piece: &Range<u64>) -> u64 {
+        (piece.end - piece.start) * self.element_bytes
+    }
+}
+
+/// Cuts `0..len` into pieces of at most `longest` elements, which every operand can bind.
+pub(super) fn cut<'a>(
+    operands: impl Iterator<Item = &'a Operand<'a>> + Clone,
+    len: u64,
+    longest: u64,
+) -> Vec<Range<u64>> {
+    let (mut pieces, mut start) = (Vec::new(), 0);
+    while start < len {
+        let room = |operand: &Operand<'_>| {
+            let used_bytes = operand.at(start).offset_bytes % operand.window_bytes;
+            (operand.window_bytes - used_bytes) / operand.element_bytes
+        };
+        let length = (operands.clone().map(room)).fold(longest.min(len - start), u64::min);
+        pieces.push(start..start + length);
+        start += length;
+    }
+    pieces
+}
+
+pub(super) fn scratch(device: &dyn Device, bytes: u64) -> Result<Block> {
+    device.allocate(bytes, Role::Slot(SlotKind::Scratch))
+}

@@ -1,0 +1,119 @@
+//! The outcome of a started call, shared by its handle and its parts in the sequencer.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use allfold_plan::Split;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::callbacks::{self, Duty};
+use crate::{Report, Result};
+
+/// Something of the user's that must outlive a call.
+pub(crate) type Guard = Box<dyn Send>;
+
+type Ranks = SmallVec<[u32; 4]>;
+
+pub(crate) struct Completion {
+    /// The ranks that made the call.
+    pub(crate) ranks: Ranks,
+    pub(crate) has_guards: bool,
+    progress: Mutex<Progress>,
+    outcome: OnceLock<Result<Report>>,
+    /// Whether the program has a handle for it, or had, and has not been given the outcome.
+    is_unreported: AtomicBool,
+    /// Whether that handle has been dropped.
+    is_detached: AtomicBool,
+    /// What the call made, if it is a split.
+    pub(crate) split: OnceLock<Split>,
+    /// Each rank's note, if it is an exchange of them.
+    pub(crate) notes: OnceLock<Vec<Vec<u8>>>,
+}
+
+struct Progress {
+    parts_left: usize,
+    so_far: Result<Report>,
+    guards: Vec<Guard>,
+    waker: Option<Waker>,
+}
+
+impl Completion {
+    pub(crate) fn new(parts: usize, ranks: Ranks, guards: Vec<Guard>) -> Arc<Self> {
+        Arc::new(Self {
+            ranks,
+            has_guards: !guards.is_empty(),
+            progress: Mutex::new(Progress {
+                parts_left: parts,
+                so_far: Ok(Report::default()),
+                guards,
+                waker: None,
+            }),
+            outcome: OnceLock::new(),
+            is_unreported: AtomicBool::new(false),
+            is_detached: AtomicBool::new(false),
+            split: OnceLock::new(),
+            notes: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn outcome(&self) -> Option<Result<Report>> {
+        self.outcome.get().cloned()
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.outcome.get().is_some()
+    }
+
+    /// Says that the program will get a handle, which it may drop without a look.
+    pub(crate) fn expect_report(&self) {
+        self.is_unreported.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn mark_reported(&self) {
+        self.is_unreported.store(false, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_unreported(&self) -> bool {
+        self.is_unreported.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn detach(&self) {
+        self.is_detached.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_detached(&self) -> bool {
+        self.is_detached.load(Ordering::Relaxed)
+    }
+
+    /// Has `waker` woken at the end. The caller must look at the outcome afterwards.
+    pub(crate) fn register(&self, waker: &Waker) {
+        let waker = waker.clone();
+        let _old = self.progress.lock().waker.replace(waker);
+    }
+
+    /// Ends one part. This runs the user's code, so no lock of the runtime may be held.
+    pub(crate) fn finish_part(&self, result: &Result<Report>) {
+        let mut progress = self.progress.lock();
+        if let Ok(report) = progress.so_far {
+            progress.so_far = result.clone().map(|part| report.merged(part));
+        }
+        progress.parts_left -= 1;
+        if progress.parts_left > 0 {
+            return;
+        }
+        let (outcome, guards) = (
+            progress.so_far.clone(),
+            std::mem::take(&mut progress.guards),
+        );
+        drop(progress);
+        // A panic in the user's code must not leave the other calls of a batch waiting.
+        let drop_guards = AssertUnwindSafe(|| drop(guards));
+        let _ = callbacks::during(Duty::DropsGuards, || catch_unwind(drop_guards));
+        let _ = self.outcome.set(outcome);
+        let waker = self.progress.lock().waker.take();
+        let _ = catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake)));
+    }
+}

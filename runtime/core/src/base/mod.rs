@@ -1,0 +1,10 @@
+//! What every layer needs: errors, element types, options, reports, and the outcome of a call.
+
+pub(crate) mod callbacks;
+pub(crate) mod completion;
+pub(crate) mod delays;
+pub(crate) mod element;
+pub(crate) mod error;
+pub(crate) mod options;
+pub(crate) mod report;
+pub(crate) mod stall;

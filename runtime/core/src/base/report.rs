@@ -1,0 +1,86 @@
+//! What a collective really did.
+
+use allfold_plan::{Lane, Links, Pass};
+
+use crate::{Algorithm, Engine, Link};
+
+/// What ran for one call, read from the steps that were executed. It never says `Auto`.
+/// Under MPI, the links and engines are those of this process's steps.
+///
+/// ```
+/// use allfold::{Engine, Group, Op};
+///
+/// let group = Group::builder().ranks(2).engine(Engine::Host).build()?;
+/// let x = group.shard(&[1u32, 2])?;
+/// let report = group.all_reduce(x.shards(), Op::Sum)?;
+/// assert_eq!(report.engines(), [Engine::Host]);
+/// println!("the data crossed {:?}", report.links());
+/// # Ok::<(), allfold::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    links: Links,
+    algorithm: Option<Algorithm>,
+    on_device: bool,
+    on_host: bool,
+}
+
+impl Report {
+    /// The links that data crossed, best first.
+    pub fn links(&self) -> Vec<Link> {
+        self.links.iter().map(Link::from_plan).collect()
+    }
+
+    /// The engines that did arithmetic. There are two when only some ranks have exact kernels.
+    pub fn engines(&self) -> Vec<Engine> {
+        let engines = [
+            (self.on_device, Engine::Device),
+            (self.on_host, Engine::Host),
+        ];
+        (engines
+            .into_iter()
+            .filter_map(|(ran, engine)| ran.then_some(engine)))
+        .collect()
+    }
+
+    /// The algorithm, if anything was folded.
+    pub fn algorithm(&self) -> Option<Algorithm> {
+        self.algorithm
+    }
+
+    /// The device engine if any kernel ran.
+    pub(crate) fn engine(&self) -> Engine {
+        if self.on_device {
+            Engine::Device
+        } else {
+            Engine::Host
+        }
+    }
+
+    pub(crate) fn of(Pass { request, plan, .. }: &Pass) -> Self {
+        let folds = request.reduction.is_some();
+        Self {
+            links: plan.links,
+            algorithm: folds.then(|| Algorithm::from_plan(plan.choice.algorithm)),
+            on_device: plan.folds().any(|(lane, _)| lane != Lane::Host),
+            on_host: plan.folds().any(|(lane, _)| lane == Lane::Host),
+        }
+    }
+
+    pub(crate) fn of_engines(on_device: bool, on_host: bool) -> Self {
+        Self {
+            on_device,
+            on_host,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn merged(self, other: Self) -> Self {
+        Self {
+            links: self.links.union(other.links),
+            algorithm: self.algorithm.or(other.algorithm),
+            on_device: self.on_device || other.on_device,
+            on_host: self.on_host || other.on_host,
+        }
+    }
+}

@@ -1,0 +1,434 @@
+//! GPU ranks on wgpu 30. Everything here is portable; `vulkan` adds the fast links and the
+//! timeline semaphores where the device is a Vulkan one.
+
+pub(crate) mod adapters;
+mod copy;
+mod copy_queues;
+mod errors;
+mod hazards;
+mod kernels;
+mod lane;
+pub(crate) mod memory;
+mod ownership;
+mod portable;
+mod programs;
+mod runtime_folder;
+mod script;
+mod signature;
+mod stamps;
+mod user_commands;
+// wgpu has its Vulkan backend on these systems only.
+#[cfg_attr(
+    not(any(
+        windows,
+        target_os = "linux",
+        target_os = "android",
+        target_os = "freebsd"
+    )),
+    path = "vulkan/absent.rs"
+)]
+pub(crate) mod vulkan;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allfold_plan::{Kernel, SlotKind, Speeds};
+use smallvec::SmallVec;
+
+use self::copy::Copier;
+pub(crate) use self::errors::guarded;
+use self::hazards::Hazards;
+use self::kernels::Kernels;
+use self::lane::Lane;
+use self::memory::{Buffers, Part};
+pub(crate) use self::user_commands::Recorded;
+use self::vulkan::{CopyLanes, SpareQueues, Vulkan};
+use super::program::{Program, Script, TreeUse};
+use super::{
+    Block, Command, CopyQueues, Device, Export, Mapping, Pages, Role, Span, Stopwatch, Ticket,
+    Traits,
+};
+use crate::{Error, ErrorKind, Result};
+
+/// Makes a framework submit the work that it has recorded.
+pub(crate) type FlushHook = Arc<dyn Fn() -> Result<()> + Send + Sync>;
+
+/// The least buffer and binding size that a device must allow.
+const MIN_SLOT_BYTES: u64 = 64 << 10;
+
+/// The most memory that wgpu's allocator takes for a smaller buffer.
+const LARGEST_BLOCK_BYTES: u64 = 256 << 20;
+
+/// The most that one submit zeroes. Drivers end a submit that runs for about two seconds.
+const CLEAR_BYTES: u64 = 128 << 20;
+
+/// How long an allocation waits for work in flight to let go of its memory.
+const RECLAIM_TIME: Duration = Duration::from_secs(5);
+
+/// A wgpu device and its queue.
+pub(crate) struct Gpu {
+    pub(crate) lane: Lane,
+    copy_lanes: Option<CopyLanes>,
+    traits: Traits,
+    /// The length of each part of a block that is too large for one buffer.
+    part_bytes: u64,
+    max_buffer_bytes: u64,
+    vulkan: Option<Vulkan>,
+    copier: Copier,
+    kernels: Kernels,
+    queries: stamps::QuerySets,
+    trees: programs::Trees,
+    flush: Option<FlushHook>,
+}
+
+impl Gpu {
+    pub(crate) fn new(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        spare_queues: Option<SpareQueues>,
+        flush: Option<FlushHook>,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let (info, limits) = (device.adapter_info(), device.limits());
+        let bindings = limits.max_storage_buffers_per_shader_stage;
+        let slot_bytes = limits
+            .max_buffer_size
+            .min(limits.max_storage_buffer_binding_size);
+        if bindings < 2 || slot_bytes < MIN_SLOT_BYTES || limits.max_compute_workgroup_size_x == 0 {
+            return Err(Error::config(format_args!(
+                "allfold needs compute shaders with 2 storage buffers of {MIN_SLOT_BYTES} bytes, \
+                 but the limits of {} allow {bindings} of {slot_bytes} bytes",
+                info.name
+            )));
+        }
+        let speeds = match info.device_type {
+            wgpu::DeviceType::Cpu => Speeds::SOFTWARE,
+            wgpu::DeviceType::IntegratedGpu => Speeds::INTEGRATED,
+            _ => Speeds::DISCRETE,
+        };
+        let vulkan = Vulkan::new(&device, spare_queues);
+        let not_vulkan = || format!("it is a {} device, not a Vulkan 1.1 one", info.backend);
+        let traits = Traits {
+            limits: allfold_plan::Device {
+                fan_in: (bindings - 1).min(Kernel::MAX_INPUTS.into()) as u8,
+                max_slot_bytes: 1 << slot_bytes.ilog2(),
+                speeds,
+            },
+            max_invocations: programs::max_invocations(&limits),
+            unified: matches!(
+                info.device_type,
+                wgpu::DeviceType::Cpu | wgpu::DeviceType::IntegratedGpu
+            ),
+            walks_imports: vulkan.as_ref().is_some_and(Vulkan::walks_imports),
+            host_import: (vulkan.as_ref().ok_or_else(not_vulkan)).and_then(Vulkan::host_import),
+            export_domain: (vulkan.as_ref().ok_or_else(not_vulkan)).and_then(Vulkan::export_domain),
+        };
+        let timeline = vulkan.as_ref().map(Vulkan::timeline).transpose()?.flatten();
+        let timeline = timeline.map(Arc::new);
+        let copy_lanes = match (&vulkan, &timeline) {
+            (Some(vulkan), Some(main)) => {
+                vulkan.copy_lanes(main, queue.get_timestamp_period(), timeout)?
+            }
+            _ => None,
+        };
+        Ok(Self {
+            copy_lanes,
+            copier: Copier::new(traits.limits.max_slot_bytes),
+            kernels: Kernels::default(),
+            queries: stamps::QuerySets::default(),
+            trees: programs::Trees::default(),
+            part_bytes: 1 << limits.max_buffer_size.ilog2(),
+            max_buffer_bytes: limits.max_buffer_size,
+            lane: Lane::new(device, queue, timeline, timeout)?,
+            traits,
+            vulkan,
+            flush,
+        })
+    }
+
+    fn vulkan(&self) -> Result<&Vulkan> {
+        (self.vulkan.as_ref()).ok_or_else(|| Error::device("the device is not a Vulkan one"))
+    }
+
+    /// Where the address space runs out, lavapipe reports a bad handle, or success and then crashes.
+    fn check_address_space(&self, bytes: u64) -> Result<()> {
+        match self.traits.limits.speeds.on_host_cores {
+            true => Pages::new(bytes.max(LARGEST_BLOCK_BYTES)).map(drop),
+            false => Ok(()),
+        }
+    }
+
+    /// Fails if the driver would take `bytes` more, and lose the device for it.
+    fn check_budget(&self, bytes: u64, role: Role) -> Result<()> {
+        (self.vulkan.as_ref()).map_or(Ok(()), |vulkan| vulkan.check_budget(bytes, role))
+    }
+
+    /// Tries again if memory is short, since dropped buffers are freed only after their last work.
+    fn reclaiming<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        attempt().or_else(|error| {
+            if error.kind() != ErrorKind::OutOfMemory {
+                return Err(error);
+            }
+            (self.lane).wait_until(self.lane.mark()?.0, Instant::now() + RECLAIM_TIME)?;
+            self.free_finished();
+            attempt()
+        })
+    }
+
+    /// A block of `bytes`, in as many parts as it takes. `part` gets each one's offset and size.
+    fn block(
+        &self,
+        bytes: u64,
+        role: Role,
+        mut part: impl FnMut(u64, u64) -> Result<Part>,
+    ) -> Result<Block> {
+        let granule = match role {
+            Role::User => wgpu::COPY_BUFFER_ALIGNMENT,
+            Role::Slot(_) => Kernel::UNIT_BYTES,
+        };
+        let bytes = bytes.max(1).next_multiple_of(granule);
+        let part_bytes = if bytes <= self.max_buffer_bytes {
+            bytes
+        } else {
+            self.part_bytes
+        };
+        let parts = (0..bytes.div_ceil(part_bytes)).map(|index| {
+            let offset_bytes = index * part_bytes;
+            part(offset_bytes, part_bytes.min(bytes - offset_bytes))
+        });
+        Ok(Arc::new(Buffers::of_parts(parts, role)?))
+    }
+
+    /// Device-local memory that allfold's own commands can reach. wgpu zeroes only what it allocates.
+    fn allocate_native(&self, bytes: u64) -> Result<Block> {
+        let (vulkan, device) = (self.vulkan()?, &self.lane.device);
+        let block = self.block(bytes, Role::User, |_, bytes| vulkan.allocate_local(bytes))?;
+        for part in &Buffers::of(&block).parts {
+            for start in (0..part.size()).step_by(CLEAR_BYTES as usize) {
+                let clear = guarded(device, || {
+                    let mut encoder = encoder(device, "allfold clear");
+                    encoder.clear_buffer(part, start, Some(CLEAR_BYTES.min(part.size() - start)));
+                    encoder.finish()
+                })?;
+                self.lane.submit([clear])?;
+            }
+        }
+        Ok(block)
+    }
+
+    fn submit_after(
+        &self,
+        user_commands: Option<&mut Vec<wgpu::CommandBuffer>>,
+        commands: &[Command<'_>],
+    ) -> Result<Ticket> {
+        if let Some(lanes) = &self.copy_lanes {
+            lanes.collect()?;
+        }
+        if commands.is_empty() && user_commands.is_none() {
+            return self.lane.mark().map(|(ticket, _)| ticket);
+        }
+        (self.encode_and_submit(user_commands, commands)).map_err(|error| self.lane.cause(error))
+    }
+
+    #[expect(
+        unsafe_code,
+        reason = "keeps the blocks of commands that wgpu does not track"
+    )]
+    fn encode_and_submit(
+        &self,
+        user_commands: Option<&mut Vec<wgpu::CommandBuffer>>,
+        commands: &[Command<'_>],
+    ) -> Result<Ticket> {
+        let (buffers, blocks) = guarded(&self.lane.device, || {
+            // SAFETY: the lane keeps the blocks until the submit is complete.
+            match (self.vulkan.as_ref()).and_then(|v| unsafe { v.encode_copies(commands) }) {
+                Some((buffer, blocks)) => Ok((smallvec::smallvec![buffer], blocks)),
+                None => self.encode(commands).map(|buffers| (buffers, Vec::new())),
+            }
+        })
+        .flatten()?;
+        let user_commands = user_commands.map(std::mem::take).unwrap_or_default();
+        (self.lane).submit_and_keep(user_commands.into_iter().chain(buffers), blocks)
+    }
+
+    fn encode(&self, commands: &[Command<'_>]) -> Result<SmallVec<[wgpu::CommandBuffer; 3]>> {
+        let device = &self.lane.device;
+        let hazards = Hazards::of(commands);
+        let mut encoder = encoder(device, "allfold steps");
+        transition(
+            &mut encoder,
+            &hazards.from_host,
+            wgpu::BufferUses::MAP_WRITE,
+        );
+        for command in commands {
+            match *command {
+                Command::Publish(_) => {}
+                Command::Stamp(slot) => self.stamp(&mut encoder, slot),
+                Command::Launch(ref launch) => programs::record(device, &mut encoder, launch),
+                Command::Copy { from, to, bytes } => {
+                    self.copier.copy(device, &mut encoder, from, to, bytes)?;
+                }
+                Command::Reduce {
+                    kernel,
+                    ref inputs,
+                    output,
+                    units,
+                } => {
+                    (self.kernels).dispatch(device, &mut encoder, kernel, inputs, output, units)?
+                }
+            }
+        }
+        transition(&mut encoder, &hazards.to_host, wgpu::BufferUses::MAP_READ);
+        let steps = encoder.finish();
+        let [acquire, release] = match &self.vulkan {
+            Some(vulkan) => vulkan.ownership_transfers(&hazards.acquired, &hazards.released),
+            None => [None, None],
+        };
+        Ok(acquire.into_iter().chain([steps]).chain(release).collect())
+    }
+}
+
+fn encoder(device: &wgpu::Device, label: &str) -> wgpu::CommandEncoder {
+    device.create_command_encoder(&wgpu::CommandEncoderDescriptor { label: Some(label) })
+}
+
+/// The map states are how wgpu is told to emit a barrier to or from the host.
+fn transition(encoder: &mut wgpu::CommandEncoder, blocks: &[&Buffers], state: wgpu::BufferUses) {
+    if !blocks.is_empty() {
+        let parts = blocks.iter().flat_map(|block| &block.parts);
+        let transitions = parts.map(|buffer| wgpu::BufferTransition { buffer, state });
+        encoder.transition_resources(transitions, std::iter::empty());
+    }
+}
+
+impl Device for Gpu {
+    fn traits(&self) -> &Traits {
+        &self.traits
+    }
+
+    fn allocate(&self, bytes: u64, role: Role) -> Result<Block> {
+        let device = &self.lane.device;
+        self.check_address_space(bytes)?;
+        let allocate = || match role {
+            Role::Slot(SlotKind::Exported) => self.vulkan()?.allocate_exportable(bytes),
+            Role::User if self.vulkan.is_some() => self.allocate_native(bytes),
+            _ => self.block(bytes, role, |_, bytes| {
+                let descriptor = memory::descriptor(bytes, role);
+                guarded(device, || (device.create_buffer(&descriptor), None))
+            }),
+        };
+        let check = || self.check_budget(bytes, role);
+        let block = match role {
+            Role::User => self.reclaiming(|| check().and_then(|()| allocate())),
+            Role::Slot(_) => self.reclaiming(check).and_then(|()| allocate()),
+        };
+        let block = block.map_err(|error| self.lane.cause(error));
+        block.map_err(|error| error.context(format_args!("could not allocate {bytes} bytes")))
+    }
+
+    fn import_pages(&self, pages: &Arc<Pages>, bytes: u64, role: Role) -> Result<Block> {
+        let vulkan = self.vulkan()?;
+        self.reclaiming(|| self.check_budget(bytes, role))?;
+        self.block(bytes, role, |offset, bytes| {
+            vulkan.import_pages(pages, offset, bytes, role)
+        })
+    }
+
+    fn export(&self, block: &Block) -> Result<Export> {
+        self.vulkan()?.export(Buffers::of(block))
+    }
+
+    fn import(&self, export: Export) -> Result<Block> {
+        #[cfg(unix)]
+        self.check_address_space(export.bytes)?;
+        self.vulkan()?.import(export)
+    }
+
+    fn is_prepared(&self, kernel: Kernel) -> bool {
+        self.kernels.is_prepared(kernel)
+    }
+
+    fn prepare(&self, kernel: Kernel, timeout: Duration) -> Result<bool> {
+        self.kernels
+            .prepare(self, kernel, timeout)
+            .map_err(|error| self.lane.cause(error))
+    }
+
+    fn is_tree_prepared(&self, wanted: TreeUse) -> bool {
+        self.trees.is_prepared(wanted)
+    }
+
+    fn prepare_tree(&self, wanted: TreeUse, timeout: Duration) -> Result<Option<Program>> {
+        self.trees.prepare(self, wanted, timeout)
+    }
+
+    fn load_wgsl(&self, wgsl: &str) -> Result<Box<dyn Script>> {
+        Ok(Box::new(script::Wgsl::new(&self.lane.device, wgsl)?))
+    }
+
+    fn flush(&self) -> Result<()> {
+        let flushed = self.flush.as_ref().map_or(Ok(()), |flush| flush());
+        flushed
+            .map_err(|error| (error.with_kind(ErrorKind::Invalid)).context("its flush hook failed"))
+    }
+
+    fn submit(&self, commands: &[Command<'_>]) -> Result<Ticket> {
+        self.submit_after(None, commands)
+    }
+
+    fn write_with_next(&self, to: Span<'_>, data: &[u8]) -> Result<bool> {
+        let (part, offset_bytes) = Buffers::of(to.block).locate(to.offset_bytes);
+        let bytes = data.len() as u64;
+        let fits = (offset_bytes | bytes).is_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT)
+            && offset_bytes + bytes <= part.size();
+        if fits {
+            self.lane.write_with_next(part, offset_bytes, data)?;
+        }
+        Ok(fits)
+    }
+
+    fn last_ticket(&self) -> Result<Ticket> {
+        self.lane.last_ticket()
+    }
+
+    fn reached(&self, ticket: Ticket) -> Result<bool> {
+        self.lane.reached(ticket)
+    }
+
+    fn wait_until(&self, ticket: Ticket, until: Instant) -> Result<bool> {
+        self.lane.wait_until(ticket, until)
+    }
+
+    fn free_finished(&self) {
+        // These fail only on a lost device, which the next submit reports.
+        let _ = self.copy_lanes.as_ref().map(CopyLanes::collect);
+        let _ = self.lane.poll();
+    }
+
+    fn copy_queues(&self) -> Option<&dyn CopyQueues> {
+        self.copy_lanes.as_ref().map(|_| self as _)
+    }
+
+    fn stopwatch(&self) -> Option<Stopwatch> {
+        self.describe_stopwatch()
+    }
+
+    fn read_stamps(&self, slots: Range<u32>, timeout: Duration) -> Result<Vec<u64>> {
+        let mut ticks = self.resolve_stamps(slots.clone(), timeout)?;
+        if let Some(lanes) = &self.copy_lanes {
+            lanes.fill_in_stamps(slots.start, &mut ticks);
+        }
+        Ok(ticks)
+    }
+
+    fn read_clock(&self, slot: u32, timeout: Duration) -> Result<(u64, Range<Instant>)> {
+        self.sample_clock(slot, timeout)
+    }
+
+    fn map(&self, block: &Block, bytes: u64, timeout: Duration) -> Result<Box<dyn Mapping>> {
+        Buffers::of(block)
+            .map(&self.lane, bytes, timeout)
+            .map_err(|error| self.lane.cause(error))
+    }
+}

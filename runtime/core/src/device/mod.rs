@@ -1,0 +1,9 @@
+//! GPUs: what there is, how each API drives one, and how two of them share memory.
+
+#[cfg_attr(
+    not(feature = "wgpu-30"),
+    expect(dead_code, reason = "only the wgpu backend uses all of it")
+)]
+pub(crate) mod backend;
+pub(crate) mod info;
+pub(crate) mod links;

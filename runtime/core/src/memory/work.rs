@@ -1,0 +1,87 @@
+//! What one rank's call holds.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::base::callbacks::{self, Duty};
+use crate::base::completion::Completion;
+use crate::device::backend::{Ticket, UserCommands};
+use crate::memory::claims::Claim;
+use crate::memory::storage::View;
+use crate::{Report, Result};
+
+/// One `Group::run`, of all in the process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct RunId(pub(crate) u64);
+
+/// The memory of one rank's call, held until the call ends.
+pub(crate) struct Work {
+    /// These are dropped before the views. A claim names memory by its address, which a new buffer
+    /// can have as soon as the last view is gone.
+    pub(crate) claims: SmallVec<[Claim; 2]>,
+    pub(crate) inputs: SmallVec<[View; 1]>,
+    pub(crate) outputs: SmallVec<[View; 1]>,
+    /// The commands of the user's that must run before it.
+    pub(crate) user_commands: Option<Arc<dyn UserCommands>>,
+    /// Its marker, if that was submitted when the call started.
+    pub(crate) marker: Option<Ticket>,
+    /// `None` for a rank of another process.
+    pub(crate) completion: Option<Arc<Completion>>,
+    /// The run on whose thread it was made.
+    pub(crate) run: Option<RunId>,
+    /// Who made it, and when on the clock of a trace.
+    pub(crate) rank: u32,
+    pub(crate) start_ns: u64,
+}
+
+impl Work {
+    /// The call of a rank in another process, which holds nothing here.
+    pub(crate) fn elsewhere() -> Self {
+        Self {
+            claims: SmallVec::new(),
+            inputs: SmallVec::new(),
+            outputs: SmallVec::new(),
+            user_commands: None,
+            marker: None,
+            completion: None,
+            run: None,
+            rank: 0,
+            start_ns: 0,
+        }
+    }
+
+    pub(crate) fn is_here(&self) -> bool {
+        self.completion.is_some()
+    }
+
+    pub(crate) fn is_part_of(&self, call: &Arc<Completion>) -> bool {
+        (self.completion.as_ref()).is_some_and(|own| Arc::ptr_eq(own, call))
+    }
+
+    /// Whether ending it may run a destructor of the user's: a guard's, or that of a CUDA pointer's
+    /// owner.
+    pub(crate) fn has_destructors(&self) -> bool {
+        let mut views = self.inputs.iter().chain(&self.outputs);
+        (self.completion.as_ref()).is_some_and(|call| call.has_guards)
+            || views.any(|view| view.storage.member.info.backend == "cuda")
+    }
+
+    /// Lets go of the memory, so that it is free by the time that anyone learns the `outcome`.
+    pub(crate) fn finish(mut self, outcome: &Result<Report>) {
+        let completion = self.completion.take();
+        // A panic in the user's code must not leave the other calls of a batch waiting.
+        let _ = callbacks::during(Duty::DropsGuards, || {
+            catch_unwind(AssertUnwindSafe(|| drop(self)))
+        });
+        completion.inspect(|call| call.finish_part(outcome));
+    }
+
+    /// Lets go of the memory of a call that will not run.
+    pub(crate) fn release(&mut self) {
+        self.claims.clear();
+        self.inputs.clear();
+        self.outputs.clear();
+    }
+}

@@ -1,0 +1,136 @@
+//! The threads that run the batches that no caller waits for, and ring the alarms.
+//!
+//! A submit, a compilation or a destructor can block, so each running batch needs a thread. A group
+//! starts with one, and gets another whenever there is work and all are busy.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use allfold_plan::{BURST_GAP, LONGEST_BURST};
+
+use super::{Completion, Locked, Runtime, State};
+use crate::Result;
+use crate::base::error::no_thread;
+
+#[derive(Default)]
+pub(super) struct Background {
+    /// Those that no one has joined yet.
+    pub(super) threads: Vec<JoinHandle<()>>,
+    /// How many have not left their loop, and how many of those will look for work before long.
+    alive: usize,
+    free: usize,
+    /// Whether one is about to look for batches by itself.
+    is_lingering: bool,
+    /// Whether a call has been polled or awaited since the last batch began.
+    pub(super) is_urgent: bool,
+}
+
+impl Runtime {
+    pub(super) fn add_thread(&self, background: &mut Background) -> Result<()> {
+        let runtime = self.this.upgrade().expect("its caller holds it");
+        let thread = std::thread::Builder::new().name("allfold group".to_owned());
+        let thread = thread.spawn(move || runtime.serve()).map_err(no_thread)?;
+        background.threads.push(thread);
+        background.alive += 1;
+        background.free += 1;
+        Ok(())
+    }
+
+    /// Has a background thread look for work and at the alarms.
+    pub(super) fn wake_background(&self, state: &mut State) {
+        let background = &mut state.background;
+        // One for each rank, and one for the alarms.
+        if background.free == 0 && (1..=self.members.len()).contains(&background.alive) {
+            // Without it, the work waits for a thread that is busy.
+            let _ = self.add_thread(background);
+        }
+        self.chores.notify_one();
+    }
+
+    /// Leaves the work that no thread has taken to a background thread.
+    pub(super) fn hand_over(&self, state: &mut State) {
+        let has_work = state.schedule.has_runnable() || state.remote.has_verdict();
+        if has_work && !state.background.is_lingering {
+            self.wake_background(state);
+        }
+    }
+
+    /// Starts the deadline of a call that no thread blocks on, and ends the wait for its burst.
+    pub(crate) fn watch(&self, completion: &Arc<Completion>) {
+        let mut state = self.state.lock();
+        state.background.is_urgent = true;
+        let (alarm, patience) = self.first_alarm();
+        let is_next = state.watch(Arc::downgrade(completion), alarm, patience);
+        if is_next || state.background.is_lingering {
+            self.chores.notify_all();
+        }
+    }
+
+    fn serve(&self) {
+        let mut state = self.state.lock();
+        loop {
+            // Whatever it does next may block, so another thread must take new work meanwhile.
+            state.background.free -= 1;
+            let has_worked = self.ring_next(&mut state)
+                || !state.background.is_lingering && {
+                    self.linger(&mut state);
+                    self.drive(&mut state, None)
+                }
+                || self.trim(&mut state);
+            if !has_worked && state.closing && state.is_drained() {
+                break;
+            }
+            state.background.free += 1;
+            if !has_worked {
+                let alarm = state.watched.front().map(|&(at, ..)| at);
+                match alarm.into_iter().chain(state.trim_at).min() {
+                    Some(at) => drop(self.chores.wait_until(&mut state, at)),
+                    None => self.chores.wait(&mut state),
+                }
+            }
+        }
+        state.background.alive -= 1;
+        drop(state);
+        self.chores.notify_all();
+        self.processes.iter().for_each(|it| it.line().close());
+    }
+
+    /// Rings the first alarm if it is due, and says whether it was.
+    fn ring_next(&self, state: &mut Locked<'_>) -> bool {
+        let is_due = |(at, ..): &mut (Instant, _, _)| *at <= Instant::now();
+        let Some((_, alarm, call)) = state.watched.pop_front_if(is_due) else {
+            return false;
+        };
+        if let Some(completion) = call.upgrade().filter(|call| !call.is_done())
+            && let Some((next, patience)) = self.ring(state, alarm, &completion)
+        {
+            state.watch(call, next, patience);
+        }
+        true
+    }
+
+    /// Lets a burst of small calls end, so that they run as one plan, unless a caller or another
+    /// process is waiting. A thread that blocks on a call runs it without coming here.
+    fn linger(&self, state: &mut Locked<'_>) {
+        let (start, mut seen) = (Instant::now(), 0);
+        while !(state.closing || state.background.is_urgent || state.remote.has_verdict())
+            && let Some(burst) = state.schedule.burst()
+            // Keyed calls come in numbers, so even one is taken for the start of a burst.
+            && burst.len() > seen.max(usize::from(burst[0].name.key.is_none()))
+            && start.elapsed() < LONGEST_BURST
+        {
+            seen = burst.len();
+            state.background.is_lingering = true;
+            self.chores.wait_for(state, BURST_GAP);
+            state.background.is_lingering = false;
+        }
+    }
+}
+
+impl State {
+    /// Whether a closing group needs its threads no more.
+    fn is_drained(&self) -> bool {
+        self.schedule.is_drained() && self.remote.is_idle()
+    }
+}

@@ -1,0 +1,80 @@
+//! The two steps in which calls end: they let go of their claims, and then the program is told.
+
+use allfold_plan::{CallName, Post, Refusal, Turn};
+use smallvec::SmallVec;
+
+use super::{Locked, Runtime, Work};
+use crate::{Error, ErrorKind, Report, Result};
+
+/// Calls that hold no claims any more, and how they ended. Dropping one can run the user's code.
+pub(super) type Endings = SmallVec<[(Vec<Post<Work>>, Result<Report>); 1]>;
+
+impl Runtime {
+    /// Ends a turn, in `batch` if one has served it.
+    pub(super) fn end(
+        &self,
+        turn: Turn<Work>,
+        batch: Option<u64>,
+        outcome: Result<Report>,
+        endings: &mut Endings,
+    ) {
+        if let Some(recorder) = self.recorder() {
+            recorder.turn(&turn, batch, &outcome);
+        }
+        self.release(turn.posts, outcome, endings);
+    }
+
+    pub(super) fn refuse(&self, turn: Turn<Work>, refusal: Refusal, endings: &mut Endings) {
+        let (kind, verdict, why) = match refusal {
+            Refusal::Invalid(why) => (ErrorKind::Invalid, "is invalid", why),
+            Refusal::Mismatch(why) => (ErrorKind::Mismatch, "differs", why),
+        };
+        let error = Error::new(kind, format_args!("{} {verdict}: {why}", turn.name));
+        self.end(turn, None, Err(error), endings);
+    }
+
+    /// Ends a call that never met its peers.
+    pub(super) fn give_up(
+        &self,
+        name: &CallName,
+        post: Post<Work>,
+        cause: &Error,
+        endings: &mut Endings,
+    ) {
+        if let Some(recorder) = self.recorder() {
+            recorder.unmatched(name, &post, cause);
+        }
+        self.release(vec![post], Err(cause.clone()), endings);
+    }
+
+    fn release(&self, mut posts: Vec<Post<Work>>, outcome: Result<Report>, endings: &mut Endings) {
+        for Post { token: work, .. } in &mut posts {
+            if let (Some(call), Err(error)) = (&work.completion, &outcome) {
+                let member = &self.members[work.rank as usize];
+                member.unreported.add(call, &work.outputs, error);
+            }
+            work.claims.clear();
+        }
+        endings.push((posts, outcome));
+    }
+
+    /// Gives the calls their outcomes, and wakes the waiters. That drops the calls' buffers and
+    /// guards and runs their wakers, so the lock is released meanwhile.
+    pub(super) fn announce(&self, state: &mut Locked<'_>, endings: Endings) {
+        if endings.is_empty() {
+            return;
+        }
+        let mut calls = endings.iter().flat_map(|(posts, _)| posts);
+        if state.schedule.has_runnable() && calls.any(|post| post.token.has_destructors()) {
+            self.hand_over(state);
+        }
+        Locked::unlocked(state, || {
+            for (posts, outcome) in endings {
+                posts
+                    .into_iter()
+                    .for_each(|post| post.token.finish(&outcome));
+            }
+        });
+        self.progress.notify_all();
+    }
+}

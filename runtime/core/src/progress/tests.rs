@@ -1,0 +1,75 @@
+//! What the conformance suite, with the public API and its own instances, does not see.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::smallvec;
+
+use super::{Completion, Work};
+use crate::Group;
+use crate::memory::storage::View;
+
+fn two_cpus() -> Group {
+    Group::builder().devices("cpu,cpu").build().unwrap()
+}
+
+#[test]
+fn memory_outlives_the_claims_on_its_address() {
+    let group = two_cpus();
+    let member = group.ranks()[0].member();
+    let endings: [fn(Work); 2] = [drop, |mut work| work.release()];
+    for end in endings {
+        let view = View::of_vec(member, vec![0u8; 4]);
+        let storage = Arc::downgrade(&view.storage);
+        let work = Work {
+            claims: view.claim(true).unwrap().into_iter().collect(),
+            inputs: smallvec![view.clone()],
+            outputs: smallvec![view],
+            user_commands: None,
+            marker: None,
+            completion: Some(Completion::new(1, smallvec![0], Vec::new())),
+            run: None,
+            rank: 0,
+            start_ns: 0,
+        };
+        // No claim can go while its table is locked.
+        let table = member.claims.lock();
+        let thread = std::thread::spawn(move || end(work));
+        std::thread::sleep(Duration::from_millis(50));
+        assert_eq!(storage.strong_count(), 2);
+        drop(table);
+        thread.join().unwrap();
+        assert_eq!(storage.strong_count(), 0);
+    }
+}
+
+#[test]
+fn splitting_in_a_loop_leaves_nothing_behind() {
+    let whole = two_cpus();
+    let mut group = whole.clone();
+    for _ in 0..1000 {
+        group = group.split(&[Some(0); 2]).unwrap().remove(0);
+        group.barrier().unwrap();
+    }
+    let state = whole.ranks()[0].handle.runtime.state.lock();
+    let (teams, channels) = (state.teams.count(), state.sequencer.teams().count());
+    assert!(
+        teams < 32 && channels < 32,
+        "{teams} teams, {channels} channels"
+    );
+}
+
+/// As the tests of a user's program do, with the default instance.
+#[test]
+fn threads_build_groups_at_once() {
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                for _ in 0..10 {
+                    assert_eq!(two_cpus().size(), 2);
+                    assert_eq!(crate::devices().last().unwrap().backend(), "cpu");
+                }
+            });
+        }
+    });
+}

@@ -1,0 +1,273 @@
+//! The one thread that makes all MPI calls, and how it ends with the process.
+//!
+//! No call of its blocks, apart from initialising and finalising. MPI has nothing to sleep on, so
+//! it polls: without a pause just after anything has moved, and then ever more slowly.
+
+mod calls;
+mod connection;
+
+use std::cell::Cell;
+use std::sync::{Arc, OnceLock};
+use std::thread::{JoinHandle, Thread};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
+use parking_lot::Mutex;
+
+use self::calls::{Communicator, Library, Request};
+use self::connection::Connection;
+use super::Membership;
+use super::line::Line;
+use super::liveness::Condition;
+use crate::base::error::no_thread;
+use crate::base::stall::{self, WARNING_TIME};
+use crate::device::backend::probe_timeout;
+use crate::{Error, ErrorKind, Result};
+
+/// How long it polls without a pause, and its longest pauses with chunks in flight and without.
+const SPIN_TIME: Duration = Duration::from_micros(200);
+const BUSY_PAUSE: Duration = Duration::from_micros(250);
+const IDLE_PAUSE: Duration = Duration::from_millis(1);
+
+type Answer = Sender<Result<Option<Membership>>>;
+
+enum Task {
+    Join(Option<i32>, Duration, Answer),
+    /// MPI is about to be finalised, by us if the flag is set.
+    Finish(bool),
+}
+
+/// The way to the thread.
+struct Client {
+    tasks: Sender<Task>,
+    thread: Thread,
+    /// Taken by whoever ends the thread. A child of `fork` has the client, but not the thread.
+    owner: Mutex<Option<(u32, JoinHandle<()>)>>,
+}
+
+static CLIENT: OnceLock<Result<Client>> = OnceLock::new();
+
+thread_local! {
+    static IS_SERVER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// A line to the processes of a communicator or of the job, unless this is the only one.
+pub(super) fn join(communicator: Option<i32>, timeout: Duration) -> Result<Option<Membership>> {
+    let client = CLIENT.get_or_init(|| {
+        let (tasks, inbox) = unbounded();
+        let thread = std::thread::Builder::new().name("allfold mpi".to_owned());
+        let thread = thread.spawn(move || Server::default().serve(&inbox));
+        let thread = thread.map_err(no_thread)?;
+        Ok(Client {
+            tasks,
+            thread: thread.thread().clone(),
+            owner: Mutex::new(Some((std::process::id(), thread))),
+        })
+    });
+    let client = client.as_ref().map_err(Error::clone)?;
+    let (answer, answered) = bounded(1);
+    client.send(Task::Join(communicator, timeout, answer));
+    let patience = probe_timeout(timeout);
+    let why = format_args!("not every process began to build the group within {patience:?}");
+    let late = Error::new(ErrorKind::Timeout, why);
+    let answer = answered.recv_timeout(WARNING_TIME).or_else(|why| {
+        if why.is_timeout() {
+            stall::warn(&late);
+        }
+        answered.recv_timeout(patience - WARNING_TIME)
+    });
+    answer.map_err(|why| match why {
+        RecvTimeoutError::Disconnected => calls::finalised(),
+        RecvTimeoutError::Timeout => late,
+    })?
+}
+
+impl Client {
+    fn send(&self, task: Task) {
+        let _ = self.tasks.send(task);
+        self.thread.unpark();
+    }
+}
+
+/// Waits until the thread has closed every line and made its last call.
+///
+/// On macOS a process that exits has lost its main thread's locals by now, and `thread::current`
+/// would panic. A wait on a channel needs that, and joining does not.
+fn finish(finalises: bool) {
+    let Some(Ok(client)) = CLIENT.get().filter(|_| !IS_SERVER.get()) else {
+        return;
+    };
+    let owner = client.owner.lock().take();
+    if let Some((process, thread)) = owner {
+        if process != std::process::id() {
+            return std::mem::forget(thread);
+        }
+        client.send(Task::Finish(finalises));
+        let _ = thread.join();
+    }
+}
+
+extern "C" fn at_exit() {
+    finish(true);
+}
+
+#[derive(Default)]
+struct Server {
+    library: Option<Library>,
+    joining: Vec<Joining>,
+    connections: Vec<Connection>,
+}
+
+struct Joining {
+    /// The handle of the communicator that is copied, unless that is the job's.
+    parent: Option<i32>,
+    line: Line,
+    duplicate: Request<Vec<Communicator>>,
+    answer: Answer,
+}
+
+impl Server {
+    fn serve(mut self, inbox: &Receiver<Task>) {
+        IS_SERVER.set(true);
+        let mut last_move = Instant::now();
+        let finalises = loop {
+            match inbox.try_recv() {
+                Ok(Task::Finish(finalises)) => break finalises,
+                Ok(Task::Join(handle, timeout, answer)) => {
+                    last_move = Instant::now();
+                    if let Err(error) = self.begin(handle, timeout, &answer) {
+                        let _ = answer.send(Err(error));
+                    }
+                }
+                Err(_) if self.joining.is_empty() && self.connections.is_empty() => {
+                    std::thread::park();
+                }
+                Err(_) => self.poll(&mut last_move),
+            }
+        };
+        self.wind_down();
+        if let Some(library) = self.library.filter(|_| finalises) {
+            library.finalise();
+        }
+    }
+
+    fn begin(&mut self, handle: Option<i32>, timeout: Duration, answer: &Answer) -> Result<()> {
+        let library = match &self.library {
+            Some(library) => library,
+            None => {
+                let library = Library::open(handle.is_none(), || finish(false))?;
+                if library.is_ours {
+                    calls::at_exit(at_exit);
+                }
+                self.library.insert(library)
+            }
+        };
+        // Open MPI 4 can't make two copies of a communicator at once, so a build that follows one
+        // that timed out goes on with its copy.
+        if let Some(joining) = self.joining.iter_mut().find(|it| it.parent == handle) {
+            joining.line.timeout = timeout;
+            let why = "another thread builds a group of the same processes; build one at a time";
+            let earlier = std::mem::replace(&mut joining.answer, answer.clone());
+            let _ = earlier.send(Err(Error::config(why)));
+            return Ok(());
+        }
+        let parent = library.communicator(handle)?;
+        match parent.place()? {
+            (_, 1) => drop(answer.send(Ok(None))),
+            (here, processes) => self.joining.push(Joining {
+                parent: handle,
+                line: Line::new(here, processes, library.host()?, timeout),
+                duplicate: parent.duplicate()?,
+                answer: answer.clone(),
+            }),
+        }
+        Ok(())
+    }
+
+    /// Moves all that can be moved, and pauses if that was nothing.
+    fn poll(&mut self, last_move: &mut Instant) {
+        let mut has_moved = false;
+        for mut joining in std::mem::take(&mut self.joining) {
+            let Some(copy) = joining.duplicate.test().transpose() else {
+                self.joining.push(joining);
+                continue;
+            };
+            let membership = copy.and_then(|mut copy| {
+                let (communicator, line) = (copy.remove(0), Arc::new(joining.line));
+                communicator.return_errors()?;
+                (self.connections).push(Connection::new(line.clone(), communicator));
+                Ok(Some(Membership(line)))
+            });
+            let _ = joining.answer.send(membership);
+            has_moved = true;
+        }
+        for connection in &mut self.connections {
+            has_moved |= connection.poll();
+        }
+        (self.connections.extract_if(.., |it| it.is_finished())).for_each(Connection::retire);
+
+        let longest = match self.connections.iter().any(Connection::has_packets) {
+            true => BUSY_PAUSE,
+            false => IDLE_PAUSE,
+        };
+        match last_move.elapsed() {
+            _ if has_moved => *last_move = Instant::now(),
+            idle if idle < SPIN_TIME => std::thread::yield_now(),
+            idle => std::thread::park_timeout(longest.min(idle / 8)),
+        }
+    }
+
+    /// Serves the lines until every process has closed them, which may take any time. A process
+    /// that has stopped never will, and finalising would wait for it for ever. So after a failure,
+    /// the job is aborted once all that answer have come to their end too.
+    fn wind_down(&mut self) {
+        let (start, mut last_move, mut has_spoken) = (Instant::now(), Instant::now(), false);
+        if !self.joining.is_empty() {
+            stall::say(
+                "some process never built a group that this one did, and exiting waits for it",
+            );
+        }
+        while !self.connections.is_empty() {
+            self.connections.iter().for_each(|it| it.line.abandon());
+            self.poll(&mut last_move);
+            let (mut silent, mut working) = (None, None);
+            for line in self.connections.iter().map(|connection| &connection.line) {
+                let Some(error) = line.failure() else {
+                    continue;
+                };
+                let conditions = line.survey();
+                let find = |wanted| {
+                    let process = conditions.iter().position(|&it| it == wanted)?;
+                    Some((process, line.silence(), error.clone()))
+                };
+                silent = silent.or(find(Condition::Silent));
+                working = working.or(find(Condition::Working));
+            }
+            match (silent, working) {
+                (Some(_), None) if self.connections.iter().any(Connection::is_broken) => {
+                    self.abort("MPI has failed, and no other process can be reached");
+                }
+                (Some((process, silence, error)), None) => self.abort(&format!(
+                    "process {process} has not answered for {silence:?}, after: {error}"
+                )),
+                (_, Some((process, silence, error)))
+                    if !has_spoken && start.elapsed() > 2 * silence =>
+                {
+                    has_spoken = true;
+                    stall::say(format_args!(
+                        "this process exits once process {process} does, which still runs after: \
+                         {error}"
+                    ));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn abort(&self, why: &str) {
+        stall::say(format_args!("aborting the job, because {why}"));
+        if let Some(library) = &self.library {
+            library.abort();
+        }
+    }
+}
