@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::thread::sleep;
 use std::time::Duration;
 
-use allfold::ErrorKind::{Invalid, Other};
+use allfold::ErrorKind::{Invalid, Other, RankLost};
 use allfold::{Error, Op, Rank, Result};
 
 use crate::harness::Driver::*;
@@ -81,6 +81,18 @@ fn d11_a_kernel_that_each_rank_would_run_on_all_is_invalid() {
         add.run(&x)?;
         group.all_reduce(x.shards(), Op::Max)?;
         assert_eq!(x.to_vec()?, [1; 6]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_call_through_a_runs_rank_belongs_to_it_on_any_thread() {
+    on(&[Cpu; 2], |builder| {
+        let run = builder.build()?.run(|rank| {
+            let call = || (rank.index() == 0).then(|| rank.barrier()).transpose();
+            std::thread::scope(|scope| scope.spawn(call).join().unwrap())
+        });
+        expect_error(run, RankLost, &["rank 1", "returned"]);
         Ok(())
     });
 }

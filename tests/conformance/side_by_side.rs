@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use allfold::ErrorKind::{Aborted, Mismatch};
+use allfold::ErrorKind::{Aborted, Mismatch, Timeout};
 use allfold::{Group, Memory, Op, Pending, Result};
 
 use crate::callbacks::in_next_submit;
@@ -128,5 +128,26 @@ fn overlapping_sub_groups_make_calls_from_many_threads() {
                 .into_iter()
                 .try_for_each(|it| it.join().unwrap())
         })
+    });
+}
+
+#[test]
+fn an_awaited_call_keeps_its_deadline_while_a_background_thread_is_held_up() {
+    struct Guard(mpsc::Sender<()>, mpsc::Receiver<()>);
+    impl Drop for Guard {
+        fn drop(&mut self) {
+            self.0.send(()).unwrap();
+            let _ = self.1.recv_timeout(PATIENCE);
+        }
+    }
+    on(&[Cpu; 2], |builder| {
+        let group = builder.timeout(Duration::from_millis(100)).build()?;
+        let ((enter, entered), (release, released)) = (mpsc::channel(), mpsc::channel());
+        let held = group.start().hold(Guard(enter, released)).barrier()?;
+        entered.recv_timeout(PATIENCE).unwrap();
+        let lonely = pollster::block_on(group.ranks()[0].start().barrier()?);
+        expect_error(lonely, Timeout, &["rank 1 never"]);
+        release.send(()).expect("the guard is still waiting");
+        held.wait().map(drop)
     });
 }

@@ -3,7 +3,8 @@
 //! A batch needs its ranks to itself: their queues, and the slots that they own. Each rank is
 //! granted to batches in the order in which those were added. So batches on different ranks run
 //! side by side, no two can wait for each other, and none is overtaken for ever: the oldest batch
-//! always has all of its ranks.
+//! always has all of its ranks. The one exception is a batch that spans processes. Those wait for
+//! it with a deadline, so it goes before all local batches that have not begun.
 //!
 //! Like the sequencer, this is a pure state machine. Each operation takes time in proportion to the
 //! ranks of one batch, however many wait.
@@ -63,7 +64,7 @@ struct Waiting<T> {
 pub struct Schedule<T> {
     /// By their numbers, which rise.
     waiting: HashMap<u64, Waiting<T>>,
-    /// The batches that need each rank, oldest first. One that runs stays in front.
+    /// The batches that need each rank, in order. One that runs stays in front.
     queues: Vec<VecDeque<u64>>,
     /// The waiting batches with no blockers.
     runnable: VecDeque<u64>,
@@ -112,8 +113,21 @@ impl<T> Schedule<T> {
         self.last_number += 1;
         let mut blockers = 0;
         for queue in grant.queues() {
-            blockers += usize::from(!self.queues[queue].is_empty());
-            self.queues[queue].push_back(self.last_number);
+            let queue = &mut self.queues[queue];
+            let stays_ahead =
+                |number: &u64| (self.waiting.get(number)).is_none_or(|it| it.grant.spans_processes);
+            let position = match spans_processes {
+                true => queue.partition_point(stays_ahead),
+                false => queue.len(),
+            };
+            if let (0, Some(overtaken)) = (position, queue.front()) {
+                self.runnable.retain(|number| number != overtaken);
+                self.waiting
+                    .entry(*overtaken)
+                    .and_modify(|it| it.blockers += 1);
+            }
+            blockers += usize::from(position > 0);
+            queue.insert(position, self.last_number);
         }
         (self.runnable).extend((blockers == 0).then_some(self.last_number));
         let waiting = Waiting {

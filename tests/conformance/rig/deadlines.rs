@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use allfold::ErrorKind::{Aborted, Timeout};
 use allfold::wgpu30::{BufferExt, RankExt, wgpu};
-use allfold::{Engine, Link, Rank, Result};
+use allfold::{Engine, Link, Op, Rank, Result};
 
 use crate::harness::buffers::{expect_all, upload};
 use crate::harness::rig::on_rig;
@@ -81,5 +81,26 @@ fn after_an_abort_no_rank_waits_for_the_kernel_of_a_peer_on_its_card() {
             expect_error(pending.wait(), Aborted, &[]);
             expect_all(&buffers[..1], &vec![1; 1 << 20])
         })
+    });
+}
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn h9_ranks_do_not_wait_for_the_kernel_of_one_that_has_no_part_in_their_call() {
+    on_rig("nvidia,radv,intel", |_, builder| {
+        let group = builder.build()?;
+        let x = upload(&group, |rank| vec![rank as u32; 4])?;
+        let pairs = group.split(&[None, Some(0), Some(0)])?;
+        let y = upload(&pairs[0], |_| vec![1u32; 4])?;
+        let busy = &group.ranks()[0];
+        behind_long_work(busy, || {
+            // The last copy of this call stands behind the kernel, in a slot that the next wants.
+            group.send(1, &x[1], 0, &x[0])?;
+            x[1].write(&[7; 4])?;
+            group.send(1, &x[1], 2, &x[2])?;
+            pairs[0].all_reduce(&y, Op::Sum)?;
+            expect_all(&y, &[2; 4])
+        })?;
+        expect_all(&x[..1], &[1; 4]).and(expect_all(&x[1..], &[7; 4]))
     });
 }

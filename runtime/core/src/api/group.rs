@@ -49,6 +49,7 @@ impl Group {
             handle: handle.clone(),
             team: team.clone(),
             index,
+            run: None,
         };
         let is_here = |&index: &usize| handle.runtime.is_here(team.ranks[index]);
         Self {
@@ -76,11 +77,11 @@ impl Group {
 
     /// Runs `work` for each rank on a thread of its own, and returns the results in rank order.
     ///
-    /// When a rank's `work` ends, the calls on this group and its sub-groups that this run's threads
-    /// have made, and that still wait for that rank, fail at once. If it ends with an error, so do
-    /// those of threads that belong to no run, and after a panic all calls do. The error returned
-    /// is the first that happened, and so the cause of the rest. A panic is resumed here after all
-    /// threads have ended.
+    /// When a rank's `work` ends, this run's calls that still wait for that rank fail at once. They
+    /// are those on this group and its sub-groups that were made through the run's ranks or on its
+    /// threads. After an error, the calls that belong to no run fail too, and after a panic all do.
+    /// The error returned is the first that happened, and so the cause of the rest. A panic is
+    /// resumed here after all threads have ended.
     ///
     /// Under MPI this runs the ranks of this process. Its run is the same as another process's if
     /// both have come to this place in the program equally often.
@@ -98,6 +99,10 @@ impl Group {
         };
         let run_one = |rank: &Rank| {
             handle.runtime.adopt_thread(run);
+            let rank = &Rank {
+                run: Some(run.id),
+                ..rank.clone()
+            };
             let (value, exit, fate) = match catch_unwind(AssertUnwindSafe(|| work(rank))) {
                 Ok(Ok(value)) => {
                     let fate = "returned without making that call";

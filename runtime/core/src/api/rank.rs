@@ -9,6 +9,7 @@ use allfold_trace::write::{Lane, Site};
 use super::handle::Handle;
 use crate::memory::member::Member;
 use crate::memory::storage::View;
+use crate::memory::work::RunId;
 use crate::{Buffer, DeviceInfo, Element, Result, Scope, Start};
 
 /// One member of a group: a GPU or the CPU. A clone is the same rank, and can go to another thread.
@@ -24,6 +25,8 @@ pub struct Rank {
     pub(crate) handle: Arc<Handle>,
     pub(crate) team: Arc<Team>,
     pub(crate) index: usize,
+    /// The run that made this handle.
+    pub(crate) run: Option<RunId>,
 }
 
 impl Rank {

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allfold_plan::{self as plan, ARENA_BYTES, Lane, Plan, Pool, SlotKind};
+use allfold_plan::{self as plan, ARENA_BYTES, Lane, Pass, Plan, Pool, SlotKind};
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
@@ -21,6 +21,9 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Calls that recur within this time keep their slots. For rarer ones, new slots cost next to nothing.
 const LONGEST_PERIOD: Duration = Duration::from_secs(8);
+
+/// More than the last copy of a call takes on a queue that is free.
+const LAST_COPY_TIME: Duration = Duration::from_millis(2);
 
 pub(super) struct Slot {
     bytes: u64,
@@ -84,14 +87,20 @@ impl Arenas {
     pub(super) fn reserve(
         &self,
         members: &[Arc<Member>],
-        plan: &Plan,
+        pass: &Pass,
     ) -> Result<Reserved<'_>, Shortfall> {
-        let mut reserved = Reserved(SmallVec::new());
+        let (plan, mut reserved) = (&pass.plan, Reserved(SmallVec::new()));
         for rank in plan.slots.iter().map(|slot| slot.pool.owner) {
             if reserved.0.iter().all(|(other, _)| *other != rank) {
                 let mut arena = self.of_rank[rank as usize].lock();
                 let wanted = plan.slots.iter().filter(|slot| slot.pool.owner == rank);
-                arena.reserve(members, &SmallVec::<[_; 8]>::from_iter(wanted))?;
+                let wanted = SmallVec::<[_; 8]>::from_iter(wanted);
+                for key in wanted.iter().map(|slot| key(slot)) {
+                    if (arena.slots.get(&key)).is_some_and(|it| it.is_held_outside(members, pass)) {
+                        arena.slots.remove(&key);
+                    }
+                }
+                arena.reserve(members, &wanted)?;
                 reserved.0.push((rank, arena));
             }
         }
@@ -263,6 +272,25 @@ impl Slot {
                 .push((home.rank, home.gpu().allocate(bytes, Role::Slot(kind))?)),
         }
         Ok(slot)
+    }
+
+    /// Whether a rank with no part in `pass` has a copy from or to this slot that does not end soon.
+    /// That stands behind a kernel of the user's, so a new slot is quicker.
+    fn is_held_outside(&self, members: &[Arc<Member>], pass: &Pass) -> bool {
+        self.last_uses.borrow().iter().any(|&(lane, ticket)| {
+            let Lane::Device(rank) = lane else {
+                return false;
+            };
+            let gpu = members[rank as usize].gpu();
+            pass.request
+                .buffers
+                .iter()
+                .all(|buffer| buffer.rank != rank)
+                && matches!(
+                    gpu.wait_until(ticket, Instant::now() + LAST_COPY_TIME),
+                    Ok(false)
+                )
+        })
     }
 
     pub(super) fn block(&self, rank: u32) -> &Block {

@@ -20,7 +20,7 @@ impl Executor {
     ) -> Result<(Arc<Pass>, Reserved<'_>)> {
         let mut losses = Vec::new();
         let reserved = loop {
-            let shortfall = match self.arenas.reserve(&self.members, &pass.plan) {
+            let shortfall = match self.arenas.reserve(&self.members, &pass) {
                 Ok(reserved) => break reserved,
                 Err(shortfall) => shortfall,
             };

@@ -16,6 +16,9 @@ use crate::{Report, Result};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct RunId(pub(crate) u64);
 
+/// The runs that a call belongs to: that of its handle, and that of its thread.
+pub(crate) type Runs = [Option<RunId>; 2];
+
 /// The memory of one rank's call, held until the call ends.
 pub(crate) struct Work {
     /// These are dropped before the views. A claim names memory by its address, which a new buffer
@@ -29,8 +32,7 @@ pub(crate) struct Work {
     pub(crate) marker: Option<Ticket>,
     /// `None` for a rank of another process.
     pub(crate) completion: Option<Arc<Completion>>,
-    /// The run on whose thread it was made.
-    pub(crate) run: Option<RunId>,
+    pub(crate) runs: Runs,
     /// Who made it, and when on the clock of a trace.
     pub(crate) rank: u32,
     pub(crate) start_ns: u64,
@@ -46,7 +48,7 @@ impl Work {
             user_commands: None,
             marker: None,
             completion: None,
-            run: None,
+            runs: [None; 2],
             rank: 0,
             start_ns: 0,
         }

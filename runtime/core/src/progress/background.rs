@@ -37,22 +37,28 @@ impl Runtime {
         Ok(())
     }
 
-    /// Has a background thread look for work and at the alarms.
-    pub(super) fn wake_background(&self, state: &mut State) {
-        let background = &mut state.background;
+    /// Makes sure that some thread will look for work before long.
+    fn keep_one_free(&self, background: &mut Background) {
         // One for each rank, and one for the alarms.
         if background.free == 0 && (1..=self.members.len()).contains(&background.alive) {
             // Without it, the work waits for a thread that is busy.
             let _ = self.add_thread(background);
         }
-        self.chores.notify_one();
+    }
+
+    /// Keeps a thread for the alarms, if any is set.
+    pub(super) fn guard_alarms(&self, state: &mut State) {
+        if !state.watched.is_empty() {
+            self.keep_one_free(&mut state.background);
+        }
     }
 
     /// Leaves the work that no thread has taken to a background thread.
     pub(super) fn hand_over(&self, state: &mut State) {
         let has_work = state.schedule.has_runnable() || state.remote.has_verdict();
         if has_work && !state.background.is_lingering {
-            self.wake_background(state);
+            self.keep_one_free(&mut state.background);
+            self.chores.notify_one();
         }
     }
 
@@ -62,6 +68,7 @@ impl Runtime {
         state.background.is_urgent = true;
         let (alarm, patience) = self.first_alarm();
         let is_next = state.watch(Arc::downgrade(completion), alarm, patience);
+        self.guard_alarms(&mut state);
         if is_next || state.background.is_lingering {
             self.chores.notify_all();
         }

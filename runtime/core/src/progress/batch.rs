@@ -71,6 +71,7 @@ impl Runtime {
         state.background.is_urgent = false;
         self.share_out(state, &batch[0]);
         self.hand_over(state);
+        self.guard_alarms(state);
         let fatal = MutexGuard::unlocked(state, || {
             let mut id = None;
             let outcome = self.execute(&batch, &mut id, is_awaited);

@@ -65,8 +65,9 @@ impl Runtime {
             return;
         }
         let mut calls = endings.iter().flat_map(|(posts, _)| posts);
-        if state.schedule.has_runnable() && calls.any(|post| post.token.has_destructors()) {
+        if calls.any(|post| post.token.has_destructors()) {
             self.hand_over(state);
+            self.guard_alarms(state);
         }
         Locked::unlocked(state, || {
             for (posts, outcome) in endings {

@@ -42,6 +42,7 @@ impl Runtime {
             remote: Remote::default(),
             background: Background::default(),
             failure: None,
+            runs: Vec::new(),
             gone: Vec::new(),
             watched: VecDeque::new(),
             warned_of: Weak::new(),
@@ -82,6 +83,7 @@ impl Runtime {
                 state.watch(call, Alarm::Deadline, self.timeout);
             }
         }
+        self.guard_alarms(&mut state);
         self.chores.notify_all();
         // A guard or a callback of the user's can hold the last handle. The threads can't end what
         // is left while one of them is here, or while a batch is.

@@ -40,7 +40,7 @@ use crate::base::delays::Delays;
 use crate::device::links::Topology;
 use crate::executor::Executor;
 use crate::memory::member::Member;
-use crate::memory::work::Work;
+use crate::memory::work::{RunId, Work};
 use crate::record::Recorder;
 use crate::transport::Processes;
 use crate::{Error, Result};
@@ -80,6 +80,8 @@ struct State {
     background: Background,
     /// What ended the group.
     failure: Option<Error>,
+    /// The runs that have not ended, and the ranks that have left them.
+    runs: Vec<RunId>,
     gone: Vec<Departure>,
     /// Calls that are polled or awaited, with their next alarms in order.
     watched: VecDeque<(Instant, Alarm, Weak<Completion>)>,
@@ -111,7 +113,7 @@ impl Runtime {
                 remote.push(entry);
                 continue;
             }
-            let (channel, party, run) = (entry.channel, entry.party, entry.post.token.run);
+            let (channel, party, run) = (entry.channel, entry.party, entry.post.token.runs);
             match state.sequencer.post(&channel, party, entry.post) {
                 Some((turn, Ok(()))) => state.schedule.add(turn),
                 Some((turn, Err(refusal))) => self.refuse(turn, refusal, &mut endings),

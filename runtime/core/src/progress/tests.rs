@@ -28,7 +28,7 @@ fn memory_outlives_the_claims_on_its_address() {
             user_commands: None,
             marker: None,
             completion: Some(Completion::new(1, smallvec![0], Vec::new())),
-            run: None,
+            runs: [None; 2],
             rank: 0,
             start_ns: 0,
         };

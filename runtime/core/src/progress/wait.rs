@@ -21,12 +21,11 @@ impl Runtime {
                 self.hand_over(&mut state);
                 return Err(error.context("wait"));
             }
-            if self.drive(&mut state, Some(&completion.ranks)) {
-                continue;
-            }
             let from_now = |(alarm, patience)| (alarm, Instant::now() + patience);
             let (alarm, at) = *next_alarm.get_or_insert_with(|| from_now(self.first_alarm()));
-            self.pause(&mut state, completion, &mut polls_since, at);
+            if !self.drive(&mut state, Some(&completion.ranks)) {
+                self.pause(&mut state, completion, &mut polls_since, at);
+            }
             if !completion.is_done() && Instant::now() >= at {
                 // A call that is matched has the executor's deadlines from here on.
                 next_alarm = self.ring(&mut state, alarm, completion).map(from_now);

@@ -88,14 +88,16 @@ fn event() -> impl Strategy<Value = Event> {
 }
 
 proptest! {
-    /// The model is the list of unfinished turns: one may run exactly if no older one needs any of
-    /// its ranks, or the messages between processes as it does.
+    /// The model is the list of unfinished turns: those that run, those that span processes, and
+    /// the rest. One may run exactly if none before it needs any of its ranks, or "rank" 99, which
+    /// stands for the messages between processes.
     #[test]
     fn a_batch_runs_as_soon_as_no_older_one_needs_its_ranks(events in prop::collection::vec(event(), 0..200)) {
         let mut schedule = Schedule::new(5, true);
         let (mut unfinished, mut running) = (Vec::<(u64, Vec<u32>)>::new(), Vec::new());
         for (serial, event) in (0..).zip(events) {
             let has_begun = |serial| running.iter().any(|(all, _): &(Vec<u64>, _)| all.contains(serial));
+            unfinished.sort_by_key(|(serial, needs)| (!running.iter().any(|(all, _)| all.contains(serial)), !needs.contains(&99)));
             let is_free = |(at, (serial, needs)): &(usize, &(u64, Vec<u32>))| {
                 let is_rival = |(_, other): &(u64, Vec<u32>)| other.iter().any(|it| needs.contains(it));
                 !unfinished[..*at].iter().any(is_rival) && !running.iter().any(|(all, _)| all.contains(serial))
@@ -135,9 +137,10 @@ proptest! {
                     schedule.release(grant);
                 }
                 Event::Cancel => {
-                    let waiting = Vec::from_iter(unfinished.iter().map(|it| &it.0).filter(|it| !has_begun(it)).copied());
+                    let mut waiting = Vec::from_iter(unfinished.iter().map(|it| &it.0).filter(|it| !has_begun(it)).copied());
                     let mut cancelled = serials(&schedule.cancel());
                     cancelled.sort_unstable();
+                    waiting.sort_unstable();
                     prop_assert_eq!(&cancelled, &waiting);
                     unfinished.retain(|it| !waiting.contains(&it.0));
                 }

@@ -43,6 +43,7 @@ impl Rank {
             handle: self.handle.clone(),
             index: team.ranks.partition_point(|&other| other < rank),
             team,
+            run: self.run,
         }))
     }
 }

@@ -131,7 +131,7 @@ impl<'a, S> Start<'a, S> {
             parts.iter().map(|part| part.rank.member().rank).collect(),
             self.guards,
         );
-        let run = runtime.current_run();
+        let run = runtime.current_run().map(|run| run.id);
         for part in parts {
             let (member, collective) = (part.rank.member(), part.call.collective);
             let place = part.has_turn().then(|| part.place(self.key.clone()));
@@ -155,7 +155,7 @@ impl<'a, S> Start<'a, S> {
                 user_commands: part.user_commands,
                 marker: None,
                 completion: Some(completion.clone()),
-                run,
+                runs: [part.rank.run, run],
             };
             if !self.will_wait && refusal.is_none() {
                 token.marker = submit_early_marker(&token);

@@ -92,7 +92,8 @@ impl Kernel {
 
     fn submit(&self, arguments: &[Argument<'_>]) -> Result<()> {
         let ranks = self.group.ranks();
-        if ranks.len() > 1 && ranks[0].handle.runtime.current_run().is_some() {
+        let run = ranks[0].handle.runtime.current_run();
+        if ranks.len() > 1 && run.is_some_and(|run| run.threads > 1) {
             return Err(Error::invalid(
                 "it runs on every rank, so one thread calls it, outside `Group::run`",
             ));
