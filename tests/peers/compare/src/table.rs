@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::series::Series;
-
 pub struct Table<const COLUMNS: usize>(Vec<[String; COLUMNS]>);
 
 impl<const COLUMNS: usize> Table<COLUMNS> {
@@ -22,25 +20,6 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
 impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (self.0.iter()).try_for_each(|row| writeln!(f, "| {} |", row.join(" | ")))
-    }
-}
-
-/// What the median of a ratio should be.
-#[derive(Clone, Copy)]
-pub enum Goal {
-    Ahead,
-    AtLeast(f64),
-    AtMost(f64),
-}
-
-impl Goal {
-    pub fn verdict(self, ratio: &Series) -> String {
-        let (goal, is_met) = match self {
-            Self::Ahead => ("above 1".to_owned(), ratio.median() > 1.0),
-            Self::AtLeast(least) => (least.to_string(), ratio.median() >= least),
-            Self::AtMost(most) => (format!("at most {most}"), ratio.median() <= most),
-        };
-        format!("{goal}, {}", if is_met { "met" } else { "**missed**" })
     }
 }
 

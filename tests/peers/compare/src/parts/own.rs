@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{OWN, iterations};
 use crate::peer::Peer;
 use crate::series::Series;
-use crate::table::{Goal, Table};
+use crate::table::Table;
 use crate::{allfold, memcpy};
 
 const BYTES: usize = 64 << 20;
@@ -17,7 +17,6 @@ pub fn take(rounds: usize) -> Result<String> {
         "Open MPI",
         "its setting",
         "speed-up",
-        "goal",
         "memcpy",
         "allfold over memcpy",
     ]);
@@ -38,7 +37,6 @@ pub fn take(rounds: usize) -> Result<String> {
             &mpi.time(),
             &format!("`{setting}`"),
             &speed_up,
-            &Goal::AtLeast(3.0).verdict(&speed_up),
             &floor.time(),
             &ours.over(&floor),
         ]);

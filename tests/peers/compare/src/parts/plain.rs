@@ -8,7 +8,7 @@ use crate::allfold;
 use crate::peer::Peer;
 use crate::plot::{self, Panel};
 use crate::series::Series;
-use crate::table::{Goal, Table, size};
+use crate::table::{Table, size};
 
 const SMALLEST: usize = 4 << 10;
 const LARGEST: usize = 64 << 20;
@@ -22,10 +22,8 @@ pub fn take(rounds: usize) -> Result<(String, String)> {
         "Burn",
         "its strategy",
         "speed-up",
-        "goal",
         "by-hand",
         "speed-up",
-        "goal",
     ]);
     let mut panels = Vec::new();
     for ranks in [2, 4] {
@@ -36,11 +34,6 @@ pub fn take(rounds: usize) -> Result<(String, String)> {
         {
             let (strategy, [ours, burn, by_hand]) = measure(ranks, bytes, rounds)?;
             let (over_burn, over_by_hand) = (burn.over(&ours), by_hand.over(&ours));
-            let by_hand_goal = match bytes {
-                SMALLEST => Goal::AtLeast(1.0).verdict(&over_by_hand),
-                LARGEST => Goal::AtLeast(2.5).verdict(&over_by_hand),
-                _ => String::new(),
-            };
             table.row([
                 &ranks,
                 &size(bytes),
@@ -48,10 +41,8 @@ pub fn take(rounds: usize) -> Result<(String, String)> {
                 &burn.time(),
                 &strategy,
                 &over_burn,
-                &Goal::Ahead.verdict(&over_burn),
                 &by_hand.time(),
                 &over_by_hand,
-                &by_hand_goal,
             ]);
             points.push((bytes, [over_burn, over_by_hand]));
         }

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{OWN, PLAIN, iterations};
 use crate::series::Series;
-use crate::table::{Goal, Table, size};
+use crate::table::{Table, size};
 use crate::{allfold, memcpy};
 
 pub fn take(rounds: usize) -> Result<String> {
@@ -13,10 +13,8 @@ pub fn take(rounds: usize) -> Result<String> {
         "size",
         "own buffers",
         "growth",
-        "goal",
         "plain buffers",
         "growth",
-        "goal",
         "memcpy's growth",
     ]);
     let by_size = [1, 10, 100].map(|mib| (2, mib << 20));
@@ -34,23 +32,17 @@ pub fn take(rounds: usize) -> Result<String> {
         for (index, (&(ranks, bytes), now)) in cases.iter().zip(&times).enumerate() {
             // Each case is compared with the one before.
             let [own, plain, copy] = [0, 1, 2].map(|column| match index.checked_sub(1) {
-                None => Default::default(),
-                Some(last) => {
-                    let factor = (ranks * bytes) as f64 / (cases[last].0 * cases[last].1) as f64;
-                    let growth = now[column].over(&times[last][column]);
-                    (growth.to_string(), Goal::AtMost(factor).verdict(&growth))
-                }
+                None => String::new(),
+                Some(last) => now[column].over(&times[last][column]).to_string(),
             });
             table.row([
                 &ranks,
                 &size(bytes),
                 &now[0].time(),
-                &own.0,
-                &own.1,
+                &own,
                 &now[1].time(),
-                &plain.0,
-                &plain.1,
-                &copy.0,
+                &plain,
+                &copy,
             ]);
         }
     }

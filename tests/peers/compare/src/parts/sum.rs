@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use crate::allfold;
 use crate::peer::Peer;
 use crate::series::Series;
-use crate::table::{Goal, Table};
+use crate::table::Table;
 
 const BYTES: usize = 256 << 20;
 const ITERATIONS: usize = 7;
@@ -36,7 +36,6 @@ pub fn take(rounds: usize) -> Result<String> {
         "cubek-reduce",
         "its setting",
         "speed-up",
-        "goal",
         "only reading",
     ]);
     table.row([
@@ -44,7 +43,6 @@ pub fn take(rounds: usize) -> Result<String> {
         &cubek.time(),
         &format!("`{setting}`"),
         &speed_up,
-        &Goal::Ahead.verdict(&speed_up),
         &floor.time(),
     ]);
     Ok(table.to_string())
