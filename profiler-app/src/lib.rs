@@ -8,23 +8,17 @@
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
+// Each folder is a layer. docs/architecture.md gives their order, and a test holds them to it.
 mod app;
-mod background;
-mod dialog;
-mod document;
-mod headless;
-mod loading;
 mod panels;
-mod recent;
-mod text;
-mod theme;
+mod sources;
+mod state;
+mod style;
 mod timeline;
-mod viewport;
-mod widgets;
 
-pub use app::App;
-pub use document::{Document, Selection};
-pub use headless::Headless;
-pub use loading::Source;
-pub use recent::Recent;
-pub use theme::{icon, install_theme};
+pub use self::app::App;
+pub use self::app::headless::Headless;
+pub use self::sources::loading::Source;
+pub use self::sources::recent::Recent;
+pub use self::state::document::{Document, Selection};
+pub use self::style::theme::{icon, install_theme};

@@ -18,6 +18,7 @@ mod faults;
 mod foreign;
 mod keyed;
 mod launchers;
+mod layers;
 mod limits;
 mod matrix;
 mod mismatches;

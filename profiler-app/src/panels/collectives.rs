@@ -1,71 +1,29 @@
 //! The table of collectives.
 
-use allfold_trace::{Collective, units};
+use allfold_trace::units;
 use egui::Ui;
 
 use super::table::{self, Column};
-use crate::document::{Document, Selection};
-use crate::theme::Palette;
-use crate::widgets;
+use crate::state::document::{Document, Selection};
+use crate::state::sort::SortKey;
+use crate::style::span::lateness;
+use crate::style::theme::Palette;
+use crate::style::widgets;
 
-type Key = fn(&Collective) -> i64;
-
-/// Each column, and the figure by which it sorts. The first sorts by name.
-const COLUMNS: [(Column, Key); 8] = [
-    (Column::text("Collective", 19.0), |_| 0),
-    (Column::number("Start", 9.0), |c| c.time_ns.start),
-    (Column::number("Size", 9.0), |c| {
-        c.bytes.map_or(-1, |bytes| bytes as i64)
-    }),
-    (Column::number("Duration", 10.0), Collective::duration_ns),
-    (Column::number("Waiting", 9.0), |c| c.split.waiting_ns),
-    (Column::number("Transfer", 9.0), |c| c.split.transfer_ns),
-    (Column::text("Last to arrive", 17.0), |c| c.late_ns),
-    (Column::text("Where the time went", 22.0), |c| {
-        (c.split.waiting_ns as f64 * 1e6 / c.duration_ns() as f64) as i64
-    }),
+/// Each column, and what a click on its title sorts by.
+const COLUMNS: [(Column, SortKey); 8] = [
+    (Column::text("Collective", 19.0), SortKey::Name),
+    (Column::number("Start", 9.0), SortKey::Start),
+    (Column::number("Size", 9.0), SortKey::Size),
+    (Column::number("Duration", 10.0), SortKey::Duration),
+    (Column::number("Waiting", 9.0), SortKey::Waiting),
+    (Column::number("Transfer", 9.0), SortKey::Transfer),
+    (Column::text("Last to arrive", 17.0), SortKey::Lateness),
+    (
+        Column::text("Where the time went", 22.0),
+        SortKey::WaitingShare,
+    ),
 ];
-
-/// The order of the table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Sort {
-    column: usize,
-    descends: bool,
-}
-
-impl Default for Sort {
-    /// The longest first.
-    fn default() -> Self {
-        Self {
-            column: 3,
-            descends: true,
-        }
-    }
-}
-
-impl Sort {
-    pub(crate) fn order(self, collectives: &[Collective]) -> Vec<usize> {
-        let mut order: Vec<_> = (0..collectives.len()).collect();
-        match self.column {
-            0 => order.sort_by_key(|&index| &collectives[index].operation),
-            column => order.sort_by_cached_key(|&index| COLUMNS[column].1(&collectives[index])),
-        }
-        if self.descends {
-            order.reverse();
-        }
-        order
-    }
-
-    /// A second click turns the order round. Names and starts begin upwards, sizes downwards.
-    fn click(&mut self, column: usize) {
-        let descends = if column == self.column {
-            !self.descends
-        } else {
-            column > 1
-        };
-        *self = Self { column, descends };
-    }
-}
 
 pub(super) fn show(ui: &mut Ui, document: &mut Document) {
     let (run, palette) = (document.run.clone(), Palette::of(ui));
@@ -77,12 +35,10 @@ pub(super) fn show(ui: &mut Ui, document: &mut Document) {
         );
     }
     let columns = COLUMNS.map(|column| column.0);
-    if let Some(column) = table::header(
-        ui,
-        &columns,
-        Some((document.sort.column, document.sort.descends)),
-    ) {
-        document.sort.click(column);
+    let sort = &mut document.sort;
+    let sorted = COLUMNS.iter().position(|column| column.1 == sort.key);
+    if let Some(column) = table::header(ui, &columns, sorted.map(|at| (at, sort.descends))) {
+        sort.choose(COLUMNS[column].1);
     }
     let (order, mut clicked) = (document.collective_order(), None);
     table::body(ui, "collectives", order.len(), |ui, row| {
@@ -116,15 +72,6 @@ pub(super) fn show(ui: &mut Ui, document: &mut Document) {
     });
     if let Some(collective) = clicked {
         let first = collective.late.unwrap_or(collective.spans[0]);
-        document.present(first, &collective.spans, collective.time_ns.clone());
+        document.zoom_to(first, &collective.spans, collective.time_ns.clone());
     }
-}
-
-/// `rank 3, +7.62 ms`.
-pub(super) fn lateness(collective: &Collective) -> Option<String> {
-    let rank = collective.late_rank.filter(|_| collective.late_ns > 0)?;
-    Some(format!(
-        "rank {rank}, +{}",
-        units::duration(collective.late_ns)
-    ))
 }

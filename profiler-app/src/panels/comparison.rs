@@ -4,11 +4,11 @@ use allfold_trace::{Change, units};
 use egui::{Align, Layout, Ui, vec2};
 
 use super::table::{self, Column};
-use crate::app::Command;
-use crate::dialog::Ask;
-use crate::document::Document;
-use crate::theme::Palette;
-use crate::{text, widgets};
+use crate::sources::dialog::DialogKind;
+use crate::state::document::Document;
+use crate::state::session::Command;
+use crate::style::theme::Palette;
+use crate::style::{text, widgets};
 
 /// A smaller change is shown without colour.
 const NOTABLE_PERCENT: f64 = 2.0;
@@ -27,7 +27,7 @@ pub(super) fn show(ui: &mut Ui, document: &mut Document, commands: &mut Vec<Comm
         widgets::empty(ui, "Compare this run with another", how);
         ui.vertical_centered(|ui| {
             if ui.button("Choose a baseline…").clicked() {
-                commands.push(Command::Ask(Ask::BaselineFiles));
+                commands.push(Command::ShowDialog(DialogKind::BaselineFiles));
             }
         });
         return;

@@ -2,9 +2,9 @@
 
 use egui::{Align, Frame, Layout, Margin, Panel, RichText, Ui};
 
-use crate::app::Command;
-use crate::text;
-use crate::theme::{Palette, strong};
+use crate::state::session::Command;
+use crate::style::text;
+use crate::style::theme::{Palette, strong};
 
 /// An error that leaves the open run as it was.
 pub(crate) fn bar(ui: &mut Ui, error: &str, commands: &mut Vec<Command>) {

@@ -4,9 +4,9 @@ use allfold_trace::{Finding, FindingKind};
 use egui::text::LayoutJob;
 use egui::{Align2, Frame, Margin, Rect, Ui, vec2};
 
-use crate::document::Document;
-use crate::theme::{Palette, regular, strong};
-use crate::{text, widgets};
+use crate::state::document::Document;
+use crate::style::theme::{Palette, regular, strong};
+use crate::style::{text, widgets};
 
 pub(super) fn show(ui: &mut Ui, document: &mut Document) {
     let run = document.run.clone();
@@ -71,6 +71,6 @@ pub(super) fn row(ui: &mut Ui, document: &mut Document, finding: &Finding, heigh
         palette.text,
     );
     if response.clicked() {
-        document.present(finding.spans[0], &finding.spans, finding.time_ns.clone());
+        document.zoom_to(finding.spans[0], &finding.spans, finding.time_ns.clone());
     }
 }

@@ -2,8 +2,8 @@
 
 use egui::{Align2, Frame, Modal, RichText, Sense, StrokeKind, Ui, vec2};
 
-use crate::theme::{Palette, regular, strong};
-use crate::widgets;
+use crate::style::theme::{Palette, regular, strong};
+use crate::style::widgets;
 
 type Section = (
     &'static str,

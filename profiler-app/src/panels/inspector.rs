@@ -1,14 +1,15 @@
-//! All that is known about the selection, and a little of it about what is under the pointer.
+//! All that is known about the selection.
 
-use allfold_trace::{Collective, Kind, SpanId, Timing, Trace, units};
+use allfold_trace::{Collective, SpanId, Timing, Trace, units};
 use egui::{Align2, Color32, Frame, Margin, Rect, RichText, Sense, Ui, Vec2, vec2};
 
 use super::table::{self, Column};
-use super::{TAB_HEIGHT, collectives, selected_range};
-use crate::document::{Document, Selection};
-use crate::loading::Run;
-use crate::theme::{Palette, regular, strong};
-use crate::{text, widgets};
+use super::{TAB_HEIGHT, selected_range};
+use crate::sources::loading::Run;
+use crate::state::document::{Document, Selection};
+use crate::style::span::{lateness, location, size};
+use crate::style::theme::{Palette, regular, strong};
+use crate::style::{text, widgets};
 
 const HINT: &str = "Click a span for its details, or drag to measure a range.";
 const NAME_WIDTH: f32 = 116.0;
@@ -117,7 +118,7 @@ fn all_collectives(ui: &mut Ui, run: &Run) {
 fn details(ui: &mut Ui, run: &Run, id: SpanId) -> Option<SpanId> {
     let (trace, span) = (&run.trace, run.trace.span(id));
     ui.spacing_mut().item_spacing.y = 4.0;
-    widgets::note(ui, whereabouts(run, id));
+    widgets::note(ui, location(run, id));
     field(
         ui,
         "Start",
@@ -158,7 +159,7 @@ fn whole_collective(ui: &mut Ui, trace: &Trace, collective: &Collective) {
         &widgets::split_shares(&collective.split, Palette::of(ui)),
     );
     field(ui, "Duration", &units::duration(collective.duration_ns()));
-    if let Some(lateness) = collectives::lateness(collective) {
+    if let Some(lateness) = lateness(collective) {
         field(ui, "Last to arrive", &lateness);
     }
     if let Some(batch) = collective.batch {
@@ -226,45 +227,4 @@ fn field(ui: &mut Ui, name: &str, value: &str) {
     );
     ui.painter()
         .galley(rect.min + vec2(NAME_WIDTH, 0.0), value, palette.text);
-}
-
-/// `copy · rank 3 · upload · on the critical path`.
-fn whereabouts(run: &Run, id: SpanId) -> String {
-    let span = run.trace.span(id);
-    let track = run.trace.track(span.track);
-    let mut parts = vec![
-        span.kind.label(),
-        &run.trace.group(track.group).name,
-        &track.name,
-    ];
-    parts.extend(
-        run.analysis
-            .critical_path
-            .contains(id)
-            .then_some("on the critical path"),
-    );
-    parts.join("  ·  ")
-}
-
-fn size(trace: &Trace, id: SpanId) -> Option<String> {
-    let (bytes, span) = (trace.bytes(id)?, trace.span(id));
-    Some(match span.duration_ns() {
-        ns if ns > 0 && span.kind == Kind::Copy => {
-            let rate = units::bandwidth(bytes as f64 * 1e9 / ns as f64);
-            format!("{} at {rate}", units::bytes(bytes))
-        }
-        _ => units::bytes(bytes),
-    })
-}
-
-pub(crate) fn tooltip(ui: &mut Ui, run: &Run, id: SpanId) {
-    let trace = &run.trace;
-    ui.spacing_mut().item_spacing.y = 3.0;
-    ui.label(RichText::new(text::shortened(&trace.title(id), 140)).font(strong(12.5)));
-    let length = units::duration(trace.span(id).duration_ns());
-    ui.label(size(trace, id).map_or(length.clone(), |size| format!("{length}  ·  {size}")));
-    widgets::note(ui, whereabouts(run, id));
-    if let Some(lateness) = run.collective_of(id).and_then(collectives::lateness) {
-        widgets::note(ui, format!("Last to arrive: {lateness}"));
-    }
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use allfold_trace::{FindingKind, Link, Place, SpanId, units};
 use egui::{Align2, Rect, ScrollArea, Sense, Stroke, StrokeKind, Ui, vec2};
 
-use crate::document::Document;
-use crate::loading::Run;
-use crate::theme::{Palette, ink_on, regular, strong};
-use crate::{text, widgets};
+use crate::sources::loading::Run;
+use crate::state::document::Document;
+use crate::style::theme::{Palette, ink_on, regular, strong};
+use crate::style::{text, widgets};
 
 pub(super) fn show(ui: &mut Ui, document: &mut Document) {
     let run = document.run.clone();

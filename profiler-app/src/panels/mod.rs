@@ -5,7 +5,7 @@ mod comparison;
 pub(crate) mod error;
 mod findings;
 pub(crate) mod help;
-pub(crate) mod inspector;
+mod inspector;
 mod links;
 pub(crate) mod overview;
 mod ranks;
@@ -16,23 +16,12 @@ pub(crate) mod welcome;
 
 use egui::{CentralPanel, Frame, Margin, Panel, Rect, ScrollArea, Sense, Ui, vec2};
 
-pub(crate) use self::collectives::Sort;
-use crate::app::Command;
-use crate::document::Document;
-use crate::theme::{Palette, regular, strong};
-use crate::{text, widgets};
+use crate::state::document::{Document, Tab};
+use crate::state::session::Command;
+use crate::style::theme::{Palette, regular, strong};
+use crate::style::{text, widgets};
 
 const TAB_HEIGHT: f32 = 34.0;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Tab {
-    Collectives,
-    Links,
-    Ranks,
-    Findings,
-    Comparison,
-    Warnings,
-}
 
 pub(crate) fn show(ui: &mut Ui, document: &mut Document, commands: &mut Vec<Command>) {
     Panel::right("inspector")

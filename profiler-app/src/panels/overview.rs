@@ -6,11 +6,11 @@ use egui::{
     UiBuilder, vec2,
 };
 
-use super::{Tab, comparison};
-use crate::document::Document;
-use crate::text;
-use crate::theme::{Palette, regular, strong};
-use crate::widgets::{self, Share};
+use super::comparison;
+use crate::state::document::{Document, Tab};
+use crate::style::text;
+use crate::style::theme::{Palette, regular, strong};
+use crate::style::widgets::{self, Share};
 
 pub(super) const FINDINGS_SHOWN: usize = 2;
 const GAP: f32 = 10.0;

@@ -4,9 +4,9 @@ use allfold_trace::{Summary, units};
 use egui::Ui;
 
 use super::table::{self, Column};
-use crate::document::Document;
-use crate::theme::Palette;
-use crate::widgets::{self, Share};
+use crate::state::document::Document;
+use crate::style::theme::Palette;
+use crate::style::widgets::{self, Share};
 
 const COLUMNS: [Column; 8] = [
     Column::text("Rank", 12.0),

@@ -7,9 +7,9 @@ use egui::{Frame, Margin, Ui};
 
 use super::table::{self, Column};
 use super::{inspector, overview};
-use crate::document::Document;
-use crate::theme::Palette;
-use crate::{text, widgets};
+use crate::state::document::Document;
+use crate::style::theme::Palette;
+use crate::style::{text, widgets};
 
 const COLUMNS: [Column; 4] = [
     Column::text("Name", 42.0),

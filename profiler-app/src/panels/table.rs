@@ -2,8 +2,8 @@
 
 use egui::{Align2, Color32, Painter, Rect, Response, Sense, Ui, vec2};
 
-use crate::theme::{Palette, regular, strong};
-use crate::widgets::{self, Share};
+use crate::style::theme::{Palette, regular, strong};
+use crate::style::widgets::{self, Share};
 
 const ROW_HEIGHT: f32 = 23.0;
 const PADDING: f32 = 8.0;

@@ -5,15 +5,14 @@ use egui::{
     Align, Button, Frame, Key, Label, Layout, Margin, Modifiers, Panel, RichText, TextEdit, Ui,
 };
 
-use super::Tab;
-use crate::app::{App, Command};
-use crate::dialog::Ask;
-use crate::document::Document;
-use crate::loading::Source;
-use crate::theme::{Palette, regular, strong};
-use crate::{text, widgets};
+use crate::sources::dialog::DialogKind;
+use crate::sources::loading::Source;
+use crate::state::document::{Document, Tab};
+use crate::state::session::{Command, Session};
+use crate::style::theme::{Palette, regular, strong};
+use crate::style::{text, widgets};
 
-pub(crate) fn show(ui: &mut Ui, app: &mut App) {
+pub(crate) fn show(ui: &mut Ui, session: &mut Session) {
     let frame = Frame::new()
         .fill(Palette::of(ui).panel)
         .inner_margin(Margin::symmetric(16, 0));
@@ -24,7 +23,7 @@ pub(crate) fn show(ui: &mut Ui, app: &mut App) {
     panel.show_separator_line(false).show(ui, |ui| {
         ui.with_layout(Layout::right_to_left(Align::Center), |ui| {
             if ui.button("Help").on_hover_text("Key: ?").clicked() {
-                app.commands.push(Command::Help);
+                session.commands.push(Command::Help);
             }
             let other_theme = if ui.visuals().dark_mode {
                 "Light"
@@ -32,23 +31,29 @@ pub(crate) fn show(ui: &mut Ui, app: &mut App) {
                 "Dark"
             };
             if ui.button(other_theme).on_hover_text("Key: T").clicked() {
-                app.commands.push(Command::SwitchTheme);
+                session.commands.push(Command::SwitchTheme);
             }
-            ui.menu_button("File", |ui| menu(ui, app));
-            if let Some(document) = &mut app.document {
+            ui.menu_button("File", |ui| menu(ui, session));
+            if let Some(document) = &mut session.document {
                 search(ui, document);
             }
-            ui.with_layout(Layout::left_to_right(Align::Center), |ui| identity(ui, app));
+            ui.with_layout(Layout::left_to_right(Align::Center), |ui| {
+                identity(ui, session)
+            });
         });
     });
 }
 
-fn identity(ui: &mut Ui, app: &mut App) {
+fn identity(ui: &mut Ui, session: &mut Session) {
     let palette = Palette::of(ui);
     ui.shrink_clip_rect(ui.available_rect_before_wrap());
     widgets::logo(ui, 18.0);
     ui.add_space(2.0);
-    let Some(document) = app.document.as_mut().filter(|_| app.loading.is_none()) else {
+    let Some(document) = session
+        .document
+        .as_mut()
+        .filter(|_| session.loading.is_none())
+    else {
         ui.label(RichText::new("allfold profiler").font(strong(14.0)));
         return;
     };
@@ -68,12 +73,12 @@ fn identity(ui: &mut Ui, app: &mut App) {
                 .stroke(egui::Stroke::NONE),
         )
     };
-    if app.following.is_some()
+    if session.following.is_some()
         && badge(ui, "Following", palette.hidden)
             .on_hover_text("Click to stop")
             .clicked()
     {
-        app.commands.push(Command::StopFollowing);
+        session.commands.push(Command::StopFollowing);
     }
     if let warnings @ [first, ..] = run.trace.warnings()
         && badge(
@@ -86,13 +91,13 @@ fn identity(ui: &mut Ui, app: &mut App) {
     {
         document.tab = Tab::Warnings;
     }
-    if let Some(loader) = &app.loading_baseline {
+    if let Some(loader) = &session.loading_baseline {
         let text = format!("Reading the baseline: {:.0}%", loader.fraction() * 100.0);
         if badge(ui, &text, palette.accent)
             .on_hover_text("Click to cancel")
             .clicked()
         {
-            app.commands.push(Command::CancelLoading);
+            session.commands.push(Command::CancelLoading);
         }
         ui.ctx().request_repaint_after_secs(0.1);
     }
@@ -131,29 +136,39 @@ fn identity(ui: &mut Ui, app: &mut App) {
     );
 }
 
-fn menu(ui: &mut Ui, app: &mut App) {
+fn menu(ui: &mut Ui, session: &mut Session) {
     ui.set_min_width(240.0);
     let mut item = |ui: &mut Ui, text: &str, keys: &str, command| {
         if ui.add(Button::new(text).shortcut_text(keys)).clicked() {
-            app.commands.push(command);
+            session.commands.push(command);
         }
     };
-    item(ui, "Open files…", "Ctrl+O", Command::Ask(Ask::Files));
-    item(ui, "Open a folder…", "", Command::Ask(Ask::Folder));
+    item(
+        ui,
+        "Open files…",
+        "Ctrl+O",
+        Command::ShowDialog(DialogKind::Files),
+    );
+    item(
+        ui,
+        "Open a folder…",
+        "",
+        Command::ShowDialog(DialogKind::Folder),
+    );
     item(ui, "Open the sample", "", Command::Open(Source::Sample));
-    if let Some(document) = &app.document {
+    if let Some(document) = &session.document {
         ui.separator();
         item(
             ui,
             "Compare with files…",
             "",
-            Command::Ask(Ask::BaselineFiles),
+            Command::ShowDialog(DialogKind::BaselineFiles),
         );
         item(
             ui,
             "Compare with a folder…",
             "",
-            Command::Ask(Ask::BaselineFolder),
+            Command::ShowDialog(DialogKind::BaselineFolder),
         );
         if let paths @ [_, ..] = document.run.source.paths() {
             item(
@@ -165,11 +180,11 @@ fn menu(ui: &mut Ui, app: &mut App) {
         }
         item(ui, "Close", "", Command::Close);
     }
-    if !app.recent.entries.is_empty() {
+    if !session.recent.entries.is_empty() {
         ui.separator();
         widgets::caption(ui, "Recent");
     }
-    for paths in &app.recent.entries {
+    for paths in &session.recent.entries {
         let source = Source::Files(paths.clone());
         item(
             ui,

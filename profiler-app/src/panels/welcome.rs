@@ -7,29 +7,29 @@ use egui::{
     Sense, Stroke, StrokeKind, TextEdit, Ui, UiBuilder, vec2,
 };
 
-use crate::app::{App, Command};
-use crate::dialog::Ask;
-use crate::loading::{Loader, Source};
-use crate::theme::{Palette, regular, strong};
-use crate::{text, widgets};
+use crate::sources::dialog::DialogKind;
+use crate::sources::loading::{Loader, Source};
+use crate::state::session::{Command, Session};
+use crate::style::theme::{Palette, regular, strong};
+use crate::style::{text, widgets};
 
 const WIDTH: f32 = 560.0;
 
-pub(crate) fn show(ui: &mut Ui, app: &mut App) {
+pub(crate) fn show(ui: &mut Ui, session: &mut Session) {
     ScrollArea::vertical().auto_shrink(false).show(ui, |ui| {
         let all = ui.max_rect();
         let margin =
             vec2((all.width() - WIDTH) / 2.0, (all.height() - 560.0) * 0.42).max(vec2(16.0, 24.0));
         let column = Rect::from_min_size(all.min + margin.round(), vec2(WIDTH, all.height()));
         ui.scope_builder(UiBuilder::new().max_rect(column), |ui| {
-            if let Some(error) = app.error().map(str::to_owned) {
-                super::error::notice(ui, &error, &mut app.commands);
+            if let Some(error) = session.error.clone() {
+                super::error::notice(ui, &error, &mut session.commands);
                 ui.add_space(20.0);
             }
-            match (&app.loading, &app.document) {
-                (Some(loader), _) => loading(ui, loader, &mut app.commands),
-                (None, Some(_)) => nothing_recorded(ui, app),
-                (None, None) => start(ui, app),
+            match (&session.loading, &session.document) {
+                (Some(loader), _) => loading(ui, loader, &mut session.commands),
+                (None, Some(_)) => nothing_recorded(ui, session),
+                (None, None) => start(ui, session),
             }
         });
     });
@@ -68,9 +68,9 @@ fn loading(ui: &mut Ui, loader: &Loader, commands: &mut Vec<Command>) {
     ui.ctx().request_repaint_after_secs(0.05);
 }
 
-fn nothing_recorded(ui: &mut Ui, app: &mut App) {
+fn nothing_recorded(ui: &mut Ui, session: &mut Session) {
     ui.add_space(170.0);
-    match app.following {
+    match session.following {
         Some(_) => heading(
             ui,
             "Waiting for the first span",
@@ -82,7 +82,7 @@ fn nothing_recorded(ui: &mut Ui, app: &mut App) {
             "It is a valid trace, but nothing was recorded in it.",
         ),
     }
-    for warning in app
+    for warning in session
         .document
         .iter()
         .flat_map(|document| document.trace().warnings())
@@ -91,11 +91,11 @@ fn nothing_recorded(ui: &mut Ui, app: &mut App) {
         widgets::note(ui, warning);
     }
     if ui.button("Close").clicked() {
-        app.commands.push(Command::Close);
+        session.commands.push(Command::Close);
     }
 }
 
-fn start(ui: &mut Ui, app: &mut App) {
+fn start(ui: &mut Ui, session: &mut Session) {
     let palette = Palette::of(ui);
     widgets::logo(ui, 44.0);
     ui.add_space(12.0);
@@ -114,17 +114,20 @@ fn start(ui: &mut Ui, app: &mut App) {
             .add(Button::new(text).fill(palette.accent).stroke(Stroke::NONE))
             .clicked()
         {
-            app.open(Source::Sample);
+            session.commands.push(Command::Open(Source::Sample));
         }
-        for (text, ask) in [("Open files…", Ask::Files), ("Open a folder…", Ask::Folder)] {
+        for (text, kind) in [
+            ("Open files…", DialogKind::Files),
+            ("Open a folder…", DialogKind::Folder),
+        ] {
             if ui.button(text).clicked() {
-                app.commands.push(Command::Ask(ask));
+                session.commands.push(Command::ShowDialog(kind));
             }
         }
     });
     ui.add_space(4.0);
     let edit =
-        TextEdit::singleline(&mut app.typed_path).hint_text("or type a path and press Enter");
+        TextEdit::singleline(&mut session.typed_path).hint_text("or type a path and press Enter");
     let response = ui.add(
         edit.desired_width(f32::INFINITY)
             .margin(Margin::symmetric(12, 9)),
@@ -132,12 +135,14 @@ fn start(ui: &mut Ui, app: &mut App) {
     response
         .ctx
         .accesskit_node_builder(response.id, |node| node.set_label("Path"));
-    let path = app.typed_path.trim();
+    let path = session.typed_path.trim();
     if response.lost_focus() && ui.input(|input| input.key_pressed(Key::Enter)) && !path.is_empty()
     {
-        app.open(Source::Files(vec![path.into()]));
+        session
+            .commands
+            .push(Command::Open(Source::Files(vec![path.into()])));
     }
-    recent(ui, app);
+    recent(ui, session);
 
     ui.add_space(22.0);
     widgets::caption(ui, "Record your own");
@@ -165,15 +170,15 @@ fn start(ui: &mut Ui, app: &mut App) {
         });
 }
 
-fn recent(ui: &mut Ui, app: &mut App) {
+fn recent(ui: &mut Ui, session: &mut Session) {
     let palette = Palette::of(ui);
-    if !app.recent.entries.is_empty() {
+    if !session.recent.entries.is_empty() {
         ui.add_space(22.0);
         widgets::caption(ui, "Recent");
     }
     ui.scope(|ui| {
         ui.spacing_mut().item_spacing.y = 0.0;
-        for paths in &app.recent.entries {
+        for paths in &session.recent.entries {
             let source = Source::Files(paths.clone());
             let response = widgets::row_button(ui, 26.0, &source.name());
             let (rect, painter) = (response.rect, ui.painter());
@@ -189,7 +194,7 @@ fn recent(ui: &mut Ui, app: &mut App) {
             let at = (rect.right_center(), Align2::RIGHT_CENTER);
             widgets::fitted(painter, at, 290.0, &folder, (regular(12.0), palette.weak));
             if response.clicked() {
-                app.commands.push(Command::Open(source));
+                session.commands.push(Command::Open(source));
             }
         }
     });

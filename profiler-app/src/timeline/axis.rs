@@ -5,9 +5,9 @@ use egui::{Align2, Painter, Rangef, Rect, Stroke, StrokeKind, Ui, pos2};
 
 use super::strips::Columns;
 use super::{Quads, Scene};
-use crate::text;
-use crate::theme::{ink_on, regular};
-use crate::widgets::fitted;
+use crate::style::text;
+use crate::style::theme::{ink_on, regular};
+use crate::style::widgets::fitted;
 
 /// The minimap is the mean of so many ranks at most, evenly picked.
 const MINIMAP_RANKS: usize = 8;

@@ -4,10 +4,10 @@ use allfold_trace::{Activity, GroupId, TrackId};
 use egui::{Align2, Painter, Rect, Sense, Ui, pos2, vec2};
 
 use super::Scene;
-use super::layout::{Band, Content, folded_rows};
-use crate::text;
-use crate::theme::{regular, strong};
-use crate::widgets::{as_button, chevron, fitted};
+use crate::state::layout::{Band, Content, folded_rows};
+use crate::style::text;
+use crate::style::theme::{regular, strong};
+use crate::style::widgets::{as_button, chevron, fitted};
 
 /// Paints the bands' names and backgrounds, and returns the one that was clicked.
 pub(super) fn show(ui: &Ui, scene: &Scene<'_>, bands: &[Band]) -> Option<Content> {

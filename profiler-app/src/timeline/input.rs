@@ -6,10 +6,10 @@ use egui::{
     WidgetInfo,
 };
 
-use super::Areas;
-use super::layout::Content;
-use crate::document::{Document, Selection};
-use crate::theme::Palette;
+use crate::state::document::{Document, Selection};
+use crate::state::layout::Content;
+use crate::state::timeline::Areas;
+use crate::style::theme::Palette;
 
 /// While a key is held: factors of e, and widths of the view, in a second.
 const ZOOM_RATE: f64 = 3.5;

@@ -3,9 +3,9 @@
 use allfold_trace::Kind;
 use egui::{Align, Button, Layout, Rect, RichText, Ui, UiBuilder, vec2};
 
-use crate::document::Document;
-use crate::theme::{Palette, regular};
-use crate::widgets::key;
+use crate::state::document::Document;
+use crate::style::theme::{Palette, regular};
+use crate::style::widgets::key;
 
 pub(super) fn show(ui: &mut Ui, document: &mut Document, rect: Rect) {
     let palette = Palette::of(ui);

@@ -3,7 +3,6 @@
 mod axis;
 mod gutter;
 mod input;
-mod layout;
 mod legend;
 mod overlay;
 mod spans;
@@ -12,80 +11,12 @@ mod strips;
 use allfold_trace::{Activity, GroupId, Segment, SpanId};
 use egui::{Color32, Mesh, Painter, Rangef, Rect, Ui};
 
-use self::layout::{Content, Folds, Layout};
-use crate::document::Document;
-use crate::loading::Run;
-use crate::theme::Palette;
-use crate::viewport::Scale;
-
-const GUTTER_WIDTH: f32 = 196.0;
-const SCROLL_BAR_WIDTH: f32 = 12.0;
-
-/// What the timeline keeps from frame to frame.
-#[derive(Debug, Default)]
-pub(crate) struct Timeline {
-    /// A span to unfold and scroll to in the next frame.
-    pub(crate) reveal: Option<SpanId>,
-    folds: Folds,
-    scroll: f32,
-    /// Where the range that is being dragged began.
-    anchor_ns: Option<i64>,
-    layout: Layout,
-    /// `None` before the first frame.
-    areas: Option<Areas>,
-}
-
-impl Timeline {
-    pub(crate) fn span_rect(&self, document: &Document, id: SpanId) -> Option<Rect> {
-        let (areas, trace) = (self.areas?, document.trace());
-        let x = document
-            .viewport
-            .scale(areas.tracks.x_range())
-            .xs(&trace.span(id).time_ns());
-        let rect = Rect::from_x_y_ranges(x, self.on_screen(&areas, self.layout.row_y(trace, id)?));
-        Some(rect.intersect(areas.tracks)).filter(|rect| !rect.is_negative())
-    }
-
-    fn on_screen(&self, areas: &Areas, y: Rangef) -> Rangef {
-        let shift = areas.tracks.top() - self.scroll.round();
-        Rangef::new(y.min + shift, y.max + shift)
-    }
-
-    fn visible_y(&self, areas: &Areas) -> Rangef {
-        Rangef::new(self.scroll, self.scroll + areas.tracks.height())
-    }
-}
-
-/// The parts of the timeline on the screen. The first four share their left and right edges.
-#[derive(Clone, Copy, Debug)]
-struct Areas {
-    minimap: Rect,
-    ruler: Rect,
-    path: Rect,
-    tracks: Rect,
-    /// The tracks with their names and the scroll bar.
-    body: Rect,
-    legend: Rect,
-}
-
-impl Areas {
-    fn new(all: Rect) -> Self {
-        let left = all.left() + GUTTER_WIDTH;
-        let x = left..=(all.right() - SCROLL_BAR_WIDTH).max(left);
-        let line =
-            |top, bottom| Rect::from_x_y_ranges(x.clone(), all.top() + top..=all.top() + bottom);
-        let top = all.top() + 80.0;
-        let bottom = (all.bottom() - 28.0).max(top);
-        Self {
-            minimap: line(6.0, 30.0),
-            ruler: line(34.0, 56.0),
-            path: line(56.0, 80.0),
-            tracks: Rect::from_x_y_ranges(x.clone(), top..=bottom),
-            body: Rect::from_x_y_ranges(all.x_range(), top..=bottom),
-            legend: Rect::from_x_y_ranges(all.x_range(), bottom..=all.bottom()),
-        }
-    }
-}
+use crate::sources::loading::Run;
+use crate::state::document::Document;
+use crate::state::layout::{Content, Folds, Layout};
+use crate::state::timeline::Areas;
+use crate::state::viewport::Scale;
+use crate::style::theme::Palette;
 
 /// All that painting needs.
 struct Scene<'a> {

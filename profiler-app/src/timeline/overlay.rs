@@ -10,9 +10,9 @@ use egui::{
 };
 
 use super::Scene;
-use crate::document::Selection;
-use crate::panels::inspector;
-use crate::theme::{ink_on, strong};
+use crate::state::document::Selection;
+use crate::style::span::tooltip;
+use crate::style::theme::{ink_on, strong};
 
 /// More of any of these would be a smear, and would make a frame cost what the trace is long.
 const MOST_ARROWS: usize = 48;
@@ -75,7 +75,7 @@ pub(super) fn paint(ui: &Ui, scene: &Scene<'_>, hovered: Option<SpanId>) {
             PopupAnchor::Pointer,
         )
         .gap(14.0)
-        .show(|ui| inspector::tooltip(ui, scene.run, id));
+        .show(|ui| tooltip(ui, scene.run, id));
     }
 }
 

@@ -3,10 +3,10 @@
 use allfold_trace::{Block, Kind, SpanId, TrackId};
 use egui::{Color32, Rect, pos2};
 
-use super::layout::Band;
 use super::{Quads, Scene};
-use crate::text;
-use crate::theme::{ink_on, regular};
+use crate::state::layout::Band;
+use crate::style::text;
+use crate::style::theme::{ink_on, regular};
 
 /// Spans that together are narrower than this are drawn as one.
 const RESOLUTION_PX: f32 = 3.0;

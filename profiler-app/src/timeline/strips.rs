@@ -7,7 +7,7 @@ use allfold_trace::{Activity, Intervals};
 use egui::{Color32, Painter, Rangef, Rect};
 
 use super::{Quads, Scene};
-use crate::theme::Palette;
+use crate::style::theme::Palette;
 
 /// The width of a column, each of which costs a search of the intervals.
 const COLUMN_PX: f32 = 2.0;

@@ -1,31 +1,23 @@
 //! The `allfold` command: runs, inspects and times collectives through the library's public API.
 
-mod bench;
-mod check;
-mod collective;
-mod demo;
-mod devices;
-mod element;
-mod environment;
-mod error;
+// Each module is a layer. docs/architecture.md gives their order, and a test holds them to it.
+mod base;
+mod commands;
 mod files;
-mod fold;
 mod group;
 mod job;
+mod measure;
 mod pcie;
-mod predict;
-mod ran;
-mod run;
-mod size;
 mod terminal;
-mod trace;
 
 use std::process::ExitCode;
 
 use allfold_trace::escaped;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::{environment, process};
+use crate::commands::Command;
 
 /// Reductions and other collectives across GPUs of any vendor.
 #[derive(Debug, Parser)]
@@ -36,33 +28,14 @@ struct Cli {
     command: Command,
 }
 
-#[derive(Debug, Subcommand)]
-enum Command {
-    /// Run and check an all-reduce on whatever this machine has
-    Demo(demo::Options),
-    /// List the adapters, their PCIe tree, and the link between each pair
-    Devices(devices::Options),
-    /// Prove every link, type and operation on this machine; for a bug report
-    Check(check::Options),
-    /// Run a collective on .npy or .safetensors files, one for each rank
-    Run(run::Options),
-    /// Time a collective, with the flags and columns of nccl-tests
-    Bench(bench::Options),
-    /// Say how fast each algorithm would be, here or on a described machine, and what limits it
-    Predict(predict::Options),
-    /// Summarise or compare traces, allfold's or PyTorch's
-    #[command(subcommand)]
-    Trace(trace::Command),
-}
-
 #[expect(unsafe_code, reason = "changes the environment")]
 fn main() -> ExitCode {
     // SAFETY: nothing has started a thread yet.
     unsafe { environment::prepare() };
     terminal::show_warnings();
-    let outcome = job::conclude(parse().and_then(execute));
+    let outcome = job::finish(parse().and_then(Command::run));
     job::leave();
-    outcome.map_or_else(Error::report, |()| ExitCode::SUCCESS)
+    outcome.map_or_else(report, |()| ExitCode::SUCCESS)
 }
 
 /// Reads the arguments, and joins the other processes of a job if the command opens a group.
@@ -77,7 +50,7 @@ fn parse() -> Result<Command> {
                 .try_get_matches_from(safe)
                 .err()
                 .unwrap_or(error);
-            if !error.use_stderr() || job::join(group::TIMEOUT).is_err() || job::processes() == 1 {
+            if !error.use_stderr() || job::join(group::TIMEOUT).is_err() || process::count() == 1 {
                 error.exit();
             }
             let text = error.to_string();
@@ -96,16 +69,18 @@ fn parse() -> Result<Command> {
     Ok(cli.unwrap_or_else(|error| error.exit()).command)
 }
 
-fn execute(command: Command) -> Result<()> {
-    match command {
-        Command::Demo(options) => demo::run(&options),
-        Command::Devices(options) => devices::run(&options),
-        Command::Check(options) => check::run(&options),
-        Command::Run(options) => run::run(&options),
-        Command::Bench(options) => bench::run(&options),
-        Command::Predict(options) => {
-            job::require_alone("predict").and_then(|()| predict::run(&options))
-        }
-        Command::Trace(command) => trace::run(&command),
+/// Shows the error, and gives its exit status.
+fn report(error: Error) -> ExitCode {
+    if terminal::shows_notes() {
+        terminal::note("error", &error);
     }
+    if let Error::Interrupted(signal) = error {
+        // A shell stops its script only for a command that died of the signal.
+        let _ = signal_hook::low_level::emulate_default_handler(signal);
+    }
+    ExitCode::from(if matches!(error, Error::Usage(_)) {
+        2
+    } else {
+        1
+    })
 }

@@ -1,6 +1,6 @@
 //! Results go to stdout; warnings and progress go to stderr.
 //!
-//! In a [job](crate::job) of several processes only the first prints. The others hold their warnings
+//! In a job of several processes only the first prints. The others hold their warnings
 //! for it.
 //!
 //! Names from files, arguments and drivers may hold any character, so all text is escaped here.
@@ -17,8 +17,8 @@ use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use log::{Level, LevelFilter};
 
-use crate::error::{Result, failed};
-use crate::job;
+use crate::base::error::{Result, failed};
+use crate::base::process;
 
 /// Draws on stderr if that is a terminal, and makes way for messages.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -69,7 +69,7 @@ fn print_lines(text: &str) -> Result<()> {
 /// A reader that has left, as `head` does, is no failure: the command goes on, so its files and its
 /// exit status are what they would have been.
 pub(crate) fn print_raw(text: impl Display) -> Result<()> {
-    if !job::is_first() {
+    if !process::is_first() {
         return Ok(());
     }
     match writeln!(io::stdout(), "{text}") {
@@ -92,7 +92,7 @@ pub(crate) fn note_once(label: String, text: String) {
     if !(SEEN.lock()).is_ok_and(|mut seen| seen.insert(text.clone())) {
         return;
     }
-    if speaks() {
+    if shows_notes() {
         note(&label, &text);
     } else if let Ok(mut held) = HELD.lock() {
         held.push((label, text));
@@ -104,19 +104,19 @@ pub(crate) fn take_held() -> Vec<(String, String)> {
 }
 
 /// Whether this process shows its own warnings and errors.
-pub(crate) fn speaks() -> bool {
-    job::is_first() || IS_CUT_OFF.load(Ordering::Relaxed)
+pub(crate) fn shows_notes() -> bool {
+    process::is_first() || IS_CUT_OFF.load(Ordering::Relaxed)
 }
 
-/// Makes it do so, since the first process may never hear of them.
-pub(crate) fn speak_up() {
+/// Makes this process show them from now on, since the first process may never hear of them.
+pub(crate) fn take_over_notes() {
     IS_CUT_OFF.store(true, Ordering::Relaxed);
     (take_held().iter()).for_each(|(label, text)| note(label, text));
 }
 
 /// A bar that shows from its first step on, and leaves no trace when it is dropped.
 pub(crate) fn progress(title: String, total_bytes: u64) -> ProgressBar {
-    if !job::is_first() {
+    if !process::is_first() {
         return ProgressBar::hidden();
     }
     let template = "{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";

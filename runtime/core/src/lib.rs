@@ -32,8 +32,6 @@ mod base;
 mod device;
 mod executor;
 mod host;
-#[cfg(test)]
-mod layers;
 mod memory;
 mod progress;
 mod record;

@@ -33,6 +33,16 @@ impl Error {
     }
 }
 
+impl From<Error> for crate::base::error::Error {
+    fn from(error: Error) -> Self {
+        if error.is_bad_input() {
+            Self::Usage(error.to_string())
+        } else {
+            Self::Failed(error.to_string())
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("the files differ in {what}: {first} has {first_value}, {other} has {other_value}")]
 pub(crate) struct Mismatch {

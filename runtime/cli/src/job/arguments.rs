@@ -2,7 +2,7 @@
 
 use clap::{ArgMatches, Command};
 
-use crate::error::{Result, usage};
+use crate::base::error::{Result, usage};
 
 /// What each process may choose for itself.
 const OWN: [&str; 5] = ["devices", "ranks", "memory", "timeout", "trace"];
@@ -23,7 +23,7 @@ pub(crate) fn check_alike(command: &Command, matches: &ArgMatches) -> Result<()>
             (None, _) => values,
         });
     }
-    let all = super::share(own)?;
+    let all = super::all_gather(own)?;
     for (process, other) in all.iter().enumerate() {
         if let Some((a, b)) = all[0].iter().zip(other).find(|(a, b)| a != b) {
             return Err(usage!(

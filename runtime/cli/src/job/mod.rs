@@ -2,13 +2,13 @@
 //!
 //! They have a group of their own, with a CPU rank each, for what they tell each other. Every
 //! exchange on it is the same call, which carries a value or an error. So a process that fails
-//! anywhere just unwinds to [`conclude`], and its error meets whatever the others wait for.
+//! anywhere just unwinds to [`finish`], and its error meets whatever the others wait for.
 //! Without a launcher, the job is this process, and nothing is sent.
 
 mod arguments;
-mod letter;
+mod exchange;
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use allfold::Group;
@@ -16,11 +16,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::arguments::check_alike;
-use crate::error::{Error, Result, failed, usage};
+use crate::base::error::{Error, Result, failed};
+use crate::base::process;
 use crate::terminal;
-
-/// This process's number and how many there are, if there are several.
-static PLACE: OnceLock<(usize, usize)> = OnceLock::new();
 
 static JOB: Mutex<Job> = Mutex::new(Job {
     group: None,
@@ -42,7 +40,7 @@ fn job() -> MutexGuard<'static, Job> {
 pub(crate) fn join(timeout: Duration) -> Result<()> {
     let group = allfold::internal::processes(timeout)?;
     if let Some(group) = &group {
-        PLACE.get_or_init(|| (group.ranks()[0].index(), group.size()));
+        process::set(group.ranks()[0].index(), group.size());
         // A launcher's stdout is a terminal wherever the output goes in the end.
         if std::env::var_os("CLICOLOR_FORCE").is_none() {
             console::set_colors_enabled(false);
@@ -52,33 +50,9 @@ pub(crate) fn join(timeout: Duration) -> Result<()> {
     Ok(())
 }
 
-/// This process's number.
-pub(crate) fn here() -> usize {
-    PLACE.get().map_or(0, |place| place.0)
-}
-
-pub(crate) fn processes() -> usize {
-    PLACE.get().map_or(1, |place| place.1)
-}
-
-/// Whether this is the process that prints and writes the results.
-pub(crate) fn is_first() -> bool {
-    here() == 0
-}
-
-/// Refuses what has no meaning across processes.
-pub(crate) fn require_alone(what: &str) -> Result<()> {
-    match processes() {
-        1 => Ok(()),
-        count => Err(usage!(
-            "{what} works within one process, and this job has {count}; start it without the launcher"
-        )),
-    }
-}
-
 /// The value of each process, in order, unless one has failed.
-pub(crate) fn share<T: Serialize + DeserializeOwned>(own: T) -> Result<Vec<T>> {
-    if processes() == 1 {
+pub(crate) fn all_gather<T: Serialize + DeserializeOwned>(own: T) -> Result<Vec<T>> {
+    if process::count() == 1 {
         return Ok(vec![own]);
     }
     let own = serde_json::to_string(&own).expect("its keys are text");
@@ -93,34 +67,34 @@ pub(crate) fn share<T: Serialize + DeserializeOwned>(own: T) -> Result<Vec<T>> {
 pub(crate) fn concat<T: Serialize + DeserializeOwned>(
     own: impl IntoIterator<Item = T>,
 ) -> Result<Vec<T>> {
-    let lists = share(Vec::from_iter(own))?;
+    let lists = all_gather(Vec::from_iter(own))?;
     Ok(lists.into_iter().flatten().collect())
 }
 
 /// Whether it is true in some process.
 pub(crate) fn any(own: bool) -> Result<bool> {
-    Ok(share(own)?.contains(&true))
+    Ok(all_gather(own)?.contains(&true))
 }
 
 pub(crate) fn sum(own: u64) -> Result<u64> {
-    Ok(share(own)?.into_iter().sum())
+    Ok(all_gather(own)?.into_iter().sum())
 }
 
 /// Returns when every process has come this far.
-pub(crate) fn meet() -> Result<()> {
-    share(()).map(drop)
+pub(crate) fn barrier() -> Result<()> {
+    all_gather(()).map(drop)
 }
 
 /// The outcome of all processes, for work after which the command goes on even if it has failed.
-pub(crate) fn verdict(own: Result<()>) -> Result<Result<()>> {
-    Ok(letter::cause(&share(own)?).map_or(Ok(()), Err))
+pub(crate) fn agree(own: Result<()>) -> Result<Result<()>> {
+    Ok(exchange::cause(&all_gather(own)?).map_or(Ok(()), Err))
 }
 
 /// Returns when every process has come to the end of a piece of work, or has unwound from it. If
 /// any has failed, all get the one error that is the cause.
 ///
 /// The caller must hold no group, so that no other process still waits for its ranks.
-pub(crate) fn conclude<T>(outcome: Result<T>) -> Result<T> {
+pub(crate) fn finish<T>(outcome: Result<T>) -> Result<T> {
     let mut job = job();
     if job.group.is_none() {
         return job.failure.clone().map_or(outcome, Err);
@@ -131,7 +105,7 @@ pub(crate) fn conclude<T>(outcome: Result<T>) -> Result<T> {
     };
     // Those that learned of it just now have yet to unwind.
     if let Some(group) = job.group.take() {
-        let _ = letter::exchange(&group, &Ok(String::new()));
+        let _ = exchange::send_and_receive(&group, &Ok(String::new()));
     }
     Err(error)
 }
@@ -150,11 +124,13 @@ impl Job {
         let answer = match own {
             // Some process is stalled, and to ask it would take as long again.
             Err(error @ Error::Timeout(_)) => Err(error),
-            own => letter::exchange(group, &own).map_err(|lost| own.err().unwrap_or(lost)),
+            own => {
+                exchange::send_and_receive(group, &own).map_err(|lost| own.err().unwrap_or(lost))
+            }
         };
         let outcome = answer.unwrap_or_else(|error| {
             self.group = None;
-            terminal::speak_up();
+            terminal::take_over_notes();
             Err(error)
         });
         self.failure = outcome.as_ref().err().cloned();

@@ -5,7 +5,7 @@ use allfold_trace::escaped;
 use console::style;
 
 use super::{Kind, Node, Root, and};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::terminal::{heading, say, say_styled};
 
 pub(crate) fn show(roots: &[Root], devices: &[DeviceInfo]) -> Result<()> {

@@ -1,0 +1,202 @@
+//! Draws each frame from the session, and carries out what the panels ask for.
+
+pub(crate) mod headless;
+
+use egui::{CentralPanel, Context, Frame, Key, Modifiers, Panel, Theme, Ui};
+
+use crate::panels::{self, help, overview, top_bar, welcome};
+use crate::sources::dialog::{Answer, Dialog, DialogKind};
+use crate::sources::loading::{Loader, Source};
+use crate::sources::recent::Recent;
+use crate::state::document::Document;
+use crate::state::session::{Command, Session};
+use crate::style::theme::Palette;
+use crate::timeline;
+
+/// The profiler.
+#[derive(Debug, Default)]
+pub struct App {
+    session: Session,
+    dialog: Option<Dialog>,
+    shows_help: bool,
+}
+
+impl App {
+    /// An app with nothing open.
+    pub fn new(recent: Recent) -> Self {
+        Self {
+            session: Session {
+                recent,
+                ..Session::default()
+            },
+            ..Self::default()
+        }
+    }
+
+    /// Starts reading a run in the next frame. What is open stays so until that has succeeded.
+    pub fn open(&mut self, source: Source) {
+        self.session.commands.push(Command::Open(source));
+    }
+
+    /// Starts reading the baseline against which the run is shown.
+    pub fn compare(&mut self, baseline: Source) {
+        self.session.commands.push(Command::Compare(baseline));
+    }
+
+    /// The open run.
+    pub fn document(&self) -> Option<&Document> {
+        self.session.document.as_ref()
+    }
+
+    /// The window's title.
+    pub fn title(&self) -> String {
+        match &self.session.document {
+            Some(document) => format!("{} – allfold profiler", document.run.source.name()),
+            None => "allfold profiler".to_owned(),
+        }
+    }
+
+    /// Why the last thing that was asked for did not happen.
+    pub fn error(&self) -> Option<&str> {
+        self.session.error.as_deref()
+    }
+
+    /// Whether a later frame will show more with no input and no change to any file.
+    pub fn is_busy(&self) -> bool {
+        !self.session.commands.is_empty()
+            || self.session.loading.is_some()
+            || self.session.loading_baseline.is_some()
+            || self
+                .session
+                .document
+                .as_ref()
+                .is_some_and(Document::is_busy)
+    }
+
+    /// Runs one frame. The context needs [`install_theme`](crate::install_theme) first.
+    pub fn ui(&mut self, ui: &mut Ui) {
+        let ctx = ui.ctx().clone();
+        self.session.poll_loaders();
+        self.poll_dialog();
+        self.shortcuts(&ctx);
+        top_bar::show(ui, &mut self.session);
+        let canvas = Frame::new().fill(Palette::of(ui).canvas);
+        let shown = self
+            .session
+            .document
+            .as_mut()
+            .filter(|_| self.session.loading.is_none());
+        match shown.filter(|document| !document.trace().spans().is_empty()) {
+            Some(document) => {
+                if let Some(error) = &self.session.error {
+                    panels::error::bar(ui, error, &mut self.session.commands);
+                }
+                overview::show(ui, document);
+                let height = ui.available_height();
+                Panel::bottom("tables")
+                    .frame(Frame::new().fill(Palette::of(ui).panel))
+                    .resizable(true)
+                    .default_size(222.0)
+                    .size_range(36.0..=(height - 160.0).max(36.0))
+                    .show(ui, |ui| {
+                        panels::show(ui, document, &mut self.session.commands)
+                    });
+                let has_keys = !self.shows_help && !ctx.text_edit_focused();
+                (CentralPanel::default().frame(canvas))
+                    .show(ui, |ui| timeline::show(ui, document, has_keys));
+            }
+            None => {
+                _ = (CentralPanel::default().frame(canvas))
+                    .show(ui, |ui| welcome::show(ui, &mut self.session))
+            }
+        }
+        welcome::drop_hint(ui, self.session.awaits_baseline());
+        if self.shows_help {
+            self.shows_help = help::show(ui);
+        }
+        for command in std::mem::take(&mut self.session.commands) {
+            self.execute(&ctx, command);
+            ctx.request_repaint();
+        }
+        if let Some(document) = &mut self.session.document {
+            let was_busy = document.is_busy();
+            document.derive(&ctx);
+            if was_busy && !document.is_busy() {
+                ctx.request_repaint();
+            }
+        }
+    }
+
+    fn shortcuts(&mut self, ctx: &Context) {
+        let typing = ctx.text_edit_focused();
+        ctx.input_mut(|input| {
+            let dropped = input.raw.dropped_files.iter();
+            let paths: Vec<_> = dropped.map(|file| file.path().to_owned()).collect();
+            if !paths.is_empty() {
+                self.session
+                    .commands
+                    .push(match self.session.awaits_baseline() {
+                        true => Command::Compare(Source::Files(paths)),
+                        false => Command::Open(Source::Files(paths)),
+                    });
+            }
+            if input.consume_key(Modifiers::COMMAND, Key::O) {
+                self.session
+                    .commands
+                    .push(Command::ShowDialog(DialogKind::Files));
+            }
+            if !typing && input.consume_key(Modifiers::NONE, Key::Questionmark) {
+                self.session.commands.push(Command::Help);
+            }
+            if !typing && input.consume_key(Modifiers::NONE, Key::T) {
+                self.session.commands.push(Command::SwitchTheme);
+            }
+        });
+    }
+
+    fn execute(&mut self, ctx: &Context, command: Command) {
+        match command {
+            Command::Open(source) => {
+                (self.session.error, self.session.loading_baseline) = (None, None);
+                self.session.loading = Some(Loader::start(ctx, source));
+            }
+            Command::Compare(source) => {
+                self.session.error = None;
+                self.session.loading_baseline = Some(Loader::start(ctx, source));
+            }
+            Command::ShowDialog(kind) => {
+                _ = self.dialog.get_or_insert_with(|| Dialog::open(ctx, kind))
+            }
+            Command::SwapRuns => self.session.swap_runs(),
+            Command::StopFollowing => self.session.following = None,
+            Command::CancelLoading => {
+                (self.session.loading, self.session.loading_baseline) = (None, None)
+            }
+            Command::DismissError => self.session.error = None,
+            Command::Close => *self = Self::new(std::mem::take(&mut self.session.recent)),
+            Command::SwitchTheme => ctx.set_theme(match ctx.theme() {
+                Theme::Dark => Theme::Light,
+                Theme::Light => Theme::Dark,
+            }),
+            Command::Help => self.shows_help = !self.shows_help,
+        }
+    }
+
+    /// Opens what the file dialog has chosen, if it has closed.
+    fn poll_dialog(&mut self) {
+        if let Some(answer) = self.dialog.as_ref().and_then(Dialog::poll) {
+            match (answer, self.dialog.take().map(|dialog| dialog.kind)) {
+                (Answer::Chosen(paths), Some(DialogKind::Files | DialogKind::Folder)) => {
+                    self.open(Source::Files(paths));
+                }
+                (Answer::Chosen(paths), _) => self.compare(Source::Files(paths)),
+                (Answer::Cancelled, _) => {}
+                (Answer::NoDialog, _) => {
+                    let error = "no file dialog opened: on Linux it needs xdg-desktop-portal or \
+                        zenity. Drop a file on this window, or type its path on the start page";
+                    self.session.error = Some(error.to_owned());
+                }
+            }
+        }
+    }
+}

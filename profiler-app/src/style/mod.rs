@@ -1,0 +1,6 @@
+//! What the timeline and the panels share: colours, fonts, wording and small widgets.
+
+pub(crate) mod span;
+pub(crate) mod text;
+pub(crate) mod theme;
+pub(crate) mod widgets;

@@ -1,0 +1,264 @@
+//! The threads that make a benchmark's calls, and how they wait.
+//!
+//! With `-t 1` that is the main thread. Otherwise the threads live as long as the benchmark and
+//! sleep between turns. Each times its own iterations, so no time includes starting or waking one.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use allfold::{Group, Pending, Rank, Report};
+
+use super::options::Waiting;
+use crate::base::error::{Error, Result, failed};
+use crate::group::Reports;
+use crate::measure::operands::Operands;
+use crate::measure::pattern::Sample;
+use crate::measure::timing::{ThreadTimes, elapsed_us};
+
+/// One iteration's calls on a caller's ranks. It notes what ran.
+pub(super) type Calls = Arc<dyn Fn(&Caller, &mut Reports) -> allfold::Result<()> + Send + Sync>;
+
+/// One thread, and the ranks that it calls for.
+pub(super) struct Caller {
+    pub(super) group: Group,
+    /// Positions among this process's ranks.
+    pub(super) locals: Range<usize>,
+    waiting: Waiting,
+}
+
+/// What to call, and for how many iterations.
+type Request = (Calls, u32);
+/// A thread's index, with its times and what ran.
+type Answer = (usize, Result<(Vec<f64>, Reports)>);
+
+pub(super) struct Callers {
+    /// It makes the calls if there are no threads.
+    main: Caller,
+    threads: Vec<(JoinHandle<()>, mpsc::Sender<Request>)>,
+    answers: mpsc::Receiver<Answer>,
+}
+
+impl Callers {
+    /// `count` threads share the ranks of this process, which are at least as many.
+    pub(super) fn new(group: &Group, count: usize, waiting: Waiting) -> Result<Self> {
+        let caller = |locals| Caller {
+            group: group.clone(),
+            locals,
+            waiting,
+        };
+        let (ranks, (answer, answers)) = (group.ranks().len(), mpsc::channel());
+        let mut callers = Self {
+            main: caller(0..ranks),
+            threads: Vec::new(),
+            answers,
+        };
+        for index in (0..count).filter(|_| count > 1) {
+            let caller = caller(index * ranks / count..(index + 1) * ranks / count);
+            let (answer, (request, requests)) = (answer.clone(), mpsc::channel());
+            let thread = std::thread::Builder::new().name(format!("caller {index}"));
+            let thread = thread.spawn(move || caller.serve(index, &requests, &answer));
+            let thread = thread.map_err(|error| failed!("could not start a thread: {error}"))?;
+            callers.threads.push((thread, request));
+        }
+        Ok(callers)
+    }
+
+    /// Has every thread make `iterations` of `calls`, and adds what ran to `ran`.
+    pub(super) fn time(
+        &self,
+        calls: &Calls,
+        iterations: u32,
+        ran: &mut Reports,
+    ) -> Result<ThreadTimes> {
+        if self.threads.is_empty() {
+            return Ok(vec![self.main.time(calls, iterations, ran)?]);
+        }
+        let is_gone = "a thread of the benchmark has ended";
+        for (_, request) in &self.threads {
+            (request.send((calls.clone(), iterations))).map_err(|_| failed!("{is_gone}"))?;
+        }
+        let mut turn = vec![Vec::new(); self.threads.len()];
+        for _ in &self.threads {
+            let (index, outcome) = self.answers.recv().map_err(|_| failed!("{is_gone}"))?;
+            let (times_us, own) = outcome?;
+            turn[index] = times_us;
+            ran.merge(&own);
+        }
+        Ok(turn)
+    }
+
+    /// Times a baseline on this thread, with the barriers between processes that allfold gets.
+    pub(super) fn time_here(
+        &self,
+        iterations: u32,
+        run: impl FnMut() -> Result<()>,
+    ) -> Result<ThreadTimes> {
+        Ok(vec![self.main.time_each(iterations, run)?])
+    }
+}
+
+impl Drop for Callers {
+    fn drop(&mut self) {
+        for (thread, request) in self.threads.drain(..) {
+            drop(request);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Caller {
+    /// Whether it has all the ranks of this process, and so makes the calls of a [`Group`].
+    pub(super) fn has_all(&self) -> bool {
+        self.locals.len() == self.group.ranks().len()
+    }
+
+    fn ranks(&self) -> &[Rank] {
+        &self.group.ranks()[self.locals.clone()]
+    }
+
+    /// Makes the call on `operands` for its ranks, and waits for it.
+    pub(super) fn call<T: Sample>(&self, operands: &Operands<T>) -> allfold::Result<Report> {
+        if self.has_all() {
+            return operands.call(&self.group);
+        }
+        if let [rank] = self.ranks() {
+            return operands.call_on(rank);
+        }
+        let mut started = Vec::new();
+        self.start(operands, None, &mut started)?;
+        (started.into_iter()).try_fold(Report::default(), |_, pending| pending.wait())
+    }
+
+    /// Starts the call on `operands` for its ranks.
+    pub(super) fn start<T: Sample>(
+        &self,
+        operands: &Operands<T>,
+        key: Option<&str>,
+        started: &mut Vec<Pending>,
+    ) -> allfold::Result<()> {
+        if self.has_all() {
+            started.push(operands.start(&self.group, key)?);
+            return Ok(());
+        }
+        for rank in self.ranks() {
+            started.push(operands.start_on(rank, key)?);
+        }
+        Ok(())
+    }
+
+    fn serve(
+        &self,
+        index: usize,
+        requests: &mpsc::Receiver<Request>,
+        answer: &mpsc::Sender<Answer>,
+    ) {
+        for (calls, iterations) in requests {
+            let mut ran = Reports::default();
+            // The threads wake one after another, and must start together.
+            let work = || (self.barrier()).and_then(|()| self.time(&calls, iterations, &mut ran));
+            let times_us = match catch_unwind(AssertUnwindSafe(work)) {
+                Ok(outcome) => outcome.map_err(Error::from),
+                Err(_) => Err(failed!("thread {index} panicked")),
+            };
+            let has_failed = times_us.is_err();
+            // The next case's buffers may need the memory of these.
+            drop(calls);
+            let _ = answer.send((index, times_us.map(|times_us| (times_us, ran))));
+            // Only now, so that the first answer with an error has the cause.
+            if has_failed {
+                self.group.abort();
+            }
+        }
+    }
+
+    fn time(&self, calls: &Calls, iterations: u32, ran: &mut Reports) -> allfold::Result<Vec<f64>> {
+        if self.waiting == Waiting::AtTheEnd {
+            let start = Instant::now();
+            (0..iterations).try_for_each(|_| calls(self, ran))?;
+            self.synchronize()?;
+            return Ok(vec![
+                elapsed_us(start) / f64::from(iterations);
+                iterations as usize
+            ]);
+        }
+        self.time_each(iterations, || {
+            calls(self, ran)?;
+            self.synchronize()
+        })
+    }
+
+    /// `run` returns when its result is complete.
+    fn time_each<E: From<allfold::Error>>(
+        &self,
+        iterations: u32,
+        mut run: impl FnMut() -> Result<(), E>,
+    ) -> Result<Vec<f64>, E> {
+        let iteration = |_| {
+            let start = Instant::now();
+            run()?;
+            if self.waiting == Waiting::TimedBarrier {
+                self.barrier()?;
+            }
+            let time_us = elapsed_us(start);
+            if self.waiting == Waiting::UntimedBarrier {
+                self.barrier()?;
+            }
+            Ok(time_us)
+        };
+        (0..iterations).map(iteration).collect()
+    }
+
+    fn synchronize(&self) -> allfold::Result<()> {
+        match self.has_all() {
+            true => self.group.synchronize(),
+            false => self.ranks().iter().try_for_each(Rank::synchronize),
+        }
+    }
+
+    /// Waits for the other threads and processes, if there are any.
+    fn barrier(&self) -> allfold::Result<()> {
+        if self.locals.len() == self.group.size() {
+            return Ok(());
+        }
+        let started = self.ranks().iter().map(|rank| rank.start().barrier());
+        let started = started.collect::<allfold::Result<Vec<_>>>()?;
+        started.into_iter().try_for_each(|it| it.wait().map(drop))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use allfold::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn a_thread_that_fails_is_the_cause_and_frees_the_others() {
+        for (panics, cause) in [(false, "abacus"), (true, "thread 1 panicked")] {
+            let builder = Group::builder().devices("cpu,cpu");
+            let group = builder.timeout(Duration::from_secs(60)).build().unwrap();
+            let callers = Callers::new(&group, 2, Waiting::EachTime).unwrap();
+            let (ending, endings) = mpsc::channel();
+            let calls: Calls = Arc::new(move |caller, _| {
+                if caller.locals.start == 1 {
+                    assert!(!panics);
+                    return "abacus".parse::<allfold::Op>().map(drop);
+                }
+                let outcome = caller.barrier();
+                let _ = ending.send(outcome.as_ref().map_err(|it| it.kind()).copied());
+                outcome
+            });
+            let error = callers
+                .time(&calls, 1, &mut Reports::default())
+                .unwrap_err();
+            assert!(error.to_string().contains(cause), "{error}");
+            drop(callers);
+            assert_ne!(endings.try_recv(), Ok(Err(ErrorKind::Timeout)));
+        }
+    }
+}

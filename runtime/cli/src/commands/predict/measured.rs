@@ -1,0 +1,211 @@
+//! The model of this machine: its shape from the group and sysfs, and its speeds from timed calls.
+
+use std::path::Path;
+
+use allfold::{DeviceInfo, DeviceKind, Group, Memory, internal};
+use allfold_plan::{Algorithm, DType, Engine, Hardware, Preferences, Uplink, choose, simulate};
+
+use super::fit::fit;
+use super::model::Model;
+use super::timing::{self, Effort, Turns};
+use super::trial::{Prepared, Trial};
+use crate::base::collective::Collective;
+use crate::base::error::{Result, usage};
+use crate::group::GroupOptions;
+use crate::measure::timing::{median, warn_of_debug_build};
+use crate::pcie::{self, Kind};
+
+/// The sizes that calibrate, from those where only latency counts to those beyond any cache.
+const CALIBRATION_BYTES: [u64; 6] = [6 << 10, 96 << 10, 768 << 10, 3 << 20, 12 << 20, 48 << 20];
+
+/// The size at which each card's slot is timed alone.
+const SLOT_BYTES: u64 = 32 << 20;
+
+pub(super) struct Measured {
+    pub(super) model: Model,
+    pub(super) devices: Vec<DeviceInfo>,
+    pub(super) calibration_bytes: Vec<u64>,
+    /// What the options ask for, and then every forced choice that they leave.
+    pub(super) choices: Vec<Preferences>,
+    /// With `verifies`, the times of each trial under each of those. The model has not seen them.
+    pub(super) turns: Vec<Vec<Turns>>,
+}
+
+/// Calibrates for `trials`, which differ only in size, at other sizes than theirs.
+pub(super) fn measure(
+    options: &GroupOptions,
+    trials: &[Trial],
+    effort: Effort,
+    verifies: bool,
+) -> Result<Measured> {
+    let group = options.open_several()?;
+    let ranks = group.size();
+    if ranks < 2 {
+        return Err(usage!("predict measures two ranks or more"));
+    }
+    super::check_root(trials[0].root, ranks, "this machine")?;
+    warn_of_debug_build();
+    let devices = Vec::from_iter(group.ranks().iter().map(|rank| rank.info().clone()));
+    let mut model = guess(&group, &devices);
+    time_slots(&mut model.hardware, &devices, options)?;
+
+    let calibration = calibration(trials);
+    let timed = calibration.iter().chain(trials.iter().filter(|_| verifies));
+    let calls = timed.map(|trial| trial.prepare(&group));
+    let calls = calls.collect::<Result<Vec<Prepared>>>()?;
+    model.buffers.clone_from(&calls[0].buffers);
+    let choices = choices(&model, options, trials[0].collective);
+    let mut turns = timing::take_turns(&group, &calls, &choices, effort)?;
+    let unseen = turns.split_off(calibration.len());
+
+    let mut runs = Vec::new();
+    for (&trial, turns) in calibration.iter().zip(turns) {
+        let request = model.request(trial);
+        let plans = choices
+            .iter()
+            .map(|&it| choose(&model.machine, &request, it));
+        let times_ns = turns.iter().map(Turns::typical);
+        runs.push((Vec::from_iter(plans.zip(times_ns)), request));
+    }
+    model.hardware = fit(&model.hardware, |hardware| {
+        let misses = runs.iter().flat_map(|(plans, request)| {
+            (plans.iter()).map(|(plan, ns)| (simulate(hardware, request, plan).time_ns / ns).ln())
+        });
+        misses.collect()
+    });
+    Ok(Measured {
+        model,
+        devices,
+        calibration_bytes: calibration.iter().map(|trial| trial.bytes).collect(),
+        choices,
+        turns: unseen,
+    })
+}
+
+/// Trials like `trials`, that reach about as far as they do and have none of their sizes.
+fn calibration(trials: &[Trial]) -> Vec<Trial> {
+    let reach = trials
+        .iter()
+        .map(|it| 4 * it.bytes)
+        .fold(CALIBRATION_BYTES[1], u64::max);
+    let aside = |mut bytes: u64| {
+        while trials.iter().any(|trial| trial.bytes == bytes) {
+            bytes += bytes / 13;
+        }
+        Trial { bytes, ..trials[0] }
+    };
+    let sizes = CALIBRATION_BYTES.into_iter().filter(|&it| it <= reach);
+    sizes.map(aside).collect()
+}
+
+fn choices(model: &Model, options: &GroupOptions, collective: Collective) -> Vec<Preferences> {
+    let asked = internal::preferences(options.engine, options.algorithm);
+    let engines = match asked.engine {
+        _ if model.hardware.cards.iter().all(Option::is_none) => vec![Engine::Host],
+        Some(engine) => vec![engine],
+        None => vec![Engine::Host, Engine::Device],
+    };
+    let algorithms = match asked.algorithm {
+        _ if !collective.reduces() => vec![Algorithm::Hub],
+        Some(algorithm) => vec![algorithm],
+        None => Algorithm::ALL.into(),
+    };
+    let forced = engines.into_iter().flat_map(|engine| {
+        algorithms.iter().map(move |&algorithm| Preferences {
+            engine: Some(engine),
+            algorithm: Some(algorithm),
+            ..asked
+        })
+    });
+    [asked].into_iter().chain(forced).collect()
+}
+
+/// What is known before anything is timed.
+fn guess(group: &Group, devices: &[DeviceInfo]) -> Model {
+    let machine = internal::machine(group);
+    let mut model = Model {
+        hardware: Hardware::assumed(&machine),
+        machine,
+        buffers: Vec::new(),
+        uplink_names: Vec::new(),
+        hosts: 1,
+    };
+    // Where two limits start out equal, a fit could not tell which of them to move.
+    model.hardware.host.cached_bytes_per_ns *= 2.0;
+    for (device, card) in devices.iter().zip(&mut model.hardware.cards) {
+        let Some(card) = card else { continue };
+        let is_same = |other: &DeviceInfo| match (device.pci_address(), other.pci_address()) {
+            (Some(a), Some(b)) => a == b,
+            _ => device.index() == other.index(),
+        };
+        card.first_rank = devices.iter().position(is_same).expect("it is one") as u32;
+        if card.speeds.on_host_cores {
+            card.speeds.copy_bytes_per_ns *= 2.0;
+            card.kernel_threads = 0.75 * f64::from(model.machine.host_threads);
+        }
+    }
+    for root in pcie::read(Path::new(pcie::SYSFS), devices) {
+        for node in &root.children {
+            hang(&mut model, node, None);
+        }
+    }
+    model
+}
+
+/// Gives the model the links of `node` and of all behind it. Its devices are ranks.
+fn hang(model: &mut Model, node: &pcie::Node, mut behind: Option<u32>) {
+    let bytes_per_ns = node.link.map(pcie::Link::bytes_per_ns);
+    if let (Kind::Switch, Some(bytes_per_ns)) = (node.kind, bytes_per_ns) {
+        (model.hardware.uplinks).push(Uplink {
+            bytes_per_ns,
+            behind,
+        });
+        behind = Some(model.uplink_names.len() as u32);
+        model.uplink_names.push(format!("switch {}", node.address));
+    }
+    for &rank in &node.devices {
+        if let Some(card) = &mut model.hardware.cards[rank] {
+            card.behind = behind;
+            card.speeds.bus_bytes_per_ns = bytes_per_ns.unwrap_or(card.speeds.bus_bytes_per_ns);
+        }
+    }
+    for child in &node.children {
+        hang(model, child, behind);
+    }
+}
+
+/// Times each card alone with a CPU rank. In a collective the slowest would hide the others.
+fn time_slots(hardware: &mut Hardware, ranks: &[DeviceInfo], options: &GroupOptions) -> Result<()> {
+    for (rank, device) in ranks.iter().enumerate() {
+        let first_rank = hardware.cards[rank].map(|card| card.first_rank as usize);
+        let (DeviceKind::Discrete, Some(index)) = (device.kind(), device.index()) else {
+            continue;
+        };
+        if first_rank != Some(rank) {
+            continue;
+        }
+        let builder = Group::builder()
+            .memory(Memory::Discrete)
+            .timeout(options.timeout);
+        let pair = builder.devices(format!("{index},cpu")).build()?;
+        let mut times_ns = Vec::new();
+        for root in [0, 1] {
+            let trial = Trial {
+                collective: Collective::Broadcast,
+                element_type: DType::F32,
+                bytes: SLOT_BYTES,
+                root,
+            };
+            let call = trial.prepare(&pair)?;
+            let turns_ns = (0..5).map(|_| timing::turn_ns(&call));
+            times_ns.push(median(turns_ns.collect::<Result<_>>()?));
+        }
+        for card in hardware.cards.iter_mut().flatten() {
+            if card.first_rank as usize == rank {
+                card.speeds.bus_bytes_per_ns =
+                    SLOT_BYTES as f64 / times_ns[0].midpoint(times_ns[1]);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! An array whose shards are files, and its way onto the ranks.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use allfold::{Buffer, Element, Group, Sharded};
+use bytemuck::Pod;
+use indicatif::ProgressBar;
+
+use crate::base::error::{Result, usage};
+use crate::commands::run::inputs::Inputs;
+use crate::commands::run::rank_counts::RankCounts;
+use crate::files::{Contents, ElementType, FirstAxis, check_agreement};
+
+/// How much of a file is on the host at a time, in elements.
+const PIECE_LEN: u64 = 1 << 20;
+
+pub(super) struct Array {
+    pub(super) inputs: Inputs,
+    pub(super) element_type: ElementType,
+    /// Which tensor of each file it is.
+    tensors: Vec<usize>,
+    /// Where each file's elements start, and then the length.
+    pub(super) offsets: Vec<u64>,
+}
+
+/// Each part's buffer on each rank. The first load is the longest, so its memory serves the rest.
+pub(super) type Scratch<U> = Vec<Vec<Buffer<U>>>;
+
+impl Array {
+    pub(super) fn open(
+        paths: &[PathBuf],
+        rank_counts: &RankCounts,
+        name: Option<&str>,
+    ) -> Result<Self> {
+        let inputs = Inputs::open(paths, rank_counts.own_share_of(paths.len()))?;
+        let tensors = inputs.contents.iter().map(|file| choose(file, name));
+        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        // The files' other tensors are free to differ.
+        let chosen = inputs
+            .contents
+            .iter()
+            .zip(&tensors)
+            .map(|(file, &index)| Contents {
+                path: file.path.clone(),
+                format: file.format,
+                tensors: vec![file.tensors[index].clone()],
+                metadata: None,
+                model: None,
+            });
+        let chosen = Vec::from_iter(chosen);
+        check_agreement(&chosen, FirstAxis::MayDiffer)?;
+        let ends = chosen.iter().scan(0, |end, file| {
+            *end += file.tensors[0].element_count();
+            Some(*end)
+        });
+        Ok(Self {
+            offsets: [0].into_iter().chain(ends).collect(),
+            element_type: chosen[0].tensors[0].element_type.clone(),
+            tensors,
+            inputs,
+        })
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.offsets[self.tensors.len()]
+    }
+
+    /// Puts the elements at `shares[r]`, which are `T`s in the files, on rank `r`. It makes `parts`
+    /// arrays of them, and `convert(element, part)` is what one holds.
+    pub(super) fn load<T: Pod, U: Element>(
+        &mut self,
+        (group, progress): (&Group, &ProgressBar),
+        shares: &[Range<u64>],
+        (scratch, parts): (&mut Scratch<U>, usize),
+        convert: impl Fn(T, usize) -> U,
+    ) -> Result<Vec<Sharded<U>>> {
+        let shares = Vec::from_iter(group.ranks().iter().map(|rank| &shares[rank.index()]));
+        let lens = Vec::from_iter(shares.iter().map(|it| (it.end - it.start) as usize));
+        while scratch.len() < parts {
+            let buffers = group
+                .ranks()
+                .iter()
+                .zip(&lens)
+                .map(|(rank, &len)| rank.zeros(len));
+            scratch.push(buffers.collect::<Result<_, _>>()?);
+        }
+        let (mut stored, mut converted) = (Vec::<T>::new(), Vec::new());
+        for (local, share) in shares.into_iter().enumerate() {
+            let mut next = share.start;
+            while next < share.end {
+                let file = self.offsets.partition_point(|&start| start <= next) - 1;
+                let end = share.end.min(self.offsets[file + 1]).min(next + PIECE_LEN);
+                stored.resize((end - next) as usize, T::zeroed());
+                self.read(file, next, bytemuck::cast_slice_mut(&mut stored))?;
+                for (part, buffers) in scratch.iter().enumerate() {
+                    converted.clear();
+                    converted.extend(stored.iter().map(|&element| convert(element, part)));
+                    let at = (next - share.start) as usize;
+                    buffers[local]
+                        .slice(at..at + converted.len())?
+                        .write(&converted)?;
+                }
+                progress.inc(size_of_val(&stored[..]) as u64);
+                next = end;
+            }
+        }
+        let join = |buffers: &Vec<Buffer<U>>| {
+            let shards = buffers
+                .iter()
+                .zip(&lens)
+                .map(|(buffer, &len)| buffer.slice(..len));
+            group.join(&shards.collect::<Result<Vec<_>, _>>()?)
+        };
+        Ok(scratch.iter().map(join).collect::<Result<_, _>>()?)
+    }
+
+    fn read(&mut self, file: usize, first: u64, out: &mut [u8]) -> Result<()> {
+        let words = self.element_type.words(first - self.offsets[file]);
+        let first_word = words.expect("numbers are whole words");
+        self.inputs.read(file, self.tensors[file], first_word, out)
+    }
+}
+
+fn choose(file: &Contents, name: Option<&str>) -> Result<usize> {
+    let (path, tensors) = (file.path.display(), &file.tensors);
+    let named = tensors.iter().position(|t| t.name.as_deref() == name);
+    match (name, tensors.len()) {
+        (Some(name), _) => named.ok_or_else(|| usage!("{path}: has no tensor {name:?}")),
+        (None, 1) => Ok(0),
+        (None, 0) => Err(usage!("{path}: has no tensor")),
+        (None, count) => Err(usage!(
+            "{path}: has {count} tensors, such as {}; choose one with --tensor",
+            tensors[0].label()
+        )),
+    }
+}

@@ -1,0 +1,62 @@
+//! What a reduction does with each type that a file can hold.
+
+use allfold::Op;
+
+use crate::base::element::accepts;
+use crate::base::error::{Result, usage};
+use crate::files::{Contents, ElementType};
+
+/// Whether the result is the tensor itself, which must then be equal in all inputs: a mask has no
+/// average, and 8-bit floats have no arithmetic.
+pub(super) fn is_kept(element_type: &ElementType, op: Op) -> bool {
+    match element_type {
+        ElementType::Number(_) | ElementType::Complex(_) => false,
+        ElementType::Bool => matches!(op, Op::Sum | Op::Avg),
+        ElementType::Opaque { .. } => true,
+    }
+}
+
+/// Requires `op` to have a meaning for every tensor.
+pub(super) fn check(input: &Contents, op: Op) -> Result<()> {
+    for tensor in &input.tensors {
+        let why = match tensor.element_type {
+            ElementType::Number(number) if !accepts(number, op) => format!("{op} is for integers"),
+            ElementType::Complex(_) if !matches!(op, Op::Sum | Op::Avg) => {
+                format!("complex numbers have sum and avg, but no {op}")
+            }
+            // Only these give a value back that is equal everywhere.
+            ElementType::Opaque { .. } if !matches!(op, Op::Avg | Op::Min | Op::Max) => {
+                format!("allfold can move that type, but has no {op} for it")
+            }
+            _ => continue,
+        };
+        return Err(usage!(
+            "{}: {} is {}, and {why}",
+            input.path.display(),
+            tensor.label(),
+            tensor.element_type
+        ));
+    }
+    Ok(())
+}
+
+/// The error for a kept tensor whose byte at `offset_bytes` differs between two inputs.
+pub(super) fn differs(
+    [a, b]: [&Contents; 2],
+    tensor: usize,
+    offset_bytes: u64,
+    op: Op,
+) -> crate::base::error::Error {
+    let tensor = &a.tensors[tensor];
+    let why = match &tensor.element_type {
+        ElementType::Bool => format!("masks that differ have no {op}; `or` and `and` combine them"),
+        other => format!("allfold has no arithmetic for {other}"),
+    };
+    usage!(
+        "{} differs between {} and {} at element {}, and {why}",
+        tensor.label(),
+        a.path.display(),
+        b.path.display(),
+        u128::from(offset_bytes) * 8 / u128::from(tensor.element_type.bits())
+    )
+}

@@ -1,0 +1,60 @@
+//! `allfold trace`: the profiler's figures, without a window.
+
+mod diff;
+mod gate;
+mod json;
+mod summary;
+mod table;
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use allfold_trace::{Analysis, Progress, Trace};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::base::error::{Result, usage};
+use crate::terminal;
+
+/// Also how long loading may take before a bar appears.
+const TICK: Duration = Duration::from_millis(200);
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Say where the time went: overlap, links, collectives, the critical path and findings
+    Summary(summary::Options),
+    /// Compare two runs, and fail if the second is slower by more than a threshold
+    Diff(diff::Options),
+}
+
+pub(crate) fn run(command: &Command) -> Result<()> {
+    match command {
+        Command::Summary(options) => summary::run(options),
+        Command::Diff(options) => diff::run(options),
+    }
+}
+
+/// Loads and analyses one run, and shows its warnings.
+fn open(paths: &[PathBuf]) -> Result<(Trace, Analysis)> {
+    let progress = &Progress::default();
+    let (working, done) = mpsc::channel::<()>();
+    let loaded = std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let style = ProgressStyle::with_template("reading {bar:40} {percent}%");
+            let bar = ProgressBar::new(1000).with_style(style.expect("the template is valid"));
+            while done.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                bar.set_position((progress.fraction() * 1000.0) as u64);
+            }
+            bar.finish_and_clear();
+        });
+        let _working = working;
+        let trace = allfold_trace::load(paths, progress)?;
+        let analysis = Analysis::new(&trace);
+        Ok::<_, allfold_trace::Error>((trace, analysis))
+    });
+    let (trace, analysis) = loaded.map_err(|error| usage!("{error}"))?;
+    for warning in trace.warnings() {
+        terminal::note("warning", warning);
+    }
+    Ok((trace, analysis))
+}

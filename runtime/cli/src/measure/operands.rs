@@ -1,0 +1,170 @@
+//! The buffers of one call on every rank of this process.
+
+use allfold::wgpu30::RankExt;
+use allfold::{Buffer, Group, Pending, Rank, Report, Start};
+
+use super::case::{Case, Part};
+use super::gpu;
+use super::pattern::{Pattern, Sample, spoil};
+use crate::base::collective::Collective::*;
+use crate::base::error::Result;
+use crate::group::of_root;
+
+/// The case's collective, made on a group or a rank, or on the `start` of either. Only the root's
+/// rank uses the last two.
+macro_rules! collective {
+    ($case:expr, $on:expr, $input:expr, $output:expr, $root_input:expr, $root_output:expr) => {{
+        let Case { op, root, .. } = $case;
+        match ($case.collective, $case.in_place) {
+            (AllReduce, true) => $on.all_reduce($input, op),
+            (AllReduce, false) => $on.all_reduce_into($input, $output, op),
+            (Reduce, _) => $on.reduce_into($input, $root_output, op, root),
+            (Broadcast, true) => $on.broadcast($output, root),
+            // Out of place, a broadcast is an all-gather in which only the root has an input.
+            (AllGather, _) | (Broadcast, false) => $on.all_gather($input, $output),
+            (ReduceScatter, _) => $on.reduce_scatter($input, $output, op),
+            (AllToAll, _) => $on.all_to_all($input, $output),
+            (Gather, _) => $on.gather($input, $root_output, root),
+            (Scatter, _) => $on.scatter($root_input, $output, root),
+        }
+    }};
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Buffers {
+    /// allfold
+    Own,
+    /// wgpu, with STORAGE | COPY_SRC | COPY_DST
+    Plain,
+}
+
+/// A rank that has no input, or no output, has an empty one.
+pub(crate) struct Operands<T: Sample> {
+    case: Case,
+    first_rank: usize,
+    pub(crate) inputs: Vec<Buffer<T>>,
+    pub(crate) outputs: Vec<Buffer<T>>,
+}
+
+impl<T: Sample> Operands<T> {
+    pub(crate) fn new(group: &Group, case: Case, buffers: Buffers) -> Result<Self> {
+        Self::offset(group, case, buffers, 0)
+    }
+
+    /// Operands that start at element `first` of their buffers.
+    pub(crate) fn offset(
+        group: &Group,
+        case: Case,
+        buffers: Buffers,
+        first: usize,
+    ) -> Result<Self> {
+        let allocate =
+            |rank, len| Result::<_>::Ok(allocate(rank, first + len, buffers)?.slice(first..)?);
+        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+        for rank in group.ranks() {
+            let input_len = case.input_len(rank.index());
+            let output_len = case.output(rank.index()).len() * case.count;
+            if !case.in_place {
+                inputs.push(allocate(rank, input_len)?);
+                outputs.push(allocate(rank, output_len)?);
+                continue;
+            }
+            // In place, the shorter of the two is this rank's part of the longer.
+            let whole = allocate(rank, input_len.max(output_len))?;
+            let within = |len: usize| match rank.index() * len {
+                first if len < whole.len() => whole.slice(first..first + len),
+                _ => Ok(whole.clone()),
+            };
+            inputs.push(within(input_len)?);
+            outputs.push(within(output_len)?);
+        }
+        Ok(Self {
+            case,
+            first_rank: group.ranks()[0].index(),
+            inputs,
+            outputs,
+        })
+    }
+
+    pub(crate) fn call(&self, group: &Group) -> allfold::Result<Report> {
+        let (inputs, outputs) = (&self.inputs, &self.outputs);
+        let of_root = |buffers| of_root(group, buffers, self.case.root);
+        collective!(
+            self.case,
+            group,
+            inputs,
+            outputs,
+            of_root(inputs),
+            of_root(outputs)
+        )
+    }
+
+    /// Makes the call of one rank, and waits for it.
+    pub(crate) fn call_on(&self, rank: &Rank) -> allfold::Result<Report> {
+        let (input, output) = self.of(rank);
+        collective!(self.case, rank, input, output, Some(input), Some(output))
+    }
+
+    /// Starts the call for all the ranks of this process.
+    pub(crate) fn start(&self, group: &Group, key: Option<&str>) -> allfold::Result<Pending> {
+        let (inputs, outputs) = (&self.inputs, &self.outputs);
+        let start = key.into_iter().fold(group.start(), Start::key);
+        let of_root = |buffers| of_root(group, buffers, self.case.root);
+        collective!(
+            self.case,
+            start,
+            inputs,
+            outputs,
+            of_root(inputs),
+            of_root(outputs)
+        )
+    }
+
+    /// Starts the call of one rank.
+    pub(crate) fn start_on(&self, rank: &Rank, key: Option<&str>) -> allfold::Result<Pending> {
+        let (input, output) = self.of(rank);
+        let start = key.into_iter().fold(rank.start(), Start::key);
+        collective!(self.case, start, input, output, Some(input), Some(output))
+    }
+
+    /// A rank's input and output.
+    fn of(&self, rank: &Rank) -> (&Buffer<T>, &Buffer<T>) {
+        let local = rank.index() - self.first_rank;
+        (&self.inputs[local], &self.outputs[local])
+    }
+
+    /// Spoils the outputs, and fills the inputs with the pattern from element `first` on.
+    pub(crate) fn reset(&self, pattern: &Pattern<T>, first: usize) -> Result<()> {
+        for (rank, (input, output)) in
+            (self.first_rank..).zip(self.inputs.iter().zip(&self.outputs))
+        {
+            if !self.case.in_place || output.len() > input.len() {
+                spoil(output)?;
+            }
+            pattern.fill(input, rank, first)?;
+        }
+        Ok(())
+    }
+
+    /// Counts the wrong elements on these ranks, one call after [`reset`](Self::reset).
+    pub(crate) fn count_wrong(&self, pattern: &Pattern<T>, first: usize) -> Result<u64> {
+        let (count, mut wrong) = (self.case.count, 0);
+        for (rank, output) in (self.first_rank..).zip(&self.outputs) {
+            for (index, part) in self.case.output(rank).into_iter().enumerate() {
+                let found = output.slice(index * count..(index + 1) * count)?;
+                let first = first + part.first;
+                wrong += pattern.count_wrong(&found, Part { first, ..part })?;
+            }
+        }
+        Ok(wrong)
+    }
+}
+
+fn allocate<T: Sample>(rank: &Rank, len: usize, buffers: Buffers) -> Result<Buffer<T>> {
+    if buffers == Buffers::Own {
+        return Ok(rank.zeros(len)?);
+    }
+    let bytes = (len.max(1) * size_of::<T>()) as u64;
+
+    Ok(rank.wrap(&gpu::buffer(rank, "operand", bytes, gpu::PLAIN)?, ..len)?)
+}
