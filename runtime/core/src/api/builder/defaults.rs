@@ -6,15 +6,15 @@ use crate::transport::Meeting;
 use crate::{DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 
 impl Builder {
-    /// This process's default devices, of which the first `wanted` have passed `open`. One that
-    /// fails counts as absent, so the same card under another API, the other cards of its kind or
-    /// else the next kind take its place.
+    /// This process's default devices, of which the first `wanted` have passed `open`. That gives
+    /// the first device that fails. It counts as absent, so the same card under another API, the
+    /// other cards of its kind or else the next kind take its place.
     pub(super) fn default_devices(
         &self,
         all: &[DeviceInfo],
         meeting: Option<&Meeting>,
         wanted: usize,
-        mut open: impl FnMut(usize) -> Result<()>,
+        mut open: impl FnMut(&[usize]) -> Option<(usize, Error)>,
     ) -> Result<Vec<usize>> {
         let (mut left, mut failures) = (all.to_vec(), Vec::new());
         let allotted = meeting.map(|meeting| (meeting, meeting.share_of(&self.best(all))));
@@ -27,8 +27,7 @@ impl Builder {
                     false => chosen = meeting.share_of(&chosen),
                 }
             }
-            let mut tried = chosen.iter().take(wanted);
-            match tried.find_map(|&index| Some((index, open(index).err()?))) {
+            match open(&chosen[..wanted.min(chosen.len())]) {
                 None => break chosen,
                 // What the program asked for is at fault, and not the device.
                 Some((_, error)) if error.kind() == ErrorKind::Config => return Err(error),

@@ -3,6 +3,7 @@
 mod assemble;
 mod defaults;
 mod opening;
+mod side_by_side;
 
 use std::fmt;
 use std::path::PathBuf;

@@ -1,26 +1,34 @@
 //! Lists the devices, and chooses and opens one for each rank.
 
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use allfold_plan::MAX_RANKS;
 use parking_lot::ReentrantMutex;
 
 use super::Builder;
+use super::side_by_side::{self, Job};
 use crate::device::backend::Device;
 #[cfg(feature = "cuda")]
 use crate::device::backend::cuda::cards;
 use crate::device::info::{asks_for_cuda, select};
 use crate::transport::Meeting;
-use crate::{DeviceInfo, Error, Link, Result};
+use crate::{DeviceInfo, DeviceKind, Error, Link, Result};
 
 /// Held while adapters are listed, opened and dropped. Those of GL share one EGL context, and wgpu
 /// panics if two threads make that current.
 pub(crate) static LISTING: ReentrantMutex<()> = ReentrantMutex::new(());
 
+/// Enough for the cards of one machine. Opening is mostly waiting for a driver, so the number of
+/// cores is no guide.
+const MAX_OPENING_THREADS: usize = 8;
+
 /// A rank's device, which is `None` for the CPU.
 pub(super) type Opened = (DeviceInfo, Option<Arc<dyn Device>>);
-pub(super) type Open<'a> = Box<dyn Fn(bool) -> Result<Option<Arc<dyn Device>>> + 'a>;
+
+/// Makes the job that opens a device, with timestamps or without. The user's code runs in this and
+/// not in the job, since it may list the devices, and another thread would wait for [`LISTING`].
+pub(super) type Open<'a> = Box<dyn Fn(bool) -> Job<Option<Arc<dyn Device>>> + 'a>;
 
 /// Every device that can be a rank: the GPU adapters, the CPU, and then any CUDA devices.
 ///
@@ -66,6 +74,13 @@ impl Builder {
         if let Some(count) = self.ranks {
             check_count(count)?;
         }
+        let open = |indices: &[usize]| {
+            let jobs = Vec::from_iter(indices.iter().map(|&index| openers[index](timed)));
+            side_by_side::run(
+                jobs,
+                opening_threads(indices.iter().map(|&index| &all[index])),
+            )
+        };
         // The devices that were opened to see whether they can be.
         let mut tried = HashMap::new();
         let chosen = match (&self.devices, from_environment) {
@@ -73,18 +88,29 @@ impl Builder {
             (None, Some(list)) => select(&all, &list).map_err(|e| e.context("ALLFOLD_DEVICES"))?,
             (None, None) => {
                 let wanted = self.ranks.map_or(usize::MAX, |count| count - adopted);
-                self.default_devices(&all, meeting, wanted, |index| {
-                    if let Entry::Vacant(entry) = tried.entry(index) {
-                        entry.insert(openers[index](timed)?);
+                self.default_devices(&all, meeting, wanted, |indices| {
+                    let mut new = indices.to_vec();
+                    new.retain(|index| !tried.contains_key(index));
+                    let (outcomes, mut failure) = (open(&new), None);
+                    for (index, outcome) in new.into_iter().zip(outcomes) {
+                        match outcome {
+                            Ok(device) => _ = tried.insert(index, device),
+                            Err(error) => _ = failure.get_or_insert((index, error)),
+                        }
                     }
-                    Ok(())
+                    failure
                 })?
             }
         };
         let count = self.ranks.unwrap_or(adopted + chosen.len());
         check_count(count)?;
-        for &index in chosen.iter().cycle().take(count - adopted) {
-            let device = (tried.remove(&index)).map_or_else(|| openers[index](timed), Ok)?;
+        let indices = chosen.iter().cycle().take(count - adopted);
+        let ranks = Vec::from_iter(indices.map(|&index| (index, tried.remove(&index))));
+        let missing = ranks.iter().filter(|(_, device)| device.is_none());
+        let mut outcomes = open(&Vec::from_iter(missing.map(|&(index, _)| index))).into_iter();
+        for (index, device) in ranks {
+            let outcome = || outcomes.next().expect("they end only after a failure");
+            let device = device.map_or_else(outcome, Ok)?;
             opened.push((all[index].clone(), device));
         }
         let has_gpu = opened.iter().any(|(_, device)| device.is_some());
@@ -132,22 +158,35 @@ impl Builder {
         for (info, adapter) in self.wgpu.adapters() {
             all.push(info);
             openers.push(Box::new(move |timed| {
-                self.wgpu.open(&adapter, timed, self.timeout).map(Some)
+                let open = self.wgpu.opener(&adapter, timed, self.timeout);
+                Box::new(|| open().map(Some))
             }));
         }
         all.push(DeviceInfo::cpu());
-        openers.push(Box::new(|_| Ok(None)));
+        openers.push(Box::new(|_| Box::new(|| Ok(None))));
         if wants_cuda(all.len()) {
             #[cfg(feature = "cuda")]
             for card in cards::all().unwrap_or_default() {
                 all.push(card.info());
-                openers.push(Box::new(move |_| card.open(None, self.timeout).map(Some)));
+                openers.push(Box::new(move |_| {
+                    let (card, timeout) = (card.clone(), self.timeout);
+                    Box::new(move || card.open(None, timeout).map(Some))
+                }));
             }
         }
         for (index, info) in all.iter_mut().enumerate() {
             info.index = Some(index);
         }
         (all, openers)
+    }
+}
+
+/// One thread for each GPU, unless one is GL's: see [`LISTING`].
+fn opening_threads<'a>(mut devices: impl Iterator<Item = &'a DeviceInfo> + Clone) -> usize {
+    let gpus = (devices.clone()).filter(|device| device.kind != DeviceKind::Cpu);
+    match devices.any(|device| device.backend == "gl") {
+        true => 1,
+        false => gpus.count().min(MAX_OPENING_THREADS),
     }
 }
 

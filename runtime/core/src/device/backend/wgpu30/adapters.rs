@@ -60,12 +60,13 @@ impl Source {
         vulkan::device_groups(self.instance(), &Vec::from_iter(adapters))
     }
 
-    pub(crate) fn open(
+    /// Asks the user for the descriptor, and returns the rest of the work, which any thread may do.
+    pub(crate) fn opener(
         &self,
         adapter: &Adapter,
         timed: bool,
         timeout: Duration,
-    ) -> Result<Arc<dyn Device>> {
+    ) -> impl FnOnce() -> Result<Arc<dyn Device>> + Send + use<> {
         let mut descriptor = match &self.describe {
             Some(describe) => describe(&adapter.0),
             None => wgpu::DeviceDescriptor {
@@ -80,14 +81,17 @@ impl Source {
         if timed && adapter.0.features().contains(super::stamps::FEATURES) {
             descriptor.required_features |= super::stamps::FEATURES;
         }
-        let (device, queue, spare) = open(&adapter.0, &descriptor, true)?;
-        match Gpu::new(device, queue, spare, None, timeout) {
-            Ok(gpu) => Ok(Arc::new(gpu)),
-            // Limits that are too low are the adapter's own, unless the user chose them.
-            Err(error) if error.kind() == ErrorKind::Config && self.describe.is_none() => {
-                Err(error.with_kind(ErrorKind::Device))
+        let (adapter, is_users) = (adapter.0.clone(), self.describe.is_some());
+        move || {
+            let (device, queue, spare) = open(&adapter, &descriptor, true)?;
+            match Gpu::new(device, queue, spare, None, timeout) {
+                Ok(gpu) => Ok(Arc::new(gpu) as _),
+                // Limits that are too low are the adapter's own, unless the user chose them.
+                Err(error) if error.kind() == ErrorKind::Config && !is_users => {
+                    Err(error.with_kind(ErrorKind::Device))
+                }
+                Err(error) => Err(error.context(not_open(&adapter))),
             }
-            Err(error) => Err(error.context(not_open(&adapter.0))),
         }
     }
 

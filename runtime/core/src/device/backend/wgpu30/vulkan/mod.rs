@@ -87,7 +87,11 @@ impl Vulkan {
             is_integrated: properties.device_type == vk::PhysicalDeviceType::INTEGRATED_GPU,
             device: device.clone(),
             raw: hal.raw_device().clone(),
-            host_memory: ext::external_memory_host::Device::new(&instance, hal.raw_device()),
+            host_memory: {
+                // For a function that the device lacks, the loader reads its list of devices.
+                let _loader = logical::LOADER.lock();
+                ext::external_memory_host::Device::new(&instance, hal.raw_device())
+            },
             instance,
             physical,
             queue_family: hal.queue_family_index(),
