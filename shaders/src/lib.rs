@@ -20,7 +20,7 @@ mod words;
 pub use each::{EACH_ENTRY_POINT, EACH_PRELUDE, Parameter, Source, each_source};
 pub use fold::{fold_source, fold_workgroups};
 pub use probe::{fold_probe, tree_probe};
-pub use tree::{LAUNCH_WORKGROUP_SIZE, invocation_tiles, tree_source};
+pub use tree::{Access, LAUNCH_WORKGROUP_SIZE, tree_source};
 pub use words::Words;
 
 /// A copy between any two byte alignments, which wgpu's own copies cannot do.

@@ -1,4 +1,8 @@
 //! Assembles the source of one tree kernel.
+//!
+//! A tile is a few *runs* of neighbouring vectors. The fold of a run is unrolled and uses the
+//! cheapest arithmetic, and then the runs of a tile are joined. Vectors, runs and tiles are all
+//! subtrees, so it can't show in a result which invocation folds which.
 
 use allfold_plan::{Combine, Factors, Leaf, TreeKernel};
 
@@ -6,38 +10,104 @@ use crate::Words;
 use crate::arithmetic::wgsl;
 use crate::unit::tree;
 
-/// The invocations in a workgroup of a tree kernel, or of a user's.
+/// The invocations in a workgroup of a user's kernel, and the most in one of a tree kernel.
 pub const LAUNCH_WORKGROUP_SIZE: u32 = 128;
 
-/// How many neighbouring tiles one invocation folds.
-///
-/// A card needs many invocations, side by side in memory. A software driver runs eight of them in
-/// step on one core, whose prefetcher follows them only if each reads a page of its own in order:
-/// that about halves the time.
-pub fn invocation_tiles(kernel: &TreeKernel, is_software: bool) -> u32 {
-    const PAGE_BYTES: u64 = 4096;
-    match is_software {
-        true => (PAGE_BYTES / (kernel.tile() * kernel.element_bytes)) as u32,
-        false => 1,
+/// The tiles that an invocation reads in [sequence](Access::Sequential), which are 16 KiB.
+const SEQUENTIAL_TILES: u32 = 32;
+
+/// Which invocation of a tree kernel loads which vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Neighbouring invocations load neighbouring vectors, which a card serves with the fewest
+    /// requests to its memory.
+    Coalesced,
+    /// Each invocation reads its own range in order. A software driver runs eight of them in step on one
+    /// core, whose prefetcher follows that, and it pays dearly for workgroup memory and barriers.
+    Sequential,
+}
+
+impl Access {
+    /// The better kind for a device.
+    pub fn best(is_software: bool) -> Self {
+        match is_software {
+            true => Self::Sequential,
+            false => Self::Coalesced,
+        }
+    }
+
+    /// How many tiles one workgroup of `kernel` folds.
+    pub fn workgroup_tiles(self, kernel: &TreeKernel) -> u32 {
+        match self {
+            Self::Coalesced => self.workgroup_size() / self.tile_runs(kernel) as u32,
+            Self::Sequential => self.workgroup_size() * SEQUENTIAL_TILES,
+        }
+    }
+
+    /// The invocations in a workgroup. A software driver gives each workgroup to one core, so
+    /// small ones spread a short array over more cores.
+    pub fn workgroup_size(self) -> u32 {
+        match self {
+            Self::Coalesced => LAUNCH_WORKGROUP_SIZE,
+            Self::Sequential => 32,
+        }
+    }
+
+    fn run_vectors(self, kernel: &TreeKernel) -> u64 {
+        match self {
+            // These only wait for memory, and lavapipe overlaps no loads across the turns of a loop.
+            Self::Sequential if is_f32_sum(kernel) && kernel.element_bytes == 4 => {
+                TreeKernel::TILE_VECTORS
+            }
+            _ => held_vectors(kernel),
+        }
+    }
+
+    fn tile_runs(self, kernel: &TreeKernel) -> u64 {
+        let runs = TreeKernel::TILE_VECTORS / self.run_vectors(kernel);
+        debug_assert!(runs <= TreeKernel::TILE_INVOCATIONS);
+        runs
     }
 }
 
-/// The WGSL of `kernel`, which takes an invocation for every `invocation_tiles` tiles.
+/// The WGSL of `kernel`, which takes a workgroup for every [`Access::workgroup_tiles`] tiles.
 ///
 /// Binding 0 is the output and the inputs follow, read-only. The last binding is the uniform
-/// `Launch` of `wgsl/tree/main.wgsl`.
-pub fn tree_source(kernel: &TreeKernel, words: Words, invocation_tiles: u32) -> String {
-    let constants = constants(kernel, invocation_tiles);
+/// `Launch` of `wgsl/tree/common.wgsl`.
+pub fn tree_source(kernel: &TreeKernel, words: Words, access: Access) -> String {
+    let (constants, run_vectors) = (constants(kernel, access), access.run_vectors(kernel));
     let mut sections = vec![constants, words.source().into(), bindings(kernel)];
     sections.extend(includes(kernel).iter().map(|&text| text.to_owned()));
     sections.push(format!(
         "fn merge(a: vec4u, b: vec4u) -> vec4u {{\n    return {}(lefts(a, b), rights(a, b));\n}}\n",
         combine(kernel)
     ));
-    if may_be_tiny(kernel) {
-        sections.extend([wgsl!("tree/tiny")[0].to_owned(), exact_leaves(kernel)]);
+    match may_be_tiny(kernel) {
+        true => sections.extend([
+            wgsl!("tree/tiny")[0].to_owned(),
+            exact_leaves(kernel),
+            join(kernel, "join_runs", "f32_add"),
+        ]),
+        false => sections.extend([
+            "fn settled(total: Partial, run: u32) -> Partial {\n    return total;\n}\n".to_owned(),
+            join(kernel, "join_runs", combine(kernel)),
+        ]),
     }
-    sections.extend([fold_tile(kernel), wgsl!("tree/main")[0].to_owned()]);
+    sections.push(join(kernel, "join_vectors", combine(kernel)));
+    match access {
+        Access::Coalesced => sections.extend([
+            fold_vectors(kernel, 1),
+            fold_steps(run_vectors),
+            fold_array("of_vectors", run_vectors, "join_vectors"),
+            fold_array("of_runs", access.tile_runs(kernel), "join_runs"),
+            wgsl!("tree/coalesced")[0].to_owned(),
+        ]),
+        Access::Sequential => sections.extend([
+            fold_vectors(kernel, held_vectors(kernel)),
+            fold_run(run_vectors, held_vectors(kernel)),
+            wgsl!("tree/sequential")[0].to_owned(),
+        ]),
+    }
     sections.join("\n")
 }
 
@@ -50,14 +120,26 @@ fn may_be_tiny(kernel: &TreeKernel) -> bool {
     is_f32_sum(kernel) && kernel.leaf != Leaf::F16
 }
 
-/// How many vectors of elements a tile has.
-fn tile_vectors(kernel: &TreeKernel) -> u64 {
-    kernel.tile() * kernel.element_bytes / TreeKernel::VECTOR_BYTES
+/// How many vectors of an input an invocation holds at once. Costly arithmetic and narrow elements
+/// get few: they would gain little from more, which take much longer to compile. So do the widest
+/// results, which would not fit the 16 KiB of workgroup memory that every device has.
+fn held_vectors(kernel: &TreeKernel) -> u64 {
+    match (kernel.accumulator.combine, kernel.accumulator.bytes) {
+        (Combine::FloatAdd, 4) => 8,
+        (Combine::FloatAdd | Combine::FloatMultiply, _) | (_, 16) => 4,
+        _ if kernel.element_bytes < 4 => 4,
+        _ => 8,
+    }
 }
 
 /// How many vectors of partial results a vector of elements makes.
 fn parts(kernel: &TreeKernel) -> u64 {
     kernel.accumulator.bytes / kernel.element_bytes
+}
+
+/// How many partial results a vector holds.
+fn lanes(kernel: &TreeKernel) -> u64 {
+    TreeKernel::VECTOR_BYTES / kernel.accumulator.bytes
 }
 
 /// The type of one partial result, and the swizzle that takes the first of a vector.
@@ -69,26 +151,32 @@ fn partial(kernel: &TreeKernel) -> (&'static str, &'static str) {
     }
 }
 
-fn constants(kernel: &TreeKernel, invocation_tiles: u32) -> String {
+fn constants(kernel: &TreeKernel, access: Access) -> String {
     format!(
-        "const WORKGROUP_SIZE = {LAUNCH_WORKGROUP_SIZE}u;\n\
-         const INVOCATION_TILES = {invocation_tiles}u;\n\
-         const TILE = {}u;\n\
-         const TILE_VECTORS = {}u;\n\
+        "const WORKGROUP_SIZE = {}u;\n\
+         const WORKGROUP_TILES = {}u;\n\
+         const TILE_RUNS = {}u;\n\
+         const RUN_VECTORS = {}u;\n\
+         const TILE_VECTORS = TILE_RUNS * RUN_VECTORS;\n\
          const ELEMENT_BITS = {}u;\n\
+         const VECTOR_ELEMENTS = 128u / ELEMENT_BITS;\n\
          const PARTIAL_BYTES = {}u;\n\
          const SIGNED = false;\n\
          const RANKS = 1u;\n\
-         const DIVISOR_BITS = 0u;\n",
-        kernel.tile(),
-        tile_vectors(kernel),
+         const DIVISOR_BITS = 0u;\n\
+         alias Partial = {};\n",
+        access.workgroup_size(),
+        access.workgroup_tiles(kernel),
+        access.tile_runs(kernel),
+        access.run_vectors(kernel),
         8 * kernel.element_bytes,
         kernel.accumulator.bytes,
+        partial(kernel).0,
     )
 }
 
 fn bindings(kernel: &TreeKernel) -> String {
-    let output = format!("<storage, read_write> output: array<{}>", partial(kernel).0);
+    let output = "<storage, read_write> output: array<Partial>".to_owned();
     let inputs = (0..kernel.inputs()).map(|i| format!("<storage, read> input{i}: array<Vector>"));
     let all = [output].into_iter().chain(inputs);
     (all.chain(["<uniform> launch: Launch".to_owned()])
@@ -112,7 +200,7 @@ fn includes(kernel: &TreeKernel) -> Vec<&'static str> {
         8 => wgsl!("tree/wide"),
         _ => wgsl!("tree/narrow"),
     };
-    [arithmetic, leaves].concat()
+    [wgsl!("tree/common"), arithmetic, leaves].concat()
 }
 
 fn combine(kernel: &TreeKernel) -> &'static str {
@@ -169,11 +257,12 @@ fn vector(kernel: &TreeKernel, input: usize, [this, next]: [String; 2]) -> Strin
     }
 }
 
-/// `fold_tile`, which takes the tile's first vector in each input and its first element's index.
-fn fold_tile(kernel: &TreeKernel) -> String {
-    let (vectors, parts) = (tile_vectors(kernel), parts(kernel));
-    let lanes = TreeKernel::VECTOR_BYTES / kernel.accumulator.bytes;
-    let mut body = String::new();
+/// `fold_vectors`, which folds so many `vectors` from the launch's vector `at` on.
+fn fold_vectors(kernel: &TreeKernel, vectors: u64) -> String {
+    let (parts, lanes) = (parts(kernel), lanes(kernel));
+    let mut body = String::from(
+        "    let first = located(at);\n    let index = launch.first_index + at * VECTOR_ELEMENTS;\n",
+    );
     let mut values = Vec::new();
     for input in 0..kernel.inputs() {
         for at in 0..vectors + u64::from(kernel.shifted) {
@@ -205,7 +294,7 @@ fn fold_tile(kernel: &TreeKernel) -> String {
     body += &"    total = merge(total, total);\n".repeat(lanes.ilog2() as usize);
     if kernel.factors == Factors::Square {
         body += match kernel.accumulator.bytes {
-            // No square underflows here: such a tile is folded again below.
+            // No square underflows here: such a run is folded again.
             4 => "    total.x = select(total.x, F32_SIGN.x, total.x == 0u);\n",
             _ => "    total.y |= select(0u, F64_SIGN, is_zero);\n",
         };
@@ -216,21 +305,57 @@ fn fold_tile(kernel: &TreeKernel) -> String {
             _ => "F32_TINY_FACTOR",
         };
         body += &format!(
-            "    if any({} < f32_size({tiny})) {{\n        total.x = fold_tile_exactly(first);\n    }}\n",
+            "    total.x = select(total.x, F32_NAN.x, any({} < f32_size({tiny})));\n",
             tree("min", &values),
         );
     }
-    let (partial, swizzle) = partial(kernel);
+    let swizzle = partial(kernel).1;
+    format!("fn fold_vectors(at: u32) -> Partial {{\n{body}    return total.{swizzle};\n}}\n")
+}
+
+/// `fold_run`, which folds the run at the launch's vector `at`, `held` vectors at a time.
+fn fold_run(run_vectors: u64, held: u64) -> String {
+    let starts = (0..run_vectors).step_by(held as usize);
+    let folds = Vec::from_iter(starts.map(|start| format!("fold_vectors(at + {start}u)")));
+    let total = tree("join_vectors", &folds);
+    format!("fn fold_run(at: u32) -> Partial {{\n    return {total};\n}}\n")
+}
+
+/// `fold_steps`, which folds an invocation's vector at each step into workgroup memory. It has no
+/// branch and stores last, so that all its loads can be in flight at once.
+fn fold_steps(steps: u64) -> String {
+    let (mut folds, mut stores) = (String::new(), String::new());
+    for step in 0..steps {
+        let at = format!("own + {step}u * WORKGROUP_SIZE");
+        folds += &format!("    let total{step} = fold_vectors(min(start + {at}, last));\n");
+        stores += &format!("    of_vectors[spaced({at})] = total{step};\n");
+    }
+    format!("fn fold_steps(start: u32, own: u32, last: u32) {{\n{folds}{stores}}}\n")
+}
+
+/// A function `name` that makes one partial result of two with the function `combine` of vectors.
+/// Compilers drop the lanes that it does not use.
+fn join(kernel: &TreeKernel, name: &str, combine: &str) -> String {
+    let [a, b] = ["a", "b"].map(|it| vec![it; lanes(kernel) as usize].join(", "));
+    let swizzle = partial(kernel).1;
     format!(
-        "fn fold_tile(first: vec2u, index: u32) -> {partial} {{\n{body}    return total.{swizzle};\n}}\n"
+        "fn {name}(a: Partial, b: Partial) -> Partial {{\n    \
+         return {combine}(vec4u({a}), vec4u({b})).{swizzle};\n}}\n"
     )
+}
+
+/// `fold_of_vectors` or `fold_of_runs`, which folds `count` neighbours in that workgroup `array`.
+fn fold_array(array: &str, count: u64, join: &str) -> String {
+    let values = Vec::from_iter((0..count).map(|at| format!("{array}[first + {at}u]")));
+    let total = tree(join, &values);
+    format!("fn fold_{array}(first: u32) -> Partial {{\n    return {total};\n}}\n")
 }
 
 fn value(input: usize, step: u64) -> String {
     format!("x{input}_{step}")
 }
 
-/// `exact_leaves`, which gives any one vector of a tile's terms.
+/// `exact_leaves`, which gives any one vector of a run's terms.
 fn exact_leaves(kernel: &TreeKernel) -> String {
     let parts = parts(kernel);
     let mut body = String::new();

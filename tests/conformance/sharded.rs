@@ -22,7 +22,7 @@ fn with_low_limits(builder: Builder) -> Builder {
     with_limits(builder, |limits| {
         limits.max_buffer_size = 160 << 10;
         limits.max_storage_buffer_binding_size = 64 << 10;
-        limits.max_compute_workgroups_per_dimension = 11;
+        limits.max_compute_workgroups_per_dimension = 7;
         limits.max_storage_buffers_per_shader_stage = 4;
     })
 }

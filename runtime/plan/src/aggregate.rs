@@ -181,6 +181,12 @@ impl TreeKernel {
     /// A kernel loads this many bytes at a time.
     pub const VECTOR_BYTES: u64 = 16;
 
+    /// The vectors in a tile: what a warp of 32 invocations loads with one instruction.
+    pub const TILE_VECTORS: u64 = 32;
+
+    /// The most that a tile counts against a device's limit of invocations in a launch.
+    pub const TILE_INVOCATIONS: u64 = 8;
+
     /// The kernel that folds this one's results further.
     pub fn next(self) -> Self {
         Self {
@@ -197,16 +203,8 @@ impl TreeKernel {
         1 + usize::from(self.factors == Factors::Pair)
     }
 
-    /// The elements in a tile. Tiles are unrolled, so costly arithmetic gets short ones: it would
-    /// gain little from longer ones, which take much longer to compile.
+    /// The elements in a tile.
     pub fn tile(self) -> u64 {
-        match (self.accumulator.combine, self.accumulator.bytes) {
-            // Tiles of 128 bytes are read a quarter faster than tiles of 256.
-            (Combine::FloatAdd, 4) if self.element_bytes == 2 => 64,
-            (Combine::FloatAdd | Combine::FloatMultiply, 8) => 8,
-            (Combine::FloatMultiply, _) => 16,
-            _ if self.element_bytes >= 8 => 16,
-            _ => 32,
-        }
+        Self::TILE_VECTORS * Self::VECTOR_BYTES / self.element_bytes
     }
 }

@@ -84,16 +84,15 @@ impl TreeParameters {
         tiles: u64,
         first_index: u32,
     ) -> Self {
-        let tile_vectors = kernel.tile() * kernel.element_bytes / TreeKernel::VECTOR_BYTES;
         Self {
             inputs: [inputs[0], inputs[kernel.inputs() - 1]],
             output,
-            vectors: tiles * tile_vectors,
+            vectors: tiles * TreeKernel::TILE_VECTORS,
             flip: order.flip,
             negative_flip: order.negative_flip,
             infinity: order.infinity,
             first_index,
-            tile_levels: tile_vectors.ilog2(),
+            tile_levels: TreeKernel::TILE_VECTORS.ilog2(),
         }
     }
 

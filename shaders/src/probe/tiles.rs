@@ -5,17 +5,16 @@ use allfold_plan::{Combine, Factors, Leaf, TreeKernel};
 
 use super::random::Random;
 
-/// Few enough that an input fits the smallest binding.
-const PROBE_BYTES: u64 = 48 << 10;
+/// Each kind of value several times. They fill several workgroups on a card, and a part of one more.
+const PROBE_TILES: u64 = 396;
 
 /// The bytes of each input of the known-answer probe for `kernel`: a whole number of tiles, the
 /// same on every call.
 pub fn tree_probe(kernel: &TreeKernel) -> Vec<Vec<u8>> {
     let mut random = Random::default();
-    let tiles = PROBE_BYTES / (kernel.tile() * kernel.element_bytes);
     let mut input = || {
         let mut bytes = Vec::new();
-        for tile in 0..tiles {
+        for tile in 0..PROBE_TILES {
             for _ in 0..kernel.tile() {
                 let bits = match kernel.accumulator.combine {
                     Combine::FloatAdd | Combine::FloatMultiply => {

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use allfold_plan::{Aggregate, DType, Kernel, Measure};
-use allfold_shaders::{REALIGN_SOURCE, Words, fold_source, tree_source};
+use allfold_shaders::{Access, REALIGN_SOURCE, Words, fold_source, tree_source};
 
 use crate::radv::{Built, Compiler, with_compiler};
 use crate::shapes;
@@ -118,7 +118,7 @@ fn trees_are_exact_wide_and_without_scratch() {
             if seen.insert(kernel) {
                 kernels.push((
                     format!("{kernel:?}"),
-                    tree_source(&kernel, Words::Narrow, 1),
+                    tree_source(&kernel, Words::Narrow, Access::Coalesced),
                     wide,
                 ));
             }
@@ -168,8 +168,8 @@ fn planted_faults_are_caught() {
             dtype: DType::F32,
             measure: Measure::Dot,
         };
-        let unfenced =
-            tree_source(&dot.kernel(false), Words::Narrow, 1).replace(" ^ vec4(opaque_zero)", "");
+        let unfenced = tree_source(&dot.kernel(false), Words::Narrow, Access::Coalesced)
+            .replace(" ^ vec4(opaque_zero)", "");
         caught(&unfenced, "v_fma");
     });
 }

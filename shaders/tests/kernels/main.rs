@@ -1,5 +1,6 @@
 //! Runs the kernels on every adapter present, against a scalar reference.
 
+mod addresses;
 mod amd;
 mod fold;
 mod gpu;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use allfold_shaders::{REALIGN_SOURCE, Words, fold_source, tree_source};
+use allfold_shaders::{Access, REALIGN_SOURCE, Words, fold_source, tree_source};
 use naga::back::{hlsl, msl};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
@@ -39,6 +39,8 @@ fn tree_kernels_translate_to_msl_and_hlsl() {
     let kernels = shapes::aggregates().map(|aggregate| aggregate.kernel(true));
     let kernels: HashSet<_> = kernels.flat_map(|kernel| [kernel, kernel.next()]).collect();
     for kernel in kernels {
-        translate(&tree_source(&kernel, Words::Narrow, 1));
+        for access in [Access::Coalesced, Access::Sequential] {
+            translate(&tree_source(&kernel, Words::Narrow, access));
+        }
     }
 }

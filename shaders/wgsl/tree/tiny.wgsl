@@ -1,4 +1,4 @@
-// For f32 sums, which use native arithmetic unless a tile has a value that is too small for it.
+// For f32 sums, which use native arithmetic unless a run has a value that is too small for it.
 
 // A product of two such factors is at least `F32_TINY`.
 const F32_TINY_FACTOR = vec4(76u << 23u);
@@ -8,20 +8,23 @@ fn merge_exactly(a: vec4u, b: vec4u) -> vec4u {
 }
 
 // The rare path is a loop, so that its long arithmetic is compiled once. Subtrees wait for their
-// siblings on a stack, as the carries of a binary counter do; four registers serve 16 steps.
-fn fold_tile_exactly(first: vec2u) -> u32 {
+// siblings on a stack, as the carries of a binary counter do; five registers serve 32 steps.
+fn fold_run_exactly(first: vec2u) -> u32 {
     var top: vec4u;
     var second: vec4u;
     var third: vec4u;
     var fourth: vec4u;
-    for (var step = 0u; step < TILE / 4u; step++) {
+    var fifth: vec4u;
+    for (var step = 0u; step < RUN_VECTORS * VECTOR_ELEMENTS / 4u; step++) {
         var subtrees = exact_leaves(first, step);
         for (var carries = step; (carries & 1u) == 1u; carries >>= 1u) {
             subtrees = merge_exactly(top, subtrees);
             top = second;
             second = third;
             third = fourth;
+            fourth = fifth;
         }
+        fifth = fourth;
         fourth = third;
         third = second;
         second = top;
@@ -29,4 +32,13 @@ fn fold_tile_exactly(first: vec2u) -> u32 {
     }
     let halves = merge_exactly(top, top);
     return merge_exactly(halves, halves).x;
+}
+
+// The result of the run at vector `run`, given its native sum. `fold_vectors` gives NaN where it
+// meets a tiny value, so that the sum itself carries the news between invocations.
+fn settled(native: u32, run: u32) -> u32 {
+    if f32_is_nan(vec4(native)).x {
+        return fold_run_exactly(located(run));
+    }
+    return native;
 }

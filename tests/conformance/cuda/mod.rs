@@ -9,6 +9,7 @@ mod faults;
 mod links;
 mod ordering;
 mod recording;
+mod reuse;
 mod stand_in;
 mod starting;
 mod users_memory;

@@ -16,4 +16,5 @@ mod opening;
 #[cfg(feature = "mpi")]
 mod processes;
 mod quirks;
+mod reuse;
 mod soak;

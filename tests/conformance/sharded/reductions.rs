@@ -16,7 +16,7 @@ use crate::harness::reference::Scalar;
 use crate::harness::values::{Random, assert_same};
 
 /// Long enough for a second level of every kernel.
-const LEN: usize = 20_011;
+const BYTES: usize = 80_044;
 
 /// How many kinds of array [`values`] has.
 const FLAVOURS: usize = 6;
@@ -61,13 +61,14 @@ fn values<T: Scalar>(random: &mut Random, flavour: usize, len: usize) -> Vec<T> 
     (0..len).map(value).collect()
 }
 
-/// Checks each flavour under a sharding of its own, with at least [`LEN`] elements on rank 1.
+/// Checks each flavour under a sharding of its own, with at least [`BYTES`] on rank 1.
 fn check_type<T: Scalar>(group: &Group, measures: &[Measure], engines: &[Engine]) -> Result<()> {
     let mut random = Random(size_of::<T>() as u64 + u64::from(T::EXPONENT_BITS));
+    let len = BYTES / size_of::<T>();
     for flavour in 0..FLAVOURS {
         let mut offsets = random_offsets(&mut random, group.size(), 3000);
-        offsets[2..].iter_mut().for_each(|offset| *offset += LEN);
-        let [x, y] = [(); 2].map(|()| values::<T>(&mut random, flavour, LEN + 3000));
+        offsets[2..].iter_mut().for_each(|offset| *offset += len);
+        let [x, y] = [(); 2].map(|()| values::<T>(&mut random, flavour, len + 3000));
         let (array, _) = place(group, &mut random, &Kind::ALL, &offsets, &x)?;
         let (other, _) = place(group, &mut random, &Kind::ALL, &offsets, &y)?;
         check(measures, [(&array, &x), (&other, &y)])?;
@@ -168,7 +169,7 @@ fn every_driver_has_every_type_and_measure() {
 #[test]
 fn aligned_shards_reach_a_third_level() {
     fn aligned<T: Scalar>(group: &Group, measures: &[Measure]) -> Result<()> {
-        let x = values::<T>(&mut Random(3), 1, (1 << 20) + 77);
+        let x = values::<T>(&mut Random(3), 1, (65 << 15) + 77);
         let array = group.shard(&x)?;
         check(measures, [(&array, &x); 2])?;
         expect_engines(&array, measures, &[Engine::Device])

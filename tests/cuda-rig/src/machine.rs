@@ -12,7 +12,7 @@ use crate::abi::{Result, fail_if};
 use crate::context::Context;
 use crate::settings::{Settings, strikes};
 
-const COUNTS: [&str; 23] = [
+const COUNTS: [&str; 24] = [
     "launches",
     "copies",
     "peer copies",
@@ -30,6 +30,7 @@ const COUNTS: [&str; 23] = [
     "implicit syncs",
     "legacy operations",
     "blocking streams",
+    "allocations",
     "failed allocations",
     "failed operations",
     "live contexts",
@@ -172,6 +173,7 @@ impl Card {
     pub(crate) fn allocate(&self, bytes: u64) -> Result {
         let is_struck = strikes(&mut self.settings.lock().fail_allocation);
         let fails = is_struck || bytes > self.free_bytes();
+        self.add("allocations", (!fails).into());
         self.add("failed allocations", fails.into());
         fail_if(fails, CUDA_ERROR_OUT_OF_MEMORY)
     }

@@ -61,7 +61,7 @@ static PROFILES: [Profile; 3] = [
 /// These two are in the order of [`Family`].
 pub(crate) const BATCHES: [&str; 3] = ["general batches", "compute batches", "transfer batches"];
 pub(crate) const BYTES: [&str; 3] = ["general bytes", "compute bytes", "transfer bytes"];
-const OTHER_COUNTS: [&str; 16] = [
+const OTHER_COUNTS: [&str; 17] = [
     "dispatches",
     "bus bytes",
     "imported pages",
@@ -71,6 +71,7 @@ const OTHER_COUNTS: [&str; 16] = [
     "imported timelines",
     "timeline waits",
     "imported waits",
+    "allocations",
     "failed allocations",
     "live devices",
     "live memory",
@@ -193,6 +194,7 @@ impl Card {
     /// Fails if this is the allocation that is to fail.
     pub(crate) fn allocate(&self) -> Result<(), vk::Result> {
         if !strikes(&mut self.settings.lock().fail_allocation) {
+            self.add("allocations", 1);
             return Ok(());
         }
         self.add("failed allocations", 1);

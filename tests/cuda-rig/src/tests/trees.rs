@@ -106,7 +106,7 @@ fn expected(kernel: &TreeKernel, order: KeyOrder, inputs: &[Vec<u8>]) -> Vec<Opt
 fn check(aggregate: Aggregate, kernel: &TreeKernel, stream: CUstream) {
     let (order, partial_bytes) = (aggregate.key_order(), kernel.accumulator.bytes as usize);
     let mut inputs = tree_probe(kernel);
-    // An odd number of tiles ends in the midst of a warp.
+    // An odd number of tiles ends in the midst of a block.
     for input in &mut inputs {
         input.truncate(input.len() - (kernel.tile() * kernel.element_bytes) as usize);
     }

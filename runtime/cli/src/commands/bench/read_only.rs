@@ -35,15 +35,17 @@ pub(super) struct Shape {
 
 impl Shape {
     /// One load, or many: side by side, interleaved among neighbours, or among the workgroup.
-    /// The longest give each invocation whole pages, as allfold does on a software driver.
+    /// Among them are allfold's own: `128x8/128` on a card, and `32x1024/1` on a software driver.
     pub(super) fn all() -> impl Iterator<Item = Self> {
         let many = [4, 16, 64].map(|n| [(n, 1, 128), (n, 8, 128), (n, 128, 128)]);
         let others = [
             (1, 1, 256),
+            (8, 128, 128),
             (16, 1, 64),
             (32, 1, 256),
             (256, 1, 128),
             (1024, 1, 128),
+            (1024, 1, 32),
         ];
         (many.into_iter().flatten().chain(others)).map(|(vectors, stride, workgroup)| Self {
             vectors,

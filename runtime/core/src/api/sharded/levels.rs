@@ -2,17 +2,17 @@
 //!
 //! Tiles are aligned on global indices, wherever the memory is, so each is a subtree. What lies
 //! before a level's first tile and after its last is left over, and so are the top level's few
-//! results. That is all that the host gets: a few hundred values, whatever the length.
+//! results. That is all that the host gets: a few KiB, whatever the length.
 
 use std::ops::Range;
 
 use allfold_plan::{Aggregate, SlotKind, TreeKernel};
 use smallvec::SmallVec;
 
-use super::pieces::{Operand, WORD, scratch};
+use super::pieces::{Operand, WORD};
 use super::submit::submit_kernel;
 use crate::device::backend::program::{Binding, Program, Tiles};
-use crate::device::backend::{Block, Command, Role, Span, Ticket};
+use crate::device::backend::{Block, Command, Span, Spare, Ticket};
 use crate::host::Subtrees;
 use crate::memory::member::Member;
 use crate::{Rank, Result};
@@ -28,7 +28,7 @@ pub(super) struct Folder<'a> {
     rank: &'a Rank,
     aggregate: Aggregate,
     /// Levels write to these in turn.
-    scratch: [Block; 2],
+    scratch: [Spare<'a>; 2],
 }
 
 /// The values of one level.
@@ -60,12 +60,12 @@ struct Gathering<'a> {
 }
 
 /// A piece whose work is on the queue.
-pub(super) struct Folding {
+pub(super) struct Folding<'a> {
     pub(super) ticket: Ticket,
     /// Whether it was long enough for a kernel.
     pub(super) launched: bool,
     first: u64,
-    download: Block,
+    download: Spare<'a>,
     bytes: u64,
     leftovers: Vec<Leftover>,
 }
@@ -77,7 +77,7 @@ impl<'a> Folder<'a> {
         let tiles = longest / kernel.tile();
         let room = |tiles| {
             let bytes = (tiles + VECTOR_PARTIALS) * kernel.accumulator.bytes;
-            scratch(member.gpu(), bytes).map_err(|error| member.blame(error))
+            Spare::scratch(member.gpu(), bytes).map_err(|error| member.blame(error))
         };
         Ok(Self {
             rank,
@@ -105,11 +105,11 @@ impl<'a> Folder<'a> {
         operands: &[Operand<'_>],
         piece: &Range<u64>,
         first: u64,
-    ) -> Result<Option<Folding>> {
+    ) -> Result<Option<Folding<'a>>> {
         let member = self.rank.member();
         let (device, blame) = (member.gpu(), |error| member.blame(error));
         // It outlives the commands that name it.
-        let download: Block;
+        let target: Block;
         let (mut commands, mut gathering) = (Vec::new(), Gathering::default());
         let bindings = operands.iter().map(|x| x.bind(piece, &mut commands));
         let mut level = Level {
@@ -157,10 +157,11 @@ impl<'a> Folder<'a> {
             copies,
             bytes,
         } = gathering;
-        download = (device.allocate(bytes, Role::Slot(SlotKind::Download))).map_err(blame)?;
+        let download = Spare::staging(device, SlotKind::Download, bytes).map_err(blame)?;
+        target = Block::clone(&download);
         // A level's copies must come before the launch that reuses its scratch.
         for (after, from, range) in copies.into_iter().rev() {
-            let (to, bytes) = (Span::start(&download), range.end - range.start);
+            let (to, bytes) = (Span::start(&target), range.end - range.start);
             let to = to.advanced(range.start);
             commands.insert(after, Command::Copy { from, to, bytes });
         }
@@ -170,7 +171,7 @@ impl<'a> Folder<'a> {
             ticket,
             launched: level.weight > 1,
             first,
-            download: download.clone(),
+            download,
             bytes,
             leftovers,
         }))
@@ -226,14 +227,16 @@ impl<'a> Gathering<'a> {
     }
 }
 
-impl Folding {
+impl Folding<'_> {
     /// Takes the piece into `subtrees`, once its ticket is reached.
     #[expect(unsafe_code, reason = "reads mapped memory")]
-    pub(super) fn collect(&self, member: &Member, subtrees: &mut Subtrees) -> Result<()> {
+    pub(super) fn collect(self, member: &Member, subtrees: &mut Subtrees) -> Result<()> {
         let mut mapping = (member.gpu()).map(&self.download, self.bytes, member.timeout)?;
         // SAFETY: the mapping is that long, outlives the slice, and no one else has this block.
         let mapped = unsafe { std::slice::from_raw_parts(mapping.data(), self.bytes as usize) };
         let aligned = bytemuck::pod_collect_to_vec::<u8, u64>(mapped);
+        drop(mapping);
+        self.download.give_back(0);
         let data: &[u8] = bytemuck::cast_slice(&aligned);
         for leftover in &self.leftovers {
             let inputs: SmallVec<[_; 2]> =

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use allfold_plan::{BIND_ALIGNMENT, SlotKind};
+use allfold_plan::BIND_ALIGNMENT;
 
 use crate::Result;
 use crate::device::backend::program::Binding;
-use crate::device::backend::{Block, Command, Device, Role, Span};
+use crate::device::backend::{Command, Device, Span, Spare};
 use crate::memory::storage::View;
 
 /// Copies and bindings come in whole words.
@@ -16,8 +16,9 @@ pub(super) const WORD: u64 = 4;
 /// loop far below any watchdog's limit, and scratch small.
 const BOUND_BYTES: u64 = 256 << 20;
 
-/// The most of an array that is copied at once, where a kernel can't bind it.
-const STAGED_BYTES: u64 = 16 << 20;
+/// The most of an array that is copied at once, where a kernel can't bind it. The scratch for two
+/// arrays is kept between calls.
+const STAGED_BYTES: u64 = 8 << 20;
 
 /// A view on a GPU, as kernels see it.
 pub(super) struct Operand<'a> {
@@ -27,12 +28,12 @@ pub(super) struct Operand<'a> {
     /// such multiples, since they are a power of two and no shorter than a binding.
     window_bytes: u64,
     /// What is bound in place of the view, a piece at a time.
-    staging: Option<Block>,
+    staging: Option<Spare<'a>>,
 }
 
 impl<'a> Operand<'a> {
     /// A view that is not empty, to be bound in pieces.
-    pub(super) fn new(device: &dyn Device, view: &'a View, element_bytes: u64) -> Result<Self> {
+    pub(super) fn new(device: &'a dyn Device, view: &'a View, element_bytes: u64) -> Result<Self> {
         let mut operand = Self {
             view,
             element_bytes,
@@ -42,20 +43,20 @@ impl<'a> Operand<'a> {
         if !operand.at(0).block.can_bind(view.offset_bytes, 1) {
             operand.window_bytes = operand.window_bytes.min(STAGED_BYTES);
             let bytes = operand.window_bytes.min(view.bytes + 2 * WORD);
-            operand.staging = Some(scratch(device, bytes)?);
+            operand.staging = Some(Spare::scratch(device, bytes)?);
         }
         Ok(operand)
     }
 
     /// A view of whole words that fits a binding, to be bound with nothing before it. A kernel
     /// gets a copy if it is to be `apart` from the view's block.
-    pub(super) fn whole(device: &dyn Device, view: &'a View, apart: bool) -> Result<Self> {
+    pub(super) fn whole(device: &'a dyn Device, view: &'a View, apart: bool) -> Result<Self> {
         let is_staged = apart || !view.can_bind();
         Ok(Self {
             view,
             element_bytes: 1,
             window_bytes: view.bytes,
-            staging: (is_staged.then(|| scratch(device, view.bytes))).transpose()?,
+            staging: (is_staged.then(|| Spare::scratch(device, view.bytes))).transpose()?,
         })
     }
 
@@ -114,8 +115,4 @@ pub(super) fn cut<'a>(
         start += length;
     }
     pieces
-}
-
-pub(super) fn scratch(device: &dyn Device, bytes: u64) -> Result<Block> {
-    device.allocate(bytes, Role::Slot(SlotKind::Scratch))
 }

@@ -206,10 +206,10 @@ fn fold_shards<T: Element>(
     // The host engine does its shards while the devices do theirs.
     folds.sort_by_key(|(_, fold)| fold.is_submitted());
     let mut shards = vec![empty.emptied(); arrays[0].shards.len()];
-    for (local, fold) in &folds {
-        shards[*local] = fold.finish()?;
-    }
     let on_device = folds.iter().filter(|(_, fold)| fold.is_on_device()).count();
     *report = report.merged(Report::of_engines(on_device > 0, on_device < folds.len()));
+    for (local, fold) in folds {
+        shards[local] = fold.finish()?;
+    }
     Ok(shards)
 }

@@ -3,17 +3,19 @@
 use allfold_plan::Aggregate;
 use smallvec::SmallVec;
 
-use super::download::Download;
+use super::download;
 use super::levels::{Folder, Folding};
 use super::pieces::{self, Operand};
+use crate::device::backend::program::max_tiles;
 use crate::device::backend::{Command, Device, Ticket};
 use crate::host::Subtrees;
 use crate::memory::claims::Claim;
 use crate::memory::storage::View;
 use crate::{Engine, Rank, Result};
 
-/// How much of a shard comes to the host at a time, if the host engine can't reach it.
-const DOWNLOAD_BYTES: u64 = 16 << 20;
+/// How much of a shard comes to the host at a time, if the host engine can't reach it. The staging
+/// for two arrays is kept between calls.
+const DOWNLOAD_BYTES: u64 = 8 << 20;
 
 /// A rank's shards, which are not empty, from the start of their fold until its end.
 pub(super) struct ShardFold<'a> {
@@ -25,7 +27,7 @@ pub(super) struct ShardFold<'a> {
     /// The global index of their first element.
     first: u64,
     /// The pieces on the queue, if the device does the work.
-    foldings: Option<Vec<Folding>>,
+    foldings: Option<Vec<Folding<'a>>>,
     _claims: SmallVec<[Claim; 2]>,
 }
 
@@ -76,13 +78,13 @@ impl<'a> ShardFold<'a> {
         self.views.iter().all(|view| view.host_data().is_some())
     }
 
-    fn submit(&self, device: &dyn Device) -> Result<Option<Vec<Folding>>> {
+    fn submit(&self, device: &'a dyn Device) -> Result<Option<Vec<Folding<'a>>>> {
         let element_bytes = self.aggregate.dtype.bytes();
         let operands = (self.views.iter())
             .map(|view| Operand::new(device, view, element_bytes))
             .collect::<Result<Vec<_>>>()
             .map_err(|error| self.rank.member().blame(error))?;
-        let launchable = device.traits().max_invocations * self.aggregate.kernel(false).tile();
+        let launchable = max_tiles(device.traits()) * self.aggregate.kernel(false).tile();
         let len = self.views[0].bytes / element_bytes;
         let pieces = pieces::cut(operands.iter(), len, launchable);
         let longest = pieces.iter().map(|piece| piece.end - piece.start).max();
@@ -92,9 +94,9 @@ impl<'a> ShardFold<'a> {
             .collect()
     }
 
-    pub(super) fn finish(&self) -> Result<Subtrees> {
+    pub(super) fn finish(mut self) -> Result<Subtrees> {
         let (member, mut subtrees) = (self.rank.member(), self.empty.emptied());
-        let Some(foldings) = &self.foldings else {
+        let Some(foldings) = self.foldings.take() else {
             self.fold_on_host(&mut subtrees)?;
             return Ok(subtrees);
         };
@@ -123,7 +125,7 @@ impl<'a> ShardFold<'a> {
             true => bytes,
             false => DOWNLOAD_BYTES,
         };
-        let mut downloads = [Download::default(), Download::default()];
+        let mut downloads = [Vec::new(), Vec::new()];
         for start in (0..bytes).step_by(step as usize) {
             self.rank.handle.runtime.check()?;
             let chunks = (self.views.iter()).map(|view| view.slice(start..bytes.min(start + step)));
@@ -137,12 +139,12 @@ impl<'a> ShardFold<'a> {
 
     /// The bytes of a part of a shard, once the queue has caught up: in place, or else in `room`.
     #[expect(unsafe_code, reason = "reads a buffer through its pointer")]
-    fn on_host<'b>(&'b self, chunk: &View, room: &'b mut Download) -> Result<&'b [u8]> {
+    fn on_host<'b>(&'b self, chunk: &View, room: &'b mut Vec<u64>) -> Result<&'b [u8]> {
         let bytes = chunk.bytes as usize;
         if let Some(data) = chunk.host_data() {
             // SAFETY: `self` keeps the shard alive and claimed, so nothing writes these bytes.
             return Ok(unsafe { std::slice::from_raw_parts(data, bytes) });
         }
-        room.read(self.rank, chunk)
+        download::read(self.rank, chunk, room)
     }
 }

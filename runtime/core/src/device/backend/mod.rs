@@ -9,6 +9,7 @@ mod fold_probe;
 mod pages;
 mod peering;
 pub(crate) mod program;
+mod spares;
 pub(crate) mod transfer;
 mod tree_probe;
 #[cfg(feature = "wgpu-30")]
@@ -28,6 +29,7 @@ pub(crate) use self::copy_queues::{CopyQueues, Gate};
 pub(crate) use self::pages::Pages;
 pub(crate) use self::peering::Peering;
 use self::program::{Launch, Program, Script, TreeUse};
+pub(crate) use self::spares::{Spare, Spares};
 use crate::{Error, ErrorKind, Result};
 
 /// A position in a device's queue. Tickets rise from 1, and are reached in order.
@@ -153,7 +155,7 @@ pub(crate) struct Stopwatch {
 /// What a device offers. An `Err` says why a link is out of reach.
 pub(crate) struct Traits {
     pub(crate) limits: allfold_plan::Device,
-    /// The most items of one [`Launch`].
+    /// The most invocations of one [`Launch`].
     pub(crate) max_invocations: u64,
     /// Whether its memory is the host's.
     pub(crate) unified: bool,
@@ -171,6 +173,8 @@ pub(crate) trait Device: Any + Send + Sync {
     /// Zeroed device memory or a staging buffer, of any size for [`Role::User`]. A block of
     /// [`SlotKind::Exported`] can be [exported](Device::export), and is not zeroed.
     fn allocate(&self, bytes: u64, role: Role) -> Result<Block>;
+
+    fn spares(&self) -> &Spares;
 
     /// The first `bytes` of `pages` as device memory.
     fn import_pages(&self, pages: &Arc<Pages>, bytes: u64, role: Role) -> Result<Block>;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use allfold_plan::{Aggregate, DType, TreeKernel};
 use smallvec::SmallVec;
 
-use super::Span;
+use super::{Span, Traits};
 use crate::Result;
 
 /// A kernel that is ready to launch on the device that compiled it.
@@ -20,13 +20,21 @@ pub(crate) struct Binding<'a> {
     pub(crate) bytes: u64,
 }
 
+/// The 16-byte slots of a launch's uniform.
+pub(crate) type Constants = SmallVec<[[u32; 4]; 4]>;
+
 /// One run of a program, on the user's memory and on scratch.
 pub(crate) struct Launch<'a> {
     pub(crate) program: Program,
     pub(crate) bindings: SmallVec<[Binding<'a>; 3]>,
-    pub(crate) constants: SmallVec<[[u32; 4]; 4]>,
-    /// Its tiles, or a script's invocations: at most [`super::Traits::max_invocations`].
+    pub(crate) constants: Constants,
+    /// Its tiles, at most [`max_tiles`], or a script's invocations.
     pub(crate) items: u32,
+}
+
+/// The most tiles of one launch.
+pub(crate) fn max_tiles(traits: &Traits) -> u64 {
+    traits.max_invocations / TreeKernel::TILE_INVOCATIONS
 }
 
 /// The tiles that a tree kernel folds.

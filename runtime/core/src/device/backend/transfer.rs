@@ -10,8 +10,8 @@ use std::time::Duration;
 use allfold_plan::{SlotKind, WORD_BYTES};
 use smallvec::SmallVec;
 
-use super::{Block, Command, Device, Role, Span, Ticket};
-use crate::{Result, host};
+use super::{Block, Command, Device, Span, Spare, Ticket};
+use crate::{Error, Result, host};
 
 const STAGING_BYTES: u64 = 4 << 20;
 
@@ -23,19 +23,23 @@ struct Piece {
     lead: usize,
 }
 
+/// Staging buffers, each with the ticket of its last copy.
+type Staging<'a> = SmallVec<[(Spare<'a>, Ticket); 2]>;
+
 /// The staging buffers for `bytes` at `place`, and the pieces that take turns in them.
-fn staging(
-    device: &dyn Device,
+fn staging<'a>(
+    device: &'a dyn Device,
     place: Span<'_>,
     bytes: usize,
     kind: SlotKind,
-) -> Result<(SmallVec<[Block; 2]>, impl Iterator<Item = Piece>)> {
+) -> Result<(Staging<'a>, impl Iterator<Item = Piece> + use<>)> {
     let lead = (place.offset_bytes % WORD_BYTES) as usize;
     let limit = STAGING_BYTES.min(device.traits().limits.max_slot_bytes);
     let end = lead + bytes;
     let room = end.clamp(1, limit as usize);
-    let allocate = |_| device.allocate(room as u64, Role::Slot(kind));
-    let blocks = (0..end.div_ceil(room).min(2)).map(allocate);
+    // A write that fits its two buffers never waits for the queue. A longer one must do so anyway.
+    let count = end.div_ceil(room);
+    let blocks = (0..count.min(2)).map(|_| Spare::borrow(device, kind, room as u64, count > 2));
     let pieces = (0..end).step_by(room).map(move |start| Piece {
         data: start.saturating_sub(lead)..end.min(start + room) - lead,
         lead: lead.saturating_sub(start),
@@ -50,19 +54,19 @@ pub(crate) fn write(
     data: &[u8],
     timeout: Duration,
 ) -> Result<()> {
-    let (blocks, pieces) = staging(device, to, data.len(), SlotKind::Upload)?;
-    let mut tickets: [Ticket; 2] = [0; 2];
+    let (mut blocks, pieces) = staging(device, to, data.len(), SlotKind::Upload)?;
     for (index, piece) in pieces.enumerate() {
-        let (block, to) = (&blocks[index % 2], to.advanced(piece.data.start as u64));
+        let ((block, ticket), to) = (&mut blocks[index % 2], to.advanced(piece.data.start as u64));
         let (data, lead) = (&data[piece.data], piece.lead);
-        device.wait(tickets[index % 2], timeout)?;
+        device.wait(*ticket, timeout)?;
         let mut mapping = device.map(block, (lead + data.len()) as u64, timeout)?;
         // SAFETY: the mapping is `lead + data.len()` bytes long, and no one else has this block.
         unsafe { host::copy(data.as_ptr(), mapping.data().add(lead), data.len()) };
         drop(mapping);
         let (from, bytes) = (Span::start(block).advanced(lead as u64), data.len() as u64);
-        tickets[index % 2] = device.submit(&[Command::Copy { from, to, bytes }])?;
+        *ticket = device.submit(&[Command::Copy { from, to, bytes }])?;
     }
+    (blocks.into_iter()).for_each(|(block, ticket)| block.give_back(ticket));
     Ok(())
 }
 
@@ -80,15 +84,20 @@ pub(crate) fn read(
         let mut mapping = device.map(block, (lead + data.len()) as u64, timeout)?;
         // SAFETY: the mapping is `lead + data.len()` bytes long, and no one else has this block.
         unsafe { host::copy(mapping.data().add(lead), data.as_mut_ptr(), data.len()) };
-        Ok(())
+        Ok::<_, Error>(())
     };
     let mut in_flight = None;
     for (index, piece) in pieces.enumerate() {
-        let (block, mut from) = (&blocks[index % 2], from.advanced(piece.data.start as u64));
+        let (block, mut from) = (
+            &*blocks[index % 2].0,
+            from.advanced(piece.data.start as u64),
+        );
         from.offset_bytes -= piece.lead as u64;
         let (to, bytes) = (Span::start(block), (piece.lead + piece.data.len()) as u64);
         let ticket = device.submit(&[Command::Copy { from, to, bytes }])?;
         (in_flight.replace((ticket, block, piece))).map_or(Ok(()), &mut finish)?;
     }
-    in_flight.map_or(Ok(()), finish)
+    in_flight.map_or(Ok(()), finish)?;
+    blocks.into_iter().for_each(|(block, _)| block.give_back(0));
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use allfold_plan::{SlotKind, TreeKernel};
 
-use super::program::{Binding, Program, Tiles, TreeUse};
+use super::program::{Binding, Program, Tiles, TreeUse, max_tiles};
 use super::{Command, Device, Role, Span, transfer};
 use crate::Result;
 use crate::host::Subtrees;
@@ -19,7 +19,11 @@ pub(super) fn gives_known_answers(
 ) -> Result<bool> {
     let (tile, partial_bytes) = (kernel.tile(), kernel.accumulator.bytes);
     let tile_bytes = (tile * kernel.element_bytes) as usize;
-    let count = ((inputs[0].len() / tile_bytes) as u64).min(device.traits().max_invocations);
+    // The last vector of a binding is for a shifted kernel.
+    let bindable = (device.traits().limits.max_slot_bytes - 1) / tile_bytes as u64;
+    let most = max_tiles(device.traits()).min(bindable);
+    let count = ((inputs[0].len() / tile_bytes) as u64).min(most);
+    let inputs = Vec::from_iter((inputs.iter()).map(|input| &input[..count as usize * tile_bytes]));
     let allocate = |bytes| device.allocate(bytes, Role::Slot(SlotKind::Scratch));
     // These starts take a shifted kernel through each of its steps.
     let starts =
@@ -28,7 +32,7 @@ pub(super) fn gives_known_answers(
     let mut blocks = Vec::new();
     for (input, start) in inputs.iter().zip(starts) {
         let block = allocate(input_bytes)?;
-        let padded = [&[0xff; 16][..start as usize], input].concat();
+        let padded = [&[0xff; 16][..start as usize], *input].concat();
         transfer::write(device, Span::start(&block), &padded, timeout)?;
         blocks.push(block);
     }
@@ -48,8 +52,8 @@ pub(super) fn gives_known_answers(
     let mut found = vec![0; (count * partial_bytes) as usize];
     transfer::read(device, Span::start(&output), &mut found, timeout)?;
 
-    let aligned = |input: &Vec<u8>| bytemuck::pod_collect_to_vec::<u8, u64>(input);
-    let inputs: Vec<_> = inputs.iter().map(aligned).collect();
+    let aligned = bytemuck::pod_collect_to_vec::<u8, u64>;
+    let inputs: Vec<_> = inputs.into_iter().map(aligned).collect();
     let is_right = |(index, found): (usize, &[u8])| {
         let elements: Vec<&[u8]> = (inputs.iter())
             .map(|input| &bytemuck::cast_slice(input)[index * tile_bytes..][..tile_bytes])

@@ -11,7 +11,7 @@ use cudarc::driver::sys::{CUmemorytype, CUpointer_attribute as Attribute};
 use super::api;
 use super::context::{Context, Current, Event, Owner, Stream, poll};
 use super::external::Imported;
-use super::pinned::{Registration, Spares, Staging};
+use super::pinned::{Registration, Staging};
 use super::reaper::Reaper;
 use crate::device::backend::{Block, DeviceMemory, Extents, Mapping, Pages, Role, Span};
 use crate::{Error, Result};
@@ -24,7 +24,6 @@ pub(super) struct Heap {
     pub(super) kernels: Arc<Stream>,
     /// For a free that can't get an event of its own. Recording it again only delays earlier ones.
     last_resort: Arc<Event>,
-    spares: Spares,
     /// Last, so that its thread makes the last release of the context.
     pub(super) reaper: Reaper,
 }
@@ -67,7 +66,6 @@ impl Heap {
         Ok(Self {
             last_resort: Arc::new(Event::new(current)?),
             reaper: Reaper::start(context.clone())?,
-            spares: Spares::default(),
             context,
             user,
             kernels,
@@ -119,7 +117,7 @@ impl Heap {
         bytes: u64,
         role: Role,
     ) -> Result<Block> {
-        let staging = self.spares.take(current, bytes)?;
+        let staging = Staging::new(current, bytes)?;
         // Under unified addressing, the driver's own host memory has one address everywhere.
         let address = staging.data.0.expose_provenance() as u64;
         Ok(self.block(address, bytes, role, Backing::Staging(staging)))
@@ -226,7 +224,6 @@ fn attribute<T: Default + bytemuck::Pod>(which: Attribute, address: u64) -> Resu
 impl Drop for Heap {
     fn drop(&mut self) {
         let (kernels, context) = (self.kernels.clone(), self.context.clone());
-        self.reaper.discard(std::mem::take(&mut self.spares));
         // The pool hands its unused memory back only when something is synchronised.
         // SAFETY: the stream is live.
         let trim = move || context.destroy(|| unsafe { api::cuStreamSynchronize(kernels.raw.0) });
@@ -323,11 +320,7 @@ impl Drop for Memory {
             }
             Backing::Plain(allocation) if is_users => heap.free_behind_user(allocation),
             Backing::Plain(allocation) => heap.reaper.park(self.bytes, allocation),
-            Backing::Staging(staging) => {
-                for old in heap.spares.put(staging) {
-                    heap.reaper.park(old.bytes, old);
-                }
-            }
+            Backing::Staging(staging) => heap.reaper.park(staging.bytes, staging),
             Backing::Pages(registration) => heap.reaper.park(self.bytes, registration),
             Backing::Imported(imported) => heap.reaper.park(self.bytes, imported),
             Backing::Borrowed(owner) => heap.context.let_go(owner),

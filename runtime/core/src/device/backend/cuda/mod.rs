@@ -36,8 +36,8 @@ use self::lane::{Lane, Work};
 use self::memory::{Heap, Memory};
 use super::program::{Program, Script, TreeUse};
 use super::{
-    Block, Command, CopyQueues, Device, Export, Mapping, Pages, Peering, Role, Span, Stopwatch,
-    Ticket, Traits,
+    Block, Command, CopyQueues, Device, Export, Mapping, Pages, Peering, Role, Span, Spares,
+    Stopwatch, Ticket, Traits,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -46,7 +46,7 @@ use crate::{Error, ErrorKind, Result};
 const ROUND_TRIP_NS: f64 = 6_000.0;
 
 /// Keeps the index of an element within a launch in 32 bits.
-const MAX_TILES: u64 = 1 << 25;
+const MAX_INVOCATIONS: u64 = 1 << 25;
 
 /// A rank on a CUDA device.
 pub(crate) struct Cuda {
@@ -61,6 +61,7 @@ pub(crate) struct Cuda {
     /// Whether recording that succeeded, if `main` has yet to wait for it.
     unjoined: Mutex<Option<Result<()>>>,
     kernels: Kernels,
+    spares: Spares,
     clock: Clock,
     /// The Vulkan rank that allocates this one's exported slots.
     lender: Mutex<Option<Arc<dyn Device>>>,
@@ -91,7 +92,7 @@ impl Cuda {
                 max_slot_bytes: 1 << 30,
                 speeds,
             },
-            max_invocations: MAX_TILES,
+            max_invocations: MAX_INVOCATIONS,
             unified: false,
             walks_imports: false,
             host_import: (card.registers_pages.then_some(()))
@@ -103,6 +104,7 @@ impl Cuda {
             heap: Arc::new(Heap::new(current, user, main.stream.clone())?),
             unjoined: Mutex::default(),
             kernels: Kernels::default(),
+            spares: Spares::default(),
             clock: Clock::default(),
             lender: Mutex::default(),
             timeout,
@@ -158,6 +160,7 @@ impl Cuda {
 
     /// Frees the memory that only work in flight, or nothing at all, still holds.
     fn reclaim(&self) -> Result<()> {
+        self.spares.clear();
         let until = Instant::now() + reaper::PATIENCE;
         for lane in self.lanes() {
             self.wait_on(lane, lane.last_ticket(), until)?;
@@ -204,6 +207,10 @@ impl Device for Cuda {
                 _ => Err(error),
             });
         block.map_err(|error| error.context(format_args!("could not allocate {bytes} bytes")))
+    }
+
+    fn spares(&self) -> &Spares {
+        &self.spares
     }
 
     fn import_pages(&self, pages: &Arc<Pages>, _: u64, role: Role) -> Result<Block> {

@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::{Arc, Weak};
 
+use allfold_plan::Kernel;
 use cudarc::driver::sys::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE};
 use parking_lot::Mutex;
 
@@ -20,49 +21,26 @@ pub(super) struct Staging {
     context: Arc<Context>,
 }
 
-impl Drop for Staging {
-    fn drop(&mut self) {
-        // SAFETY: it is ours, and each submit that used it kept it.
-        (self.context).destroy(|| unsafe { api::cuMemFreeHost(self.data.0) });
-    }
-}
-
-/// Staging buffers between their uses, oldest first. Locking pages costs more than copying them.
-#[derive(Default)]
-pub(super) struct Spares(Mutex<Vec<Staging>>);
-
-impl Spares {
-    const LEAST_BYTES: u64 = 64 << 10;
-    /// Enough for a read and a write at once.
-    const KEPT_BYTES: u64 = 16 << 20;
-
-    pub(super) fn take(&self, current: &Current<'_>, bytes: u64) -> Result<Staging> {
-        let bytes = bytes.next_power_of_two().max(Self::LEAST_BYTES);
-        let mut spares = self.0.lock();
-        if let Some(index) = spares.iter().rposition(|spare| spare.bytes == bytes) {
-            return Ok(spares.remove(index));
-        }
-        drop(spares);
-        let mut data = null_mut();
+impl Staging {
+    pub(super) fn new(current: &Current<'_>, bytes: u64) -> Result<Self> {
+        let (mut data, bytes) = (
+            null_mut(),
+            bytes.max(1).next_multiple_of(Kernel::UNIT_BYTES),
+        );
         // SAFETY: the context is current. With no flag the host's reads are cached.
         unsafe { api::cuMemHostAlloc(&mut data, bytes as usize, 0) }.ok()?;
-        Ok(Staging {
+        Ok(Self {
             data: Raw(data),
             bytes,
             context: current.context.clone(),
         })
     }
+}
 
-    /// Keeps `staging`, and returns those that no longer fit.
-    pub(super) fn put(&self, staging: Staging) -> Vec<Staging> {
-        let (mut spares, mut total) = (self.0.lock(), 0);
-        spares.push(staging);
-        let fit = spares.iter().rev().take_while(|spare| {
-            total += spare.bytes;
-            total <= Self::KEPT_BYTES
-        });
-        let excess = spares.len() - fit.count();
-        spares.drain(..excess).collect()
+impl Drop for Staging {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and each submit that used it kept it.
+        (self.context).destroy(|| unsafe { api::cuMemFreeHost(self.data.0) });
     }
 }
 

@@ -100,7 +100,11 @@ pub(super) fn compile(device: &wgpu::Device, label: &str, source: &str) -> wgpu:
         layout: None,
         module: &module,
         entry_point: Some("main"),
-        compilation_options: wgpu::PipelineCompilationOptions::default(),
+        compilation_options: wgpu::PipelineCompilationOptions {
+            // Our kernels write it first, and wgpu may have one invocation zero all of it.
+            zero_initialize_workgroup_memory: false,
+            ..Default::default()
+        },
         cache: None,
     })
 }

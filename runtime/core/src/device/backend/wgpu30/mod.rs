@@ -46,8 +46,8 @@ pub(crate) use self::user_commands::Recorded;
 use self::vulkan::{CopyLanes, SpareQueues, Vulkan};
 use super::program::{Program, Script, TreeUse};
 use super::{
-    Block, Command, CopyQueues, Device, Export, Mapping, Pages, Role, Span, Stopwatch, Ticket,
-    Traits,
+    Block, Command, CopyQueues, Device, Export, Mapping, Pages, Role, Span, Spares, Stopwatch,
+    Ticket, Traits,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -79,6 +79,7 @@ pub(crate) struct Gpu {
     kernels: Kernels,
     queries: stamps::QuerySets,
     trees: programs::Trees,
+    spares: Spares,
     flush: Option<FlushHook>,
 }
 
@@ -138,6 +139,7 @@ impl Gpu {
             kernels: Kernels::default(),
             queries: stamps::QuerySets::default(),
             trees: programs::Trees::default(),
+            spares: Spares::default(),
             part_bytes: 1 << limits.max_buffer_size.ilog2(),
             max_buffer_bytes: limits.max_buffer_size,
             lane: Lane::new(device, queue, timeline, timeout)?,
@@ -170,6 +172,7 @@ impl Gpu {
             if error.kind() != ErrorKind::OutOfMemory {
                 return Err(error);
             }
+            self.spares.clear();
             (self.lane).wait_until(self.lane.mark()?.0, Instant::now() + RECLAIM_TIME)?;
             self.free_finished();
             attempt()
@@ -265,7 +268,7 @@ impl Gpu {
             match *command {
                 Command::Publish(_) => {}
                 Command::Stamp(slot) => self.stamp(&mut encoder, slot),
-                Command::Launch(ref launch) => programs::record(device, &mut encoder, launch),
+                Command::Launch(ref launch) => programs::record(device, &mut encoder, launch)?,
                 Command::Copy { from, to, bytes } => {
                     self.copier.copy(device, &mut encoder, from, to, bytes)?;
                 }
@@ -325,6 +328,10 @@ impl Device for Gpu {
         };
         let block = block.map_err(|error| self.lane.cause(error));
         block.map_err(|error| error.context(format_args!("could not allocate {bytes} bytes")))
+    }
+
+    fn spares(&self) -> &Spares {
+        &self.spares
     }
 
     fn import_pages(&self, pages: &Arc<Pages>, bytes: u64, role: Role) -> Result<Block> {

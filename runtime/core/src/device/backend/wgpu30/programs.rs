@@ -5,28 +5,51 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allfold_plan::TreeKernel;
-use allfold_shaders::LAUNCH_WORKGROUP_SIZE;
+use allfold_shaders::{Access, LAUNCH_WORKGROUP_SIZE};
 use parking_lot::Mutex;
 
 use super::errors::guarded;
-use super::memory::Buffers;
+use super::memory::{self, Buffers};
 use super::{Gpu, kernels};
-use crate::device::backend::program::{Launch, Program, TreeUse};
+use crate::device::backend::program::{Constants, Launch, Program, TreeUse};
 use crate::device::backend::{probe_timeout, tree_probe};
 use crate::{ErrorKind, Result};
 
 /// What a [`Program`] is on this backend.
 struct Compiled {
     pipeline: wgpu::ComputePipeline,
-    /// How many of a launch's items one invocation takes.
-    invocation_items: u32,
+    /// How many of a launch's items one workgroup takes.
+    workgroup_items: u32,
+    /// The constants of recent launches, which a repeated call has again. None is ever rewritten.
+    uniforms: Mutex<HashMap<Constants, wgpu::Buffer>>,
 }
 
-pub(super) fn program(pipeline: wgpu::ComputePipeline, invocation_items: u32) -> Program {
+pub(super) fn program(pipeline: wgpu::ComputePipeline, workgroup_items: u32) -> Program {
     Arc::new(Compiled {
         pipeline,
-        invocation_items,
+        workgroup_items,
+        uniforms: Mutex::default(),
     })
+}
+
+impl Compiled {
+    const KEPT_UNIFORMS: usize = 64;
+
+    fn uniform(&self, device: &wgpu::Device, constants: &Constants) -> Result<wgpu::Buffer> {
+        if let Some(known) = self.uniforms.lock().get(constants) {
+            return Ok(known.clone());
+        }
+        // A buffer that could not be allocated must not be kept.
+        let uniform = guarded(device, || {
+            memory::uniform(device, "allfold launch constants", constants.as_flattened())
+        })?;
+        let mut uniforms = self.uniforms.lock();
+        if uniforms.len() >= Self::KEPT_UNIFORMS {
+            uniforms.clear();
+        }
+        uniforms.insert(constants.clone(), uniform.clone());
+        Ok(uniform)
+    }
 }
 
 #[derive(Default)]
@@ -81,11 +104,11 @@ impl Trees {
         if let Some(program) = self.compiled.lock().get(&kernel) {
             return Ok(program.clone());
         }
-        let tiles = allfold_shaders::invocation_tiles(&kernel, kernels::is_software(device));
-        let source = allfold_shaders::tree_source(&kernel, kernels::words(device), tiles);
+        let access = Access::best(kernels::is_software(device));
+        let source = allfold_shaders::tree_source(&kernel, kernels::words(device), access);
         let label = format!("allfold tree of {:?}", kernel.accumulator.combine);
         let pipeline = guarded(device, || kernels::compile(device, &label, &source))?;
-        let program = program(pipeline, tiles);
+        let program = program(pipeline, access.workgroup_tiles(&kernel));
         self.compiled.lock().insert(kernel, program.clone());
         Ok(program)
     }
@@ -100,54 +123,63 @@ pub(super) fn record(
     device: &wgpu::Device,
     encoder: &mut wgpu::CommandEncoder,
     launch: &Launch<'_>,
-) {
+) -> Result<()> {
     let compiled = launch.program.downcast_ref::<Compiled>();
     let compiled = compiled.expect("a device is given only its own programs");
-    let constants = super::memory::uniform(
-        device,
-        "allfold launch constants",
-        launch.constants.as_flattened(),
-    );
+    let constants = compiled.uniform(device, &launch.constants)?;
     let bindings = launch.bindings.iter().map(|binding| {
         let (buffer, start) = Buffers::of(binding.start.block).locate(binding.start.offset_bytes);
         (buffer, start..start + binding.bytes)
     });
     let bindings = bindings.chain([(&constants, 0..constants.size())]);
-    let workgroups = (launch.items).div_ceil(LAUNCH_WORKGROUP_SIZE * compiled.invocation_items);
+    let workgroups = launch.items.div_ceil(compiled.workgroup_items);
     kernels::run(device, encoder, &compiled.pipeline, bindings, workgroups);
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashSet;
+
     use allfold_plan::{Aggregate, DType, Measure};
+    use allfold_shaders::Words;
 
     use super::*;
 
+    /// Runs `test` on the default device, which may be a software one.
+    fn on_a_device(test: impl FnOnce(&Gpu)) {
+        let group = crate::Group::builder().ranks(1).build().unwrap();
+        match crate::wgpu30::gpu(group.ranks()[0].member()) {
+            Ok(gpu) => test(gpu),
+            Err(_) => assert!(std::env::var("CI").as_deref() != Ok("true"), "no adapter"),
+        }
+    }
+
+    /// Whether a kernel passes its probe, with `edits` to its source.
+    fn passes(gpu: &Gpu, wanted: TreeUse, access: Access, edits: &[(&str, &str)]) -> bool {
+        let kernel = &wanted.0;
+        let mut source = allfold_shaders::tree_source(kernel, Words::Narrow, access);
+        for (right, wrong) in edits {
+            assert!(source.contains(right), "{right}");
+            source = source.replace(right, wrong);
+        }
+        let pipeline = kernels::compile(&gpu.lane.device, "probed", &source);
+        let program = program(pipeline, access.workgroup_tiles(kernel));
+        let (inputs, timeout) = (
+            allfold_shaders::tree_probe(kernel),
+            Duration::from_secs(300),
+        );
+        tree_probe::gives_known_answers(gpu, &program, wanted, &inputs, timeout).unwrap()
+    }
+
+    fn of_f32(measure: Measure) -> TreeUse {
+        let dtype = DType::F32;
+        let aggregate = Aggregate { dtype, measure };
+        (aggregate.kernel(false), aggregate)
+    }
+
     #[test]
     fn the_probe_catches_what_drivers_do_to_sums() {
-        let group = crate::Group::builder().ranks(1).build().unwrap();
-        let Ok(gpu) = crate::wgpu30::gpu(group.ranks()[0].member()) else {
-            assert!(std::env::var("CI").as_deref() != Ok("true"), "no adapter");
-            return;
-        };
-        let passes = |measure, edits: &[(&str, &str)]| {
-            let dtype = DType::F32;
-            let aggregate = Aggregate { dtype, measure };
-            let kernel = aggregate.kernel(false);
-            let mut source =
-                allfold_shaders::tree_source(&kernel, allfold_shaders::Words::Narrow, 1);
-            for (right, wrong) in edits {
-                assert!(source.contains(right), "{right}");
-                source = source.replace(right, wrong);
-            }
-            let program = program(kernels::compile(&gpu.lane.device, "bent", &source), 1);
-            let (inputs, timeout) = (
-                allfold_shaders::tree_probe(&kernel),
-                Duration::from_secs(300),
-            );
-            tree_probe::gives_known_answers(gpu, &program, (kernel, aggregate), &inputs, timeout)
-                .unwrap()
-        };
         let reorders = [
             ("vec4(a.xz, b.xz)", "vec4(a.xy, b.xy)"),
             ("vec4(a.yw, b.yw)", "vec4(a.zw, b.zw)"),
@@ -160,9 +192,57 @@ mod tests {
             "vec4u>(x) ^ vec4(opaque_zero)",
             "vec4u>(select(x, vec4f(), bitcast<vec4u>(x) == F32_SIGN))",
         )];
-        assert!(passes(Measure::Sum, &[]));
-        assert!(!passes(Measure::Sum, &reorders));
-        assert!(!passes(Measure::Sum, &loses_zeros_sign));
-        assert!(!passes(Measure::Norm, &flushes));
+        let [sum, norm] = [Measure::Sum, Measure::Norm].map(of_f32);
+        on_a_device(|gpu| {
+            for access in [Access::Coalesced, Access::Sequential] {
+                assert!(passes(gpu, sum, access, &[]));
+                assert!(!passes(gpu, sum, access, &reorders));
+                assert!(!passes(gpu, sum, access, &loses_zeros_sign));
+                assert!(!passes(gpu, norm, access, &flushes));
+            }
+        });
+    }
+
+    #[test]
+    fn the_probe_catches_results_that_change_hands_out_of_order() {
+        // Each swaps the second of four with the third, which only changes the order of additions.
+        let swap = |at: &str| format!("({at} - {at} % 4u + {at} % 2u * 2u + {at} % 4u / 2u)");
+        let vectors = format!("of_vectors[spaced({} + ", swap("own"));
+        let runs = format!("of_runs[{}] =", swap("own"));
+        on_a_device(|gpu| {
+            for edit in [
+                ("of_vectors[spaced(own + ", &vectors[..]),
+                ("of_runs[own] =", &runs[..]),
+            ] {
+                assert!(!passes(
+                    gpu,
+                    of_f32(Measure::Sum),
+                    Access::Coalesced,
+                    &[edit]
+                ));
+            }
+        });
+    }
+
+    /// A software driver would not get this form by itself.
+    #[test]
+    fn the_cards_form_of_every_kernel_gives_the_known_answers() {
+        use Measure::*;
+        let mut seen = HashSet::new();
+        on_a_device(|gpu| {
+            for (turn, dtype) in DType::ALL.into_iter().enumerate() {
+                let norm = dtype.is_float().then_some(Norm);
+                let measures = [Sum, Prod, Min, Mean, ArgMax, Dot].into_iter().chain(norm);
+                for (number, measure) in measures.enumerate() {
+                    // Shifted kernels take turns with the others, so that every size meets both.
+                    let aggregate = Aggregate { dtype, measure };
+                    let first = aggregate.kernel((turn + number) % 2 == 1);
+                    for kernel in [first, first.next()] {
+                        let passes = || passes(gpu, (kernel, aggregate), Access::Coalesced, &[]);
+                        assert!(!seen.insert(kernel) || passes(), "{kernel:?}");
+                    }
+                }
+            }
+        });
     }
 }

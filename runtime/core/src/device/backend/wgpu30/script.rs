@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use allfold_shaders::{EACH_ENTRY_POINT, EACH_PRELUDE, Source, each_source};
+use allfold_shaders::{EACH_ENTRY_POINT, EACH_PRELUDE, LAUNCH_WORKGROUP_SIZE, Source, each_source};
 use parking_lot::Mutex;
 use wgpu::naga;
 
@@ -134,7 +134,7 @@ impl Script for Wgsl {
         let source = format!("{}{entry}", self.source);
         let pipeline = guarded(&self.device, || self.pipeline(&source, operands));
         let linked = Linked {
-            program: super::programs::program(pipeline.map_err(refused)?, 1),
+            program: super::programs::program(pipeline.map_err(refused)?, LAUNCH_WORKGROUP_SIZE),
             max_invocations: self.max_invocations,
             writes: self.signature.writes().collect(),
             table_strides: self.signature.tables.iter().map(Declared::stride).collect(),
