@@ -35,7 +35,7 @@ pub use cost::{
     Uplink, choose, simulate,
 };
 pub use flows::{Ports, even_split, flows};
-pub use machine::{Device, Link, Links, Machine, Node, Speeds};
+pub use machine::{Device, Link, Links, Machine, Node};
 pub use network::Network;
 pub use numeric::{DType, Kernel, MAX_RANKS, Op, Reduction, scale, tree_split};
 pub use pass::Pass;

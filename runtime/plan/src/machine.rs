@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Network;
+use crate::{Hardware, Network};
 
 /// How two ranks share memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,66 +71,13 @@ pub struct Node {
     pub peer: bool,
 }
 
-/// A rank's GPU.
+/// The limits of a rank's GPU.
 #[derive(Clone, Copy, Debug)]
 pub struct Device {
     /// The most operands that one kernel can bind. Below 2 the device folds nothing.
     pub fan_in: u8,
     /// The largest buffer that it can both allocate and bind.
     pub max_slot_bytes: u64,
-    /// Its speeds.
-    pub speeds: Speeds,
-}
-
-/// A device as the cost model sees it. A byte per nanosecond is a GB/s.
-#[derive(Clone, Copy, Debug)]
-pub struct Speeds {
-    /// The host's time to record and submit one batch of steps.
-    pub submit_ns: f64,
-    /// From a submit until the host sees that an empty batch is done.
-    pub round_trip_ns: f64,
-    /// Bytes moved between the device and host memory.
-    pub bus_bytes_per_ns: f64,
-    /// Bytes copied within device memory.
-    pub copy_bytes_per_ns: f64,
-    /// Bytes read and written by a kernel in device memory.
-    pub kernel_bytes_per_ns: f64,
-    /// Beyond this size a chunk gains nothing, or falls out of a cache.
-    pub max_chunk_bytes: u64,
-    /// Whether its work takes the host's cores.
-    pub on_host_cores: bool,
-}
-
-impl Speeds {
-    /// A card on PCIe 4.0, from clpeak's published figures for an RTX 5060.
-    pub const DISCRETE: Self = Self {
-        submit_ns: 15_000.0,
-        round_trip_ns: 42_000.0,
-        bus_bytes_per_ns: 13.0,
-        copy_bytes_per_ns: 200.0,
-        kernel_bytes_per_ns: 400.0,
-        max_chunk_bytes: 4 << 20,
-        on_host_cores: false,
-    };
-
-    /// A GPU that shares two channels of DDR4 with the host. An estimate.
-    pub const INTEGRATED: Self = Self {
-        bus_bytes_per_ns: 15.0,
-        copy_bytes_per_ns: 15.0,
-        kernel_bytes_per_ns: 30.0,
-        ..Self::DISCRETE
-    };
-
-    /// lavapipe, on one core.
-    pub const SOFTWARE: Self = Self {
-        submit_ns: 10_000.0,
-        round_trip_ns: 30_000.0,
-        bus_bytes_per_ns: 12.0,
-        copy_bytes_per_ns: 12.0,
-        kernel_bytes_per_ns: 4.0,
-        max_chunk_bytes: 1 << 20,
-        on_host_cores: true,
-    };
 }
 
 /// All ranks, and the host between them.
@@ -140,8 +87,8 @@ pub struct Machine {
     pub nodes: Vec<Node>,
     /// Whether data may pass between ranks only in exported device memory.
     pub exported_only: bool,
-    /// The threads of the host engine.
-    pub host_threads: u32,
+    /// How fast its parts are. That decides which plan is chosen, and never a result.
+    pub hardware: Hardware,
     /// The processes, if there are several. Here the others' ranks look like CPU ranks.
     pub network: Option<Network>,
 }

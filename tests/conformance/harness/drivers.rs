@@ -100,7 +100,8 @@ pub(crate) fn on(drivers: &[Driver], test: impl FnOnce(Builder) -> Result<()>) {
 /// Runs `test` with a builder that has no devices yet.
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 pub(crate) fn under_validation(test: impl FnOnce(Builder) -> Result<()>) {
-    run(&[], Group::builder().instance(VULKAN.clone()), test);
+    let builder = Group::builder().instance(VULKAN.clone());
+    run(&[], allfold::internal::unmeasured(builder), test);
 }
 
 fn run(drivers: &[Driver], builder: Builder, test: impl FnOnce(Builder) -> Result<()>) {

@@ -3,11 +3,18 @@
 
 use allfold_plan::{Machine, Preferences, UserBuffer};
 
-use crate::{Algorithm, Buffer, Element, Engine, Group};
+use crate::{Algorithm, Buffer, Builder, Element, Engine, Group};
 
 /// A group with one CPU rank for each process of the job and no trace, if there are several.
 pub fn processes(timeout: std::time::Duration) -> crate::Result<Option<Group>> {
     Group::builder().timeout(timeout).build_bare()
+}
+
+/// `builder`, with plans for typical hardware in place of measured ones, so that every run of a test
+/// has the same.
+pub fn unmeasured(mut builder: Builder) -> Builder {
+    builder.measures = false;
+    builder
 }
 
 /// The group as the planner sees it.

@@ -1,4 +1,4 @@
-//! GPUs: what there is, how each API drives one, and how two of them share memory.
+//! GPUs: what there is, how each API drives one, how two of them share memory, and how fast they are.
 
 #[cfg_attr(
     not(feature = "wgpu-30"),
@@ -7,3 +7,4 @@
 pub(crate) mod backend;
 pub(crate) mod info;
 pub(crate) mod links;
+pub(crate) mod rates;

@@ -1,6 +1,6 @@
 //! What a plan is timed on: how fast each part of a machine is, and which parts the ranks share.
 
-use crate::{Direction, Machine, Node, Speeds};
+use crate::Direction;
 
 /// The parts of one host. A byte per nanosecond is a GB/s.
 #[derive(Clone, Debug)]
@@ -37,9 +37,19 @@ pub struct Host {
 pub struct Card {
     /// The first rank on this card. All of its ranks share its memory and its slot.
     pub first_rank: u32,
-    /// Its speeds. That of the bus is its slot's, in each direction.
-    pub speeds: Speeds,
-    /// The share of that speed at which a kernel reaches host memory.
+    /// Whether it is a software driver, whose work takes the host's cores.
+    pub on_host_cores: bool,
+    /// The host's time to record and submit one batch of steps.
+    pub submit_ns: f64,
+    /// From a submit until the host sees that an empty batch is done.
+    pub round_trip_ns: f64,
+    /// Bytes that its slot carries to or from host memory, in each direction.
+    pub bus_bytes_per_ns: f64,
+    /// Bytes copied within its memory.
+    pub copy_bytes_per_ns: f64,
+    /// Bytes that a kernel reads and writes there.
+    pub kernel_bytes_per_ns: f64,
+    /// The share of the bus's speed at which a kernel reaches host memory.
     pub kernel_bus_share: f64,
     /// How many of the host's cores one kernel of a software driver can keep busy.
     pub kernel_threads: f64,
@@ -95,55 +105,67 @@ pub enum Resource {
 }
 
 impl Host {
-    /// A desktop with two channels of DDR4. An estimate.
-    pub const DESKTOP: Self = Self {
+    /// For what is neither measured nor described: a workstation with eight channels of DDR4. An
+    /// estimate.
+    pub const TYPICAL: Self = Self {
         threads: 8,
         thread_bytes_per_ns: 24.0,
         cached_bytes_per_ns: 24.0,
         cache_bytes: 16e6,
-        memory_bytes_per_ns: 48.0,
+        memory_bytes_per_ns: 160.0,
         call_ns: 2_000.0,
     };
 }
 
 impl Card {
-    /// A card with a slot of its own at the root.
-    pub fn new(first_rank: u32, speeds: Speeds) -> Self {
+    /// For what is neither measured nor described: clpeak's published figures for an RTX 5060, on
+    /// PCIe 4.0.
+    pub const TYPICAL: Self = Self {
+        first_rank: 0,
+        on_host_cores: false,
+        submit_ns: 15_000.0,
+        round_trip_ns: 42_000.0,
+        bus_bytes_per_ns: 13.0,
+        copy_bytes_per_ns: 200.0,
+        kernel_bytes_per_ns: 400.0,
+        kernel_bus_share: 1.0,
+        // An estimate, for a chunk of a few MiB.
+        kernel_threads: 4.0,
+        dispatch_ns: 2_000.0,
+        behind: None,
+    };
+
+    /// This card with a memory that copies at this speed. A fold does too little arithmetic to be
+    /// any slower.
+    pub fn copying(self, copy_bytes_per_ns: f64) -> Self {
         Self {
-            first_rank,
-            speeds,
-            kernel_bus_share: 1.0,
-            // An estimate, for a chunk of a few MiB.
-            kernel_threads: 4.0,
-            // A software driver hands each dispatch to its other threads, and waits for them.
-            dispatch_ns: match speeds.on_host_cores {
-                true => speeds.round_trip_ns,
-                false => 2_000.0,
-            },
-            behind: None,
+            copy_bytes_per_ns,
+            kernel_bytes_per_ns: 2.0 * copy_bytes_per_ns,
+            ..self
+        }
+    }
+
+    /// A software driver with this card's latencies. Its copies are the host's own.
+    pub fn in_software(self, host: &Host) -> Self {
+        Self {
+            on_host_cores: true,
+            bus_bytes_per_ns: host.thread_bytes_per_ns / 2.0,
+            copy_bytes_per_ns: host.cached_bytes_per_ns / 2.0,
+            // As on lavapipe, whose kernels load a word at a time.
+            kernel_bytes_per_ns: host.thread_bytes_per_ns / 6.0,
+            // It hands each dispatch to its other threads, and waits for them.
+            dispatch_ns: self.round_trip_ns,
+            ..self
         }
     }
 }
 
 impl Hardware {
-    /// The hardware of a running group, which knows only what kind each device is. No link is
-    /// shared, and the host's memory is taken to have been sized for the cards: beyond what a
-    /// desktop's gives the host engine, it serves every slot in both directions.
-    pub fn assumed(machine: &Machine) -> Self {
-        let card = |(rank, node): (u32, &Node)| {
-            let first_rank =
-                (0..rank).find(|&other| !node.peer && machine.same_clique(other, rank));
-            Some(Card::new(first_rank.unwrap_or(rank), node.device?.speeds))
-        };
-        let real = machine.devices().filter(|d| !d.speeds.on_host_cores);
-        let slots: f64 = real.map(|d| 2.0 * d.speeds.bus_bytes_per_ns).sum();
+    /// A host with `cards`, which share no link.
+    pub fn new(host: Host, cards: Vec<Option<Card>>) -> Self {
         Self {
-            host: Host {
-                threads: machine.host_threads,
-                memory_bytes_per_ns: Host::DESKTOP.memory_bytes_per_ns + slots,
-                ..Host::DESKTOP
-            },
-            cards: (0..).zip(&machine.nodes).map(card).collect(),
+            host,
+            cards,
             uplinks: Vec::new(),
             fabric: None,
         }

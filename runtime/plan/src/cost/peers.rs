@@ -30,7 +30,7 @@ pub(super) fn senders(hardware: &Hardware, plan: &Plan) -> Vec<Sender> {
     let earliest_ns = |message: &Message| {
         let (fabric, bytes) = (hardware.fabric(), message.bytes as f64);
         let download_ns = card.map_or(0.0, |card| {
-            card.speeds.round_trip_ns + bytes / card.speeds.bus_bytes_per_ns
+            card.round_trip_ns + bytes / card.bus_bytes_per_ns
         });
         let hop_ns = fabric.latency_ns + fabric.message_ns + bytes / fabric.bytes_per_ns;
         download_ns + f64::from(message.hop) * hop_ns

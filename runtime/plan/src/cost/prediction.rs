@@ -59,6 +59,14 @@ pub fn simulate(hardware: &Hardware, request: &Request, plan: &Plan) -> Predicti
     }
 }
 
+impl Prediction {
+    /// What `auto` goes by. Time on a rank's main queue is also taken from the user's kernels, so it
+    /// counts half as much again.
+    pub fn cost_ns(&self) -> f64 {
+        self.time_ns + 0.5 * self.main_queue_ns
+    }
+}
+
 impl Plan {
     /// The flows that a first pass has a part in. Its first round has each, in order.
     pub(super) fn flows<'a>(&self, request: &'a Request) -> impl Iterator<Item = &'a Flow> {

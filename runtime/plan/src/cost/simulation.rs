@@ -181,7 +181,7 @@ impl<'a> Simulation<'a> {
         }
         let (lane, last) = (queue.lane, queue.steps[..first].last().copied());
         let card = lane.rank().map(|rank| self.hardware.card(rank));
-        let in_software = card.is_some_and(|card| card.speeds.on_host_cores);
+        let in_software = card.is_some_and(|card| card.on_host_cores);
         // On lavapipe a submit waits until the one before has run.
         if let Some(last) = last.filter(|_| in_software) {
             self.run_until_done(last);
@@ -214,8 +214,8 @@ impl<'a> Simulation<'a> {
     /// What a submit takes to reach `lane`, and its signal to reach the host.
     fn one_way_ns(&self, lane: Lane) -> f64 {
         lane.rank().map_or(0.0, |rank| {
-            let speeds = self.hardware.card(rank).speeds;
-            (speeds.round_trip_ns - speeds.submit_ns).max(0.0) / 2.0
+            let card = self.hardware.card(rank);
+            (card.round_trip_ns - card.submit_ns).max(0.0) / 2.0
         })
     }
 

@@ -41,7 +41,7 @@ impl<'a> Prices<'a> {
         };
         // The user's bytes come round once a call, and slots every few chunks. A real card reads
         // and writes them in memory.
-        let is_real = |card: &Card| !card.speeds.on_host_cores;
+        let is_real = |card: &Card| !card.on_host_cores;
         Self {
             hardware,
             request,
@@ -57,7 +57,7 @@ impl<'a> Prices<'a> {
     /// The executor's part in giving `steps` steps to `lane` at once.
     pub(super) fn submit(&self, lane: Lane, steps: usize) -> Work {
         let ns = match lane.rank() {
-            Some(rank) => self.hardware.card(rank).speeds.submit_ns,
+            Some(rank) => self.hardware.card(rank).submit_ns,
             None => steps as f64 * self.hardware.fabric().message_ns,
         };
         let mut work = self.on_cores(ns, 1.0);
@@ -86,7 +86,7 @@ impl<'a> Prices<'a> {
         };
         let card = self.hardware.card(rank);
         let is_kernel = matches!(step.action, Action::Reduce(_));
-        let mut work = match card.speeds.on_host_cores {
+        let mut work = match card.on_host_cores {
             true => self.in_software(card, is_kernel, &accesses),
             false => self.on_card(card, is_kernel, &accesses),
         };
@@ -123,12 +123,11 @@ impl<'a> Prices<'a> {
     /// Its bus is the way to the host's memory, and its own memory is the caches.
     fn in_software(&self, card: &Card, is_kernel: bool, accesses: &[Access]) -> Work {
         let (bytes, uncached) = (total(accesses), self.uncached_bytes(accesses));
-        let speeds = &card.speeds;
-        let cached_ns = |bytes: f64| bytes / 2.0 / speeds.copy_bytes_per_ns;
-        let stall_ns = (uncached / 2.0 / speeds.bus_bytes_per_ns - cached_ns(uncached)).max(0.0);
+        let cached_ns = |bytes: f64| bytes / 2.0 / card.copy_bytes_per_ns;
+        let stall_ns = (uncached / 2.0 / card.bus_bytes_per_ns - cached_ns(uncached)).max(0.0);
         let mut work = match is_kernel {
             true => self.on_cores(
-                bytes / speeds.kernel_bytes_per_ns + stall_ns,
+                bytes / card.kernel_bytes_per_ns + stall_ns,
                 card.kernel_threads,
             ),
             false => self.on_cores(cached_ns(bytes) + stall_ns, 1.0),
@@ -168,14 +167,13 @@ impl<'a> Prices<'a> {
         for (way, bytes) in Direction::ALL.into_iter().zip(bus_bytes) {
             self.cross(&mut work, card, way, bytes);
         }
-        let speeds = &card.speeds;
         let local_ns = match is_kernel {
-            true => local_bytes / speeds.kernel_bytes_per_ns,
-            false => local_bytes / 2.0 / speeds.copy_bytes_per_ns,
+            true => local_bytes / card.kernel_bytes_per_ns,
+            false => local_bytes / 2.0 / card.copy_bytes_per_ns,
         };
         self.load(&mut work, Resource::CardMemory(card.first_rank), local_ns);
         if is_kernel {
-            let bytes_per_ns = card.kernel_bus_share * speeds.bus_bytes_per_ns;
+            let bytes_per_ns = card.kernel_bus_share * card.bus_bytes_per_ns;
             work.alone_ns = (work.alone_ns).max(bus_bytes[0].max(bus_bytes[1]) / bytes_per_ns);
         }
         work
@@ -183,7 +181,7 @@ impl<'a> Prices<'a> {
 
     /// Takes `bytes` over every link between `card` and the host.
     fn cross(&self, work: &mut Work, card: &Card, way: Direction, bytes: f64) {
-        let slot_ns = bytes / card.speeds.bus_bytes_per_ns;
+        let slot_ns = bytes / card.bus_bytes_per_ns;
         self.load(work, Resource::Slot(card.first_rank, way), slot_ns);
         let mut next = card.behind;
         while let Some(index) = next {

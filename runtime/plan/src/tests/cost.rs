@@ -4,24 +4,20 @@ use super::network::{LAYOUTS, job};
 use super::planner::collectives;
 use super::*;
 
-fn assert_sound(machine: &Machine, speeds: Speeds) {
-    let mut machine = machine.clone();
-    for device in machine.nodes.iter_mut().flat_map(|node| &mut node.device) {
-        device.speeds = speeds;
-    }
+fn assert_sound(machine: &Machine) {
     let hardware = Hardware {
         fabric: Some(Fabric {
             bytes_per_ns: 0.001,
             latency_ns: 5_000.0,
             message_ns: 1_000.0,
         }),
-        ..Hardware::assumed(&machine)
+        ..machine.hardware.clone()
     };
     let others = collectives(machine.nodes.len()).into_iter();
-    let others = others.map(|calls| request(&machine, &calls));
-    for request in others.chain([0, 2501].map(|count| all_reduce(&machine, count, true))) {
+    let others = others.map(|calls| request(machine, &calls));
+    for request in others.chain([0, 2501].map(|count| all_reduce(machine, count, true))) {
         for choice in choices(256) {
-            let plan = plan(&machine, &request, choice, 0);
+            let plan = plan(machine, &request, choice, 0);
             let prediction = simulate(&hardware, &request, &plan);
             let sent = plan.steps.iter().filter(|step| step.lane == Lane::Send);
             let sent: u64 = sent
@@ -39,8 +35,8 @@ fn assert_sound(machine: &Machine, speeds: Speeds) {
 #[test]
 fn no_plan_of_one_process_beats_its_busiest_resource() {
     for machine in (1..=6).flat_map(machines) {
-        assert_sound(&machine, Speeds::DISCRETE);
-        assert_sound(&machine, Speeds::SOFTWARE);
+        assert_sound(&machine);
+        assert_sound(&in_software(&machine));
     }
 }
 
@@ -48,7 +44,7 @@ fn no_plan_of_one_process_beats_its_busiest_resource() {
 fn no_part_of_a_job_beats_its_network() {
     for (kind, layout) in LAYOUTS.into_iter().enumerate() {
         for machine in job(layout, kind) {
-            assert_sound(&machine, Speeds::DISCRETE);
+            assert_sound(&machine);
         }
     }
 }

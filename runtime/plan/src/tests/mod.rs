@@ -13,7 +13,6 @@ fn gpu(reaches_pages: bool, clique: Option<u32>, fan_in: u8) -> Node {
     let device = Device {
         fan_in,
         max_slot_bytes: 128 << 20,
-        speeds: Speeds::DISCRETE,
     };
     Node {
         device: Some(device),
@@ -32,14 +31,36 @@ fn cpu() -> Node {
     }
 }
 
-/// `ranks` ranks that take `nodes` in turn.
+/// `ranks` ranks that take `nodes` in turn, on typical hardware. Each clique is one card.
 fn machine(ranks: usize, nodes: &[Node]) -> Machine {
+    let nodes = Vec::from_iter(nodes.iter().cycle().take(ranks).cloned());
+    let card = |(rank, node): (usize, &Node)| {
+        let first = (node.clique).and(nodes.iter().position(|it| it.clique == node.clique));
+        node.device.map(|_| Card {
+            first_rank: first.unwrap_or(rank) as u32,
+            ..Card::TYPICAL
+        })
+    };
+    let cards = nodes.iter().enumerate().map(card).collect();
     Machine {
-        nodes: nodes.iter().cycle().take(ranks).cloned().collect(),
+        nodes,
         exported_only: false,
-        host_threads: 8,
+        hardware: Hardware::new(Host::TYPICAL, cards),
         network: None,
     }
+}
+
+/// `machine` with each of its cards changed.
+fn with_cards(machine: &Machine, change: impl Fn(Card) -> Card) -> Machine {
+    let mut machine = machine.clone();
+    for card in machine.hardware.cards.iter_mut().flatten() {
+        *card = change(*card);
+    }
+    machine
+}
+
+fn in_software(machine: &Machine) -> Machine {
+    with_cards(machine, |card| card.in_software(&Host::TYPICAL))
 }
 
 /// One machine for each link, and a mix of everything.

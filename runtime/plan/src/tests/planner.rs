@@ -185,10 +185,7 @@ fn auto_folds_where_the_data_is() {
     };
     let one_card = machine(4, &[gpu(true, Some(0), 8)]);
     assert_eq!(chosen(&one_card, false, 1 << 25).0, Engine::Device);
-    let mut software = one_card.clone();
-    for device in software.nodes.iter_mut().flat_map(|node| &mut node.device) {
-        device.speeds = Speeds::SOFTWARE;
-    }
+    let software = in_software(&one_card);
     for (host, elements) in [(true, 1), (true, 1 << 25), (false, 1), (false, 1 << 25)] {
         assert_eq!(
             chosen(&software, host, elements),

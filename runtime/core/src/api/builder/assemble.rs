@@ -8,7 +8,9 @@ use super::opening::Opened;
 use super::{Builder, LISTING};
 use crate::api::handle::Handle;
 use crate::base::delays::Delays;
-use crate::device::links::Topology;
+use crate::device::backend::probe_timeout;
+use crate::device::links::{Topology, prove_all_alive};
+use crate::device::rates;
 use crate::memory::member::Member;
 use crate::progress::Runtime;
 use crate::record::{Destination, Recorder};
@@ -16,7 +18,8 @@ use crate::transport::{Meeting, Offer, Processes};
 use crate::{DeviceInfo, Error, Group, Link, Memory, Result};
 
 impl Builder {
-    /// Opens the devices and proves the links between them.
+    /// Opens the devices and proves the links between them. The first group of a process on a set of
+    /// GPUs also measures their speed and the host's, which takes some milliseconds.
     ///
     /// Under MPI every process must build its groups in the same order, one at a time, with the
     /// same algorithm and chunk size. What fails in one process is an error in all.
@@ -80,7 +83,14 @@ impl Builder {
     ) -> Result<Group> {
         let devices: Vec<_> = opened.iter().map(|(_, device)| device.clone()).collect();
         let network = processes.map(|processes| processes.network.clone());
-        let topology = Topology::prove(&devices, network, self.link, self.memory, self.timeout)?;
+        let (hardware, timeout) = (rates::typical(&opened), self.timeout);
+        let mut topology =
+            Topology::prove(&devices, hardware, network, self.link, self.memory, timeout)?;
+        // Only plans between the ranks of one process go by the rates.
+        let measures = self.measures && topology.own_ranks().len() > 1;
+        if measures && rates::measure(&mut topology.machine, &opened).is_err() {
+            prove_all_alive(&devices, probe_timeout(timeout))?;
+        }
         let recorder = trace
             .map(|trace| Recorder::start(&trace, &opened, processes.map(Arc::as_ref)))
             .transpose()?;

@@ -51,6 +51,8 @@ pub struct Builder {
     chunk_bytes: Option<usize>,
     trace: Option<Arc<Destination>>,
     reach: Reach,
+    /// Whether plans are for the measured hardware, and not for a typical one.
+    pub(crate) measures: bool,
     /// Set for a group for tests.
     pub(crate) seed: Option<u64>,
     #[cfg(feature = "wgpu-30")]
@@ -72,6 +74,7 @@ impl Default for Builder {
             chunk_bytes: None,
             trace: None,
             reach: Reach::Job,
+            measures: true,
             seed: None,
             #[cfg(feature = "wgpu-30")]
             wgpu: Source::default(),
@@ -163,6 +166,8 @@ impl Builder {
     /// rank on the CPU; only [`devices`](Self::devices) can ask for that.
     pub fn for_tests(mut self, ranks: usize, seed: u64) -> Self {
         self.seed = Some(seed);
+        // A seed should bring the same plans back.
+        self.measures = false;
         (self.ranks(ranks).memory(Memory::Discrete)).timeout(Duration::from_secs(30))
     }
 

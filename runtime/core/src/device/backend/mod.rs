@@ -159,6 +159,8 @@ pub(crate) struct Traits {
     pub(crate) max_invocations: u64,
     /// Whether its memory is the host's.
     pub(crate) unified: bool,
+    /// Whether it is a software driver.
+    pub(crate) on_host_cores: bool,
     /// Whether each page that it has imported slows every submit, the user's too.
     pub(crate) walks_imports: bool,
     pub(crate) host_import: Result<(), String>,

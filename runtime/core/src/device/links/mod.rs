@@ -7,13 +7,14 @@ mod probe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allfold_plan::{self as plan, Machine, Network, Node};
+use allfold_plan::{self as plan, Hardware, Machine, Network, Node};
 
 use self::cliques::Cliques;
 pub(crate) use self::losses::{Loss, Losses};
-use self::probe::{prove_alive, prove_pages, prove_staging, share_timelines};
+pub(crate) use self::probe::prove_all_alive;
+use self::probe::{prove_pages, prove_staging, share_timelines};
 use crate::device::backend::{Device, probe_timeout};
-use crate::{Error, Link, Memory, Result, host};
+use crate::{Error, Link, Memory, Result};
 
 /// The best link between two ranks.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +55,7 @@ impl Topology {
     /// The ranks of other processes have no device in `devices`.
     pub(crate) fn prove(
         devices: &Devices,
+        hardware: Hardware,
         network: Option<Network>,
         link: Link,
         memory: Memory,
@@ -73,13 +75,10 @@ impl Topology {
         };
         let cliques = Cliques::prove(devices, link, memory, timeout);
         share_timelines(devices, &cliques.opaque, timeout);
+        // A probe may have failed for want of its device, and no other link cures that.
+        prove_all_alive(devices, timeout)?;
         let mut nodes = Vec::new();
         for (rank, device) in devices.iter().map(Option::as_deref).enumerate() {
-            if let Some(device) = device {
-                // A probe may have failed for want of its device, and no other link cures that.
-                let alive = prove_alive(device, timeout);
-                alive.map_err(|error| error.context(format_args!("rank {rank}")))?;
-            }
             if let (Some(device), Some(_)) = (device, &no_pages[rank]) {
                 let blame =
                     |error: Error| error.context(format_args!("rank {rank} can't stage data"));
@@ -97,7 +96,7 @@ impl Topology {
             machine: Machine {
                 nodes,
                 exported_only: matches!(link, Link::Peer | Link::OpaqueFd),
-                host_threads: host::threads() as u32,
+                hardware,
                 network,
             },
             forced: link,
@@ -143,7 +142,7 @@ impl Topology {
         Some(LinkInfo { link, reason })
     }
 
-    fn own_ranks(&self) -> std::ops::Range<u32> {
+    pub(crate) fn own_ranks(&self) -> std::ops::Range<u32> {
         match &self.machine.network {
             Some(network) => network.ranks_of(network.here),
             None => 0..self.machine.nodes.len() as u32,

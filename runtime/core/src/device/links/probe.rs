@@ -61,12 +61,20 @@ fn on_copy_queue(
 }
 
 /// Waits for every queue of the device.
-pub(super) fn prove_alive(device: &dyn Device, timeout: Duration) -> Result<()> {
+fn prove_alive(device: &dyn Device, timeout: Duration) -> Result<()> {
     device.wait(device.submit(&[])?, timeout)?;
     (Direction::ALL
         .into_iter()
         .filter(|_| device.copy_queues().is_some()))
     .try_for_each(|direction| on_copy_queue(device, direction, &[], timeout))
+}
+
+/// Fails if a device is lost, or does not answer.
+pub(crate) fn prove_all_alive(devices: &Devices, timeout: Duration) -> Result<()> {
+    devices.iter().enumerate().try_for_each(|(rank, device)| {
+        let alive = (device.as_deref()).map_or(Ok(()), |it| prove_alive(it, timeout));
+        alive.map_err(|error| error.context(format_args!("rank {rank}")))
+    })
 }
 
 /// One device's end of a link. Small calls cross it on the main queue, and large ones on the copy

@@ -25,7 +25,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allfold_plan::{Kernel, SlotKind, Speeds};
+use allfold_plan::{Kernel, SlotKind};
 use parking_lot::Mutex;
 
 use self::cards::Card;
@@ -40,10 +40,6 @@ use super::{
     Stopwatch, Ticket, Traits,
 };
 use crate::{Error, ErrorKind, Result};
-
-/// From clpeak's published figures for an RTX 5060, where the bus and the memory are as fast as
-/// under Vulkan. It stands for the cost of a submit too.
-const ROUND_TRIP_NS: f64 = 6_000.0;
 
 /// Keeps the index of an element within a launch in 32 bits.
 const MAX_INVOCATIONS: u64 = 1 << 25;
@@ -78,22 +74,14 @@ impl Cuda {
         }
         let lane = || Stream::new(current, true).map(|stream| Lane::new(Arc::new(stream)));
         let (main, copies) = (lane()?, [lane()?, lane()?]);
-        let speeds = Speeds {
-            submit_ns: ROUND_TRIP_NS,
-            round_trip_ns: ROUND_TRIP_NS,
-            ..match card.is_integrated {
-                true => Speeds::INTEGRATED,
-                false => Speeds::DISCRETE,
-            }
-        };
         let traits = Traits {
             limits: allfold_plan::Device {
                 fan_in: Kernel::MAX_INPUTS,
                 max_slot_bytes: 1 << 30,
-                speeds,
             },
             max_invocations: MAX_INVOCATIONS,
             unified: false,
+            on_host_cores: false,
             walks_imports: false,
             host_import: (card.registers_pages.then_some(()))
                 .ok_or_else(|| "its driver does not register host memory".to_owned()),

@@ -33,7 +33,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allfold_plan::{Kernel, SlotKind, Speeds};
+use allfold_plan::{Kernel, SlotKind};
 use smallvec::SmallVec;
 
 use self::copy::Copier;
@@ -103,24 +103,19 @@ impl Gpu {
                 info.name
             )));
         }
-        let speeds = match info.device_type {
-            wgpu::DeviceType::Cpu => Speeds::SOFTWARE,
-            wgpu::DeviceType::IntegratedGpu => Speeds::INTEGRATED,
-            _ => Speeds::DISCRETE,
-        };
         let vulkan = Vulkan::new(&device, spare_queues);
         let not_vulkan = || format!("it is a {} device, not a Vulkan 1.1 one", info.backend);
         let traits = Traits {
             limits: allfold_plan::Device {
                 fan_in: (bindings - 1).min(Kernel::MAX_INPUTS.into()) as u8,
                 max_slot_bytes: 1 << slot_bytes.ilog2(),
-                speeds,
             },
             max_invocations: programs::max_invocations(&limits),
             unified: matches!(
                 info.device_type,
                 wgpu::DeviceType::Cpu | wgpu::DeviceType::IntegratedGpu
             ),
+            on_host_cores: info.device_type == wgpu::DeviceType::Cpu,
             walks_imports: vulkan.as_ref().is_some_and(Vulkan::walks_imports),
             host_import: (vulkan.as_ref().ok_or_else(not_vulkan)).and_then(Vulkan::host_import),
             export_domain: (vulkan.as_ref().ok_or_else(not_vulkan)).and_then(Vulkan::export_domain),
@@ -155,7 +150,7 @@ impl Gpu {
 
     /// Where the address space runs out, lavapipe reports a bad handle, or success and then crashes.
     fn check_address_space(&self, bytes: u64) -> Result<()> {
-        match self.traits.limits.speeds.on_host_cores {
+        match self.traits.on_host_cores {
             true => Pages::new(bytes.max(LARGEST_BLOCK_BYTES)).map(drop),
             false => Ok(()),
         }
