@@ -108,7 +108,8 @@ pub(crate) fn on_rig(machine: &str, test: impl FnOnce(&Rig, Builder) -> Result<(
     }
     layer::forbid_messages(|| {
         let rig = Rig::open(machine);
-        let builder = allfold::internal::unmeasured(Group::builder().instance(rig.instance.clone()));
+        let builder =
+            allfold::internal::unmeasured(Group::builder().instance(rig.instance.clone()));
         if let Err(error) = test(&rig, builder.timeout(TIMEOUT)) {
             panic!("on {machine:?}: {error:?}");
         }

@@ -6,6 +6,14 @@ use crate::program::{Folder, groups};
 
 const GIB: f64 = (1u64 << 30) as f64;
 
+const SHIPPED: [&str; 5] = [
+    "two-x8",
+    "four-x8-one-root",
+    "four-x8-two-roots",
+    "four-x16",
+    "cluster",
+];
+
 /// A host that is never in the way, and then `rest`, from line 5 on.
 fn roomy(rest: &str) -> String {
     format!("version = 1\n[host]\ncores = 16\nmemory_gb_per_s = 10000\n{rest}\n")
@@ -117,14 +125,7 @@ fn a_cluster_of_1024_ranks_is_bound_by_its_network() {
 
 #[test]
 fn the_shipped_machines_stand_side_by_side() {
-    let folder = Folder::new();
-    let names = [
-        "two-x8",
-        "four-x8-one-root",
-        "four-x8-two-roots",
-        "four-x16",
-        "cluster",
-    ];
+    let (folder, names) = (Folder::new(), SHIPPED);
     let arguments = format!("predict -b 64M --machine {}", names.join(" --machine "));
     let (json, text) = (folder.json(&arguments), folder.run(&arguments));
     let hub_line = text.lines().find(|line| line.contains(" hub ")).unwrap();
@@ -142,6 +143,33 @@ fn the_shipped_machines_stand_side_by_side() {
         assert!(cell.contains(hub["bottleneck"]["name"].as_str().unwrap()));
     }
     assert!((1.4..2.0).contains(&(times_us[1] / times_us[2])), "{text}");
+}
+
+#[test]
+fn auto_is_within_a_tenth_of_the_best_row_unless_it_says_that_it_spares_the_queue() {
+    let machines = SHIPPED.join(" --machine ");
+    for collective in ["all-reduce", "reduce-scatter", "reduce"] {
+        let arguments = format!("predict {collective} -b 1K -e 1G -f 2 --machine {machines}");
+        let json = Folder::new().json(&arguments);
+        for machine in json["machines"].as_array().unwrap() {
+            let rows = machine["rows"].as_array().unwrap();
+            assert_eq!(rows.len(), 21 * 4);
+            for rows in rows.chunks(4) {
+                let us = |row: &Value, key: &str| row[key].as_f64().unwrap();
+                let chosen = rows.iter().find(|row| row["chosen"] == true).unwrap();
+                let lost_us = |row| us(chosen, "time_us") - us(row, "time_us");
+                let spared_us = |row| us(row, "queue_us") - us(chosen, "queue_us");
+                let faster = (rows.iter()).filter(|&row| lost_us(row) > 0.1 * us(row, "time_us"));
+                let faster = Vec::from_iter(faster);
+                assert!(
+                    chosen["spares_queue"] == !faster.is_empty()
+                        && (faster.iter()).all(|&row| spared_us(row) >= 2.0 * lost_us(row)),
+                    "{collective} on {}: {rows:#?}",
+                    machine["name"]
+                );
+            }
+        }
+    }
 }
 
 #[test]

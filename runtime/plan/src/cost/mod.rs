@@ -54,11 +54,15 @@ pub fn choose(machine: &Machine, request: &Request, preferences: Preferences) ->
             _ if request.reduction.is_none() => &[Hub],
             (Some(algorithm), _) => std::slice::from_ref(algorithm),
             (None, Engine::Host) => &[Hub],
+            // One rank can fold for all where that sends no more over any link.
+            (None, Engine::Device) if chunks::stays_on_card(machine, request, engine) => {
+                &[OneShot, TwoShot, Hub]
+            }
             (None, Engine::Device) => &[OneShot, TwoShot],
         };
         for &algorithm in algorithms {
-            let forced_bytes = preferences.chunk_bytes;
-            plans.extend(chunks::plans(machine, request, algorithm, engine, forced_bytes));
+            let bytes = preferences.chunk_bytes;
+            plans.push(chunks::tuned(machine, request, algorithm, engine, bytes));
         }
     }
     if plans.len() == 1 {
@@ -69,4 +73,3 @@ pub fn choose(machine: &Machine, request: &Request, preferences: Preferences) ->
     let cheapest = priced.min_by(|a, b| a.0.total_cmp(&b.0));
     cheapest.expect("there is always a candidate").1
 }
-

@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::iter::successors;
 use std::ops::Range;
 
 use allfold_plan::{
-    Card, Device, Fabric, Hardware, Host, Kernel, MAX_RANKS, Machine, Node, Speeds, Uplink,
-    UserBuffer,
+    Card, Device, Fabric, Hardware, Host, Kernel, MAX_RANKS, Machine, Node, Uplink, UserBuffer,
 };
 use toml::Spanned;
 
@@ -74,26 +74,22 @@ fn read(path: &str) -> Result<Vec<u8>> {
 fn model(description: &Description) -> Result<Model, Mistake> {
     let host = &description.host;
     let threads = host.cores.0.min(MAX_THREADS) as u32;
-    let core = (host.core_gb_per_s).map_or(Host::DESKTOP.thread_bytes_per_ns, |it| it.0);
+    let core = (host.core_gb_per_s).map_or(Host::TYPICAL.thread_bytes_per_ns, |it| it.0);
+    let host = Host {
+        threads,
+        thread_bytes_per_ns: core,
+        cached_bytes_per_ns: core,
+        memory_bytes_per_ns: host.memory_gb_per_s.0,
+        ..Host::TYPICAL
+    };
     let mut model = Model {
         machine: Machine {
             nodes: Vec::new(),
             exported_only: false,
-            host_threads: threads,
+            hardware: Hardware::new(host, Vec::new()),
             network: None,
         },
-        hardware: Hardware {
-            host: Host {
-                threads,
-                thread_bytes_per_ns: core,
-                cached_bytes_per_ns: core,
-                memory_bytes_per_ns: host.memory_gb_per_s.0,
-                ..Host::DESKTOP
-            },
-            cards: Vec::new(),
-            uplinks: Vec::new(),
-            fabric: None,
-        },
+        hardware: Hardware::new(host, Vec::new()),
         buffers: Vec::new(),
         uplink_names: Vec::new(),
         hosts: 1,
@@ -104,6 +100,7 @@ fn model(description: &Description) -> Result<Model, Mistake> {
     for card in description.cards.get_ref() {
         add_cards(&mut model, card)?;
     }
+    model.machine.hardware.cards = as_measured(&model.hardware);
     if let Some(cluster) = &description.cluster {
         join(&mut model, cluster)?;
     }
@@ -112,6 +109,25 @@ fn model(description: &Description) -> Result<Model, Mistake> {
         return Err(Mistake(description.cards.span(), message.to_owned()));
     }
     Ok(model)
+}
+
+/// The cards as a running group finds them. It knows of no uplink, but times all cards at once, so
+/// each gets its share of the narrowest link on its way to the host's memory.
+fn as_measured(hardware: &Hardware) -> Vec<Option<Card>> {
+    let way = |card: &Card| successors(card.behind, |&at| hardware.uplinks[at as usize].behind);
+    let cards = || hardware.cards.iter().flatten();
+    let share = |uplink: u32| {
+        let users = cards().filter(|card| way(card).any(|it| it == uplink));
+        hardware.uplinks[uplink as usize].bytes_per_ns / users.count() as f64
+    };
+    let memory_share = hardware.host.memory_bytes_per_ns / cards().count() as f64;
+    let measured = |card: &Card| Card {
+        bus_bytes_per_ns: (way(card).map(share))
+            .fold(card.bus_bytes_per_ns.min(memory_share), f64::min),
+        behind: None,
+        ..*card
+    };
+    cards().map(measured).map(Some).collect()
 }
 
 fn add_uplink(model: &mut Model, table: &Spanned<format::Uplink>) -> Result<(), Mistake> {
@@ -138,28 +154,24 @@ fn add_cards(model: &mut Model, table: &Spanned<format::Card>) -> Result<(), Mis
             format!("that makes {end} cards, and a host has at most {MAX_CARDS}; see [cluster]"),
         ));
     }
-    let memory = (card.memory_gb_per_s).map_or(Speeds::DISCRETE.kernel_bytes_per_ns, |it| it.0);
-    let speeds = Speeds {
-        bus_bytes_per_ns: speed(table.span(), card.pcie, card.gb_per_s)?,
-        copy_bytes_per_ns: memory / 2.0,
-        kernel_bytes_per_ns: memory,
-        ..Speeds::DISCRETE
-    };
+    let memory = (card.memory_gb_per_s).map_or(Card::TYPICAL.kernel_bytes_per_ns, |it| it.0);
+    let bus_bytes_per_ns = speed(table.span(), card.pcie, card.gb_per_s)?;
     let behind = find_uplink(model, card.behind.as_ref(), "in this file")?;
     for rank in first as u32..end as u32 {
         model.machine.nodes.push(Node {
             device: Some(Device {
                 fan_in: Kernel::MAX_INPUTS,
                 max_slot_bytes: 1 << 30,
-                speeds: Speeds::DISCRETE,
             }),
             reaches_pages: card.host_import.unwrap_or(true),
             clique: None,
             peer: false,
         });
         model.hardware.cards.push(Some(Card {
+            first_rank: rank,
+            bus_bytes_per_ns,
             behind,
-            ..Card::new(rank, speeds)
+            ..Card::TYPICAL.copying(memory / 2.0)
         }));
         model.buffers.push(UserBuffer {
             rank,

@@ -21,11 +21,11 @@ const SCALES: [Scale; 13] = [
     |it, factor| it.host.cached_bytes_per_ns *= factor,
     |it, factor| it.host.cache_bytes *= factor,
     |it, factor| it.host.memory_bytes_per_ns *= factor,
-    |it, factor| cards(it).for_each(|card| card.speeds.submit_ns *= factor),
-    |it, factor| cards(it).for_each(|card| card.speeds.round_trip_ns *= factor),
-    |it, factor| cards(it).for_each(|card| card.speeds.bus_bytes_per_ns *= factor),
-    |it, factor| cards(it).for_each(|card| card.speeds.copy_bytes_per_ns *= factor),
-    |it, factor| cards(it).for_each(|card| card.speeds.kernel_bytes_per_ns *= factor),
+    |it, factor| cards(it).for_each(|card| card.submit_ns *= factor),
+    |it, factor| cards(it).for_each(|card| card.round_trip_ns *= factor),
+    |it, factor| cards(it).for_each(|card| card.bus_bytes_per_ns *= factor),
+    |it, factor| cards(it).for_each(|card| card.copy_bytes_per_ns *= factor),
+    |it, factor| cards(it).for_each(|card| card.kernel_bytes_per_ns *= factor),
     |it, factor| cards(it).for_each(|card| card.kernel_bus_share *= factor),
     |it, factor| cards(it).for_each(|card| card.kernel_threads *= factor),
     |it, factor| cards(it).for_each(|card| card.dispatch_ns *= factor),
@@ -149,8 +149,8 @@ mod tests {
         let mut truth = model.hardware.clone();
         truth.host.memory_bytes_per_ns *= 0.5;
         for card in cards(&mut truth) {
-            card.speeds.bus_bytes_per_ns *= 0.4;
-            card.speeds.round_trip_ns *= 3.0;
+            card.bus_bytes_per_ns *= 0.4;
+            card.round_trip_ns *= 3.0;
         }
         let misses = |hardware: &Hardware, sizes: &[u64]| {
             let pairs = (times_ns(hardware, sizes).into_iter()).zip(times_ns(&truth, sizes));

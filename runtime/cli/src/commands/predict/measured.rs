@@ -120,29 +120,19 @@ fn choices(model: &Model, options: &GroupOptions, collective: Collective) -> Vec
     [asked].into_iter().chain(forced).collect()
 }
 
-/// What is known before anything is timed.
+/// What the group has measured, on the PCIe tree.
 fn guess(group: &Group, devices: &[DeviceInfo]) -> Model {
     let machine = internal::machine(group);
     let mut model = Model {
-        hardware: Hardware::assumed(&machine),
+        hardware: machine.hardware.clone(),
         machine,
         buffers: Vec::new(),
         uplink_names: Vec::new(),
         hosts: 1,
     };
-    // Where two limits start out equal, a fit could not tell which of them to move.
-    model.hardware.host.cached_bytes_per_ns *= 2.0;
-    for (device, card) in devices.iter().zip(&mut model.hardware.cards) {
-        let Some(card) = card else { continue };
-        let is_same = |other: &DeviceInfo| match (device.pci_address(), other.pci_address()) {
-            (Some(a), Some(b)) => a == b,
-            _ => device.index() == other.index(),
-        };
-        card.first_rank = devices.iter().position(is_same).expect("it is one") as u32;
-        if card.speeds.on_host_cores {
-            card.speeds.copy_bytes_per_ns *= 2.0;
-            card.kernel_threads = 0.75 * f64::from(model.machine.host_threads);
-        }
+    // With all cores taken, a fit could not tell how many a software driver's kernel takes.
+    for card in model.hardware.cards.iter_mut().flatten() {
+        card.kernel_threads = 0.75 * f64::from(model.hardware.host.threads);
     }
     for root in pcie::read(Path::new(pcie::SYSFS), devices) {
         for node in &root.children {
@@ -166,7 +156,7 @@ fn hang(model: &mut Model, node: &pcie::Node, mut behind: Option<u32>) {
     for &rank in &node.devices {
         if let Some(card) = &mut model.hardware.cards[rank] {
             card.behind = behind;
-            card.speeds.bus_bytes_per_ns = bytes_per_ns.unwrap_or(card.speeds.bus_bytes_per_ns);
+            card.bus_bytes_per_ns = bytes_per_ns.unwrap_or(card.bus_bytes_per_ns);
         }
     }
     for child in &node.children {
@@ -202,8 +192,7 @@ fn time_slots(hardware: &mut Hardware, ranks: &[DeviceInfo], options: &GroupOpti
         }
         for card in hardware.cards.iter_mut().flatten() {
             if card.first_rank as usize == rank {
-                card.speeds.bus_bytes_per_ns =
-                    SLOT_BYTES as f64 / times_ns[0].midpoint(times_ns[1]);
+                card.bus_bytes_per_ns = SLOT_BYTES as f64 / times_ns[0].midpoint(times_ns[1]);
             }
         }
     }

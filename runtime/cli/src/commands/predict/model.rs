@@ -2,16 +2,18 @@
 
 use allfold::internal;
 use allfold_plan::{
-    Algorithm, Card, Choice, Direction, Engine, Hardware, Machine, Network, Node, Prediction,
+    Algorithm, Choice, Direction, Engine, Hardware, Machine, Network, Node, Prediction,
     Preferences, Request, Resource, UserBuffer, choose, simulate,
 };
 use serde::Serialize;
 
 use super::trial::Trial;
 
+/// A row is much faster than one that takes this many times as long.
+const MUCH: f64 = 1.1;
+
 pub(super) struct Model {
-    /// One host as the planner sees it, which is only what kind each device is. So the plans are
-    /// those that would really run.
+    /// One host as a running group measures it. So the plans are those that would really run.
     pub(super) machine: Machine,
     /// That host as it is.
     pub(super) hardware: Hardware,
@@ -30,13 +32,19 @@ pub(super) struct Row {
     pub(super) engine: String,
     /// Whether the options, as they were given, choose this.
     pub(super) chosen: bool,
+    /// Whether that is for its shorter time on the user's queue, though another row is much faster.
+    pub(super) spares_queue: bool,
     chunk_bytes: u64,
     pub(super) time_us: f64,
+    /// How long it keeps the busiest of the queues that the user's work shares.
+    queue_us: f64,
     algbw: f64,
     pub(super) busbw: f64,
     pub(super) bottleneck: Bottleneck,
     #[serde(skip)]
     pub(super) choice: Choice,
+    #[serde(skip)]
+    cost_ns: f64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -86,7 +94,13 @@ impl Model {
             let fastest = rows.min_by(|a, b| a.time_us.total_cmp(&b.time_us));
             fastest.expect("there is an engine")
         };
-        Algorithm::ALL.map(row).into()
+        let mut rows = Algorithm::ALL.map(row);
+        let faster = rows.iter().filter(|it| MUCH * it.time_us < chosen.time_us);
+        let least_cost_ns = faster.map(|it| it.cost_ns).reduce(f64::min);
+        for row in rows.iter_mut().filter(|row| row.chosen) {
+            row.spares_queue = least_cost_ns.is_some_and(|ns| row.cost_ns <= ns);
+        }
+        rows.into()
     }
 
     pub(super) fn row(&self, trial: Trial, request: &Request, preferences: Preferences) -> Row {
@@ -109,12 +123,15 @@ impl Model {
             algorithm: trial.collective.reduces().then(|| algorithm.to_string()),
             engine: engine.to_string(),
             chosen: false,
+            spares_queue: false,
             chunk_bytes: choice.chunk_bytes,
             time_us: prediction.time_ns / 1e3,
+            queue_us: prediction.main_queue_ns / 1e3,
             algbw,
             busbw: algbw * bus_factor,
             bottleneck: self.bottleneck(&prediction),
             choice,
+            cost_ns: prediction.cost_ns(),
         }
     }
 
@@ -139,12 +156,10 @@ impl Model {
             here: host as u32,
             max_slot_bytes: devices.map(|it| it.max_slot_bytes).fold(u64::MAX, u64::min),
         });
-        hardware.cards = vec![None; self.ranks()];
-        for (copy, card) in hardware.cards[first..].iter_mut().zip(&self.hardware.cards) {
-            *copy = card.map(|card| Card {
-                first_rank: first as u32 + card.first_rank,
-                ..card
-            });
+        for cards in [&mut hardware.cards, &mut machine.hardware.cards] {
+            (cards.iter_mut().flatten()).for_each(|card| card.first_rank += first as u32);
+            cards.resize(self.ranks(), None);
+            cards.rotate_right(first);
         }
         (machine, hardware)
     }

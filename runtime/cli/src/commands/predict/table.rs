@@ -34,13 +34,23 @@ pub(super) fn show(machines: &[Forecast], sizes: &[u64]) -> Result<()> {
     lines.iter().try_for_each(|line| say!("{line}"))?;
     say!(
         "#\n# * is what allfold chooses. busbw is in GB/s, and a percentage is how busy the bottleneck is."
-    )
+    )?;
+    if (machines.iter().flat_map(|it| &it.rows)).any(|row| row.spares_queue) {
+        say!(
+            "# Where it spares the queue, the faster rows would take more time from your kernels."
+        )?;
+    }
+    Ok(())
 }
 
 fn cell(row: &Row) -> String {
     let busy = (row.bottleneck.busy).map_or(String::new(), |it| format!(" {:.0}%", 100.0 * it));
+    let why = match row.spares_queue {
+        true => "; spares the queue",
+        false => "",
+    };
     format!(
-        "{} {:<6} {:>11.1} {:>7.2}  {}{busy}",
+        "{} {:<6} {:>11.1} {:>7.2}  {}{busy}{why}",
         if row.chosen { '*' } else { ' ' },
         row.engine,
         row.time_us,

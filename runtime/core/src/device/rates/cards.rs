@@ -127,7 +127,11 @@ fn fastest<T>(mut round: impl FnMut() -> Result<(T, f64)>) -> Result<T> {
     let (start, mut best, mut idle_rounds) = (Instant::now(), round()?, 0);
     while idle_rounds < 4 && start.elapsed() < PATIENCE {
         let next = round()?;
-        idle_rounds = if next.1 > 1.1 * best.1 { 0 } else { idle_rounds + 1 };
+        idle_rounds = if next.1 > 1.1 * best.1 {
+            0
+        } else {
+            idle_rounds + 1
+        };
         if next.1 > best.1 {
             best = next;
         }

@@ -74,8 +74,12 @@ pub(crate) fn measure(machine: &mut Machine, ranks: &Ranks) -> Result<()> {
                 figures
             }
             Err(error) => {
-                tracing::info!("the cards were not measured, so plans are for typical ones: {error}");
-                return (error.kind() == ErrorKind::Timeout).then_some(()).ok_or(error);
+                tracing::info!(
+                    "the cards were not measured, so plans are for typical ones: {error}"
+                );
+                return (error.kind() == ErrorKind::Timeout)
+                    .then_some(())
+                    .ok_or(error);
             }
         },
     };
