@@ -12,8 +12,12 @@ use crate::{
     Preferences, Request, tree_split,
 };
 
-/// Up to this many bytes from one process, a second hop costs more than the bytes that it saves.
-const ONE_HOP_BYTES: u64 = 128 << 10;
+/// Shares cost each rank more submits, and each process more messages. That pays once a process
+/// would otherwise receive this many bytes for each of its ranks.
+const UNSHARED_BYTES: u64 = 256 << 10;
+
+/// Among more processes than this, a message between every two costs more than a second hop.
+const ONE_HOP_PROCESSES: u64 = 4;
 
 /// The bounds of a chunk. Beyond a hundred ranks or so, the arena grows instead.
 const CHUNK_BYTES: Range<u64> = 16 << 10..1 << 20;
@@ -81,11 +85,13 @@ impl Network {
         preferences: Preferences,
     ) -> Choice {
         let bytes: u64 = request.flows.iter().map(|flow| flow.bytes).sum();
-        let others = self.parties(request) - 1;
+        let ranks = request.buffers.chunk_by(|a, b| a.rank == b.rank).count() as u64;
+        let parties = self.parties(request);
         let algorithm = match preferences.algorithm {
             Some(algorithm) if request.reduction.is_some() => algorithm,
-            _ if bytes * others <= ONE_HOP_BYTES => Algorithm::OneShot,
-            _ => Algorithm::TwoShot,
+            _ if bytes * (parties - 1) > UNSHARED_BYTES * ranks / parties => Algorithm::TwoShot,
+            _ if parties <= ONE_HOP_PROCESSES => Algorithm::OneShot,
+            _ => Algorithm::Hub,
         };
         let widening = (request.reduction).map_or(1, |r| r.partial_bytes() / r.dtype.bytes());
         let planes = 1 + u64::from(request.reduction.is_some_and(|r| r.has_scaled_plane()));

@@ -16,5 +16,6 @@ mod opening;
 #[cfg(feature = "mpi")]
 mod processes;
 mod quirks;
+mod rates;
 mod reuse;
 mod soak;
