@@ -160,7 +160,10 @@ fn auto_is_within_a_tenth_of_the_best_row_unless_it_says_that_it_spares_the_queu
                 let lost_us = |row| us(chosen, "time_us") - us(row, "time_us");
                 let spared_us = |row| us(row, "queue_us") - us(chosen, "queue_us");
                 let faster = (rows.iter()).filter(|&row| lost_us(row) > 0.1 * us(row, "time_us"));
-                let faster = Vec::from_iter(faster);
+                // A ring can't be chosen, and towards one root it sends less than any tree does.
+                let counts =
+                    |row: &&Value| collective == "all-reduce" || row["algorithm"] != "ring";
+                let faster = Vec::from_iter(faster.filter(counts));
                 assert!(
                     chosen["spares_queue"] == !faster.is_empty()
                         && (faster.iter()).all(|&row| spared_us(row) >= 2.0 * lost_us(row)),

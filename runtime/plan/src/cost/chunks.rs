@@ -1,7 +1,7 @@
 //! How long a plan's chunks are, and how many are under way at once.
 
 use super::{ARENA_BYTES, Card, OVERLAP_BYTES};
-use crate::{Algorithm, BIND_ALIGNMENT, Choice, Engine, Machine, Plan, Request, plan};
+use crate::{Algorithm, BIND_ALIGNMENT, Choice, Engine, Machine, Plan, Request, UserBuffer, plan};
 
 /// Work that needs no slot is cut only so that deadlines and aborts are noticed.
 const DIRECT_CHUNK_BYTES: u64 = 256 << 20;
@@ -84,14 +84,20 @@ fn cached_bytes(request: &Request, engine: Engine) -> u64 {
     }
 }
 
-/// Whether all ranks of `request` share one card's memory, and the host has no part in the data.
+/// Whether all ranks of `request` share the memory of one real card, and the host has no part in
+/// the data.
 pub(super) fn stays_on_card(machine: &Machine, request: &Request, engine: Engine) -> bool {
-    let card_of = |rank: u32| machine.hardware.cards[rank as usize].map(|card| card.first_rank);
-    let is_near =
-        |a: u32, b: u32| a == b || (machine.same_clique(a, b) && card_of(a) == card_of(b));
-    let has_host = engine == Engine::Host
-        && (request.reduction.is_some() || request.buffers.iter().any(|buffer| buffer.host));
-    !has_host && (request.buffers.windows(2)).all(|pair| is_near(pair[0].rank, pair[1].rank))
+    let card_of = |rank: u32| {
+        let card = machine.hardware.cards[rank as usize].filter(|card| !card.on_host_cores);
+        card.map(|card| card.first_rank)
+    };
+    let first = request.buffers.first().map_or(0, |buffer| buffer.rank);
+    let stays = |&UserBuffer { rank, host, .. }: &UserBuffer| {
+        card_of(rank).is_some_and(|card| Some(card) == card_of(first))
+            && (rank == first || machine.same_clique(rank, first))
+            && (engine == Engine::Device || (request.reduction.is_none() && !host))
+    };
+    request.buffers.iter().all(stays)
 }
 
 /// Plans with `choice`, halving its chunks until the slots fit the arena and every device.

@@ -171,6 +171,28 @@ impl Hardware {
         }
     }
 
+    /// Adds what the cards' buses carry when all copy at once, in the order of the cards. Those
+    /// that are then clearly slower than alone are taken to share one uplink.
+    pub fn crowded(mut self, together_bytes_per_ns: &[f64]) -> Self {
+        let behind = Some(self.uplinks.len() as u32);
+        let (mut bytes_per_ns, mut fastest) = (0.0_f64, 0.0_f64);
+        for (card, &together) in self.cards.iter_mut().flatten().zip(together_bytes_per_ns) {
+            if together < 0.8 * card.bus_bytes_per_ns {
+                card.behind = behind;
+                bytes_per_ns += together;
+                fastest = fastest.max(card.bus_bytes_per_ns);
+            }
+        }
+        if fastest > 0.0 {
+            self.uplinks.push(Uplink {
+                // Whatever disturbed the copies, it has carried each card's alone.
+                bytes_per_ns: bytes_per_ns.max(fastest),
+                behind: None,
+            });
+        }
+        self
+    }
+
     pub(super) fn card(&self, rank: u32) -> &Card {
         let card = self.cards[rank as usize].as_ref();
         card.expect("a rank with a device has a card")

@@ -100,7 +100,7 @@ fn model(description: &Description) -> Result<Model, Mistake> {
     for card in description.cards.get_ref() {
         add_cards(&mut model, card)?;
     }
-    model.machine.hardware.cards = as_measured(&model.hardware);
+    model.machine.hardware = as_measured(&model.hardware);
     if let Some(cluster) = &description.cluster {
         join(&mut model, cluster)?;
     }
@@ -111,23 +111,26 @@ fn model(description: &Description) -> Result<Model, Mistake> {
     Ok(model)
 }
 
-/// The cards as a running group finds them. It knows of no uplink, but times all cards at once, so
-/// each gets its share of the narrowest link on its way to the host's memory.
-fn as_measured(hardware: &Hardware) -> Vec<Option<Card>> {
+/// The hardware as a running group finds it, by timing each card alone and then all at once.
+fn as_measured(hardware: &Hardware) -> Hardware {
     let way = |card: &Card| successors(card.behind, |&at| hardware.uplinks[at as usize].behind);
-    let cards = || hardware.cards.iter().flatten();
-    let share = |uplink: u32| {
-        let users = cards().filter(|card| way(card).any(|it| it == uplink));
-        hardware.uplinks[uplink as usize].bytes_per_ns / users.count() as f64
+    let cards = Vec::from_iter(hardware.cards.iter().flatten());
+    // A card gets its share of the narrowest link on its way to the host's memory.
+    let rate_among = |card: &Card, all: &[&Card]| {
+        let share = |uplink: u32| {
+            let users = all.iter().filter(|it| way(it).any(|at| at == uplink));
+            hardware.uplinks[uplink as usize].bytes_per_ns / users.count() as f64
+        };
+        let memory_share = hardware.host.memory_bytes_per_ns / all.len() as f64;
+        (way(card).map(share)).fold(card.bus_bytes_per_ns.min(memory_share), f64::min)
     };
-    let memory_share = hardware.host.memory_bytes_per_ns / cards().count() as f64;
-    let measured = |card: &Card| Card {
-        bus_bytes_per_ns: (way(card).map(share))
-            .fold(card.bus_bytes_per_ns.min(memory_share), f64::min),
+    let alone = |&card: &&Card| Card {
+        bus_bytes_per_ns: rate_among(card, &[card]),
         behind: None,
         ..*card
     };
-    cards().map(measured).map(Some).collect()
+    let together = Vec::from_iter(cards.iter().map(|card| rate_among(card, &cards)));
+    Hardware::new(hardware.host, cards.iter().map(alone).map(Some).collect()).crowded(&together)
 }
 
 fn add_uplink(model: &mut Model, table: &Spanned<format::Uplink>) -> Result<(), Mistake> {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use allfold::{DeviceInfo, DeviceKind, Group, Memory, internal};
-use allfold_plan::{Algorithm, DType, Engine, Hardware, Preferences, Uplink, choose, simulate};
+use allfold::{DeviceInfo, Group, internal};
+use allfold_plan::{Algorithm, Engine, Preferences, Uplink, choose, simulate};
 
 use super::fit::fit;
 use super::model::Model;
@@ -12,14 +12,11 @@ use super::trial::{Prepared, Trial};
 use crate::base::collective::Collective;
 use crate::base::error::{Result, usage};
 use crate::group::GroupOptions;
-use crate::measure::timing::{median, warn_of_debug_build};
+use crate::measure::timing::warn_of_debug_build;
 use crate::pcie::{self, Kind};
 
 /// The sizes that calibrate, from those where only latency counts to those beyond any cache.
 const CALIBRATION_BYTES: [u64; 6] = [6 << 10, 96 << 10, 768 << 10, 3 << 20, 12 << 20, 48 << 20];
-
-/// The size at which each card's slot is timed alone.
-const SLOT_BYTES: u64 = 32 << 20;
 
 pub(super) struct Measured {
     pub(super) model: Model,
@@ -47,7 +44,6 @@ pub(super) fn measure(
     warn_of_debug_build();
     let devices = Vec::from_iter(group.ranks().iter().map(|rank| rank.info().clone()));
     let mut model = guess(&group, &devices);
-    time_slots(&mut model.hardware, &devices, options)?;
 
     let calibration = calibration(trials);
     let timed = calibration.iter().chain(trials.iter().filter(|_| verifies));
@@ -123,11 +119,12 @@ fn choices(model: &Model, options: &GroupOptions, collective: Collective) -> Vec
 /// What the group has measured, on the PCIe tree.
 fn guess(group: &Group, devices: &[DeviceInfo]) -> Model {
     let machine = internal::machine(group);
+    let uplink_names = vec!["a shared link".to_owned(); machine.hardware.uplinks.len()];
     let mut model = Model {
         hardware: machine.hardware.clone(),
         machine,
         buffers: Vec::new(),
-        uplink_names: Vec::new(),
+        uplink_names,
         hosts: 1,
     };
     // With all cores taken, a fit could not tell how many a software driver's kernel takes.
@@ -155,46 +152,10 @@ fn hang(model: &mut Model, node: &pcie::Node, mut behind: Option<u32>) {
     }
     for &rank in &node.devices {
         if let Some(card) = &mut model.hardware.cards[rank] {
-            card.behind = behind;
-            card.bus_bytes_per_ns = bytes_per_ns.unwrap_or(card.bus_bytes_per_ns);
+            card.behind = behind.or(card.behind);
         }
     }
     for child in &node.children {
         hang(model, child, behind);
     }
-}
-
-/// Times each card alone with a CPU rank. In a collective the slowest would hide the others.
-fn time_slots(hardware: &mut Hardware, ranks: &[DeviceInfo], options: &GroupOptions) -> Result<()> {
-    for (rank, device) in ranks.iter().enumerate() {
-        let first_rank = hardware.cards[rank].map(|card| card.first_rank as usize);
-        let (DeviceKind::Discrete, Some(index)) = (device.kind(), device.index()) else {
-            continue;
-        };
-        if first_rank != Some(rank) {
-            continue;
-        }
-        let builder = Group::builder()
-            .memory(Memory::Discrete)
-            .timeout(options.timeout);
-        let pair = builder.devices(format!("{index},cpu")).build()?;
-        let mut times_ns = Vec::new();
-        for root in [0, 1] {
-            let trial = Trial {
-                collective: Collective::Broadcast,
-                element_type: DType::F32,
-                bytes: SLOT_BYTES,
-                root,
-            };
-            let call = trial.prepare(&pair)?;
-            let turns_ns = (0..5).map(|_| timing::turn_ns(&call));
-            times_ns.push(median(turns_ns.collect::<Result<_>>()?));
-        }
-        for card in hardware.cards.iter_mut().flatten() {
-            if card.first_rank as usize == rank {
-                card.bus_bytes_per_ns = SLOT_BYTES as f64 / times_ns[0].midpoint(times_ns[1]);
-            }
-        }
-    }
-    Ok(())
 }

@@ -95,7 +95,11 @@ impl Model {
             fastest.expect("there is an engine")
         };
         let mut rows = Algorithm::ALL.map(row);
-        let faster = rows.iter().filter(|it| MUCH * it.time_us < chosen.time_us);
+        // A ring is passed over for its order of addition.
+        let others = rows
+            .iter()
+            .filter(|it| it.choice.algorithm != Algorithm::Ring);
+        let faster = others.filter(|it| MUCH * it.time_us < chosen.time_us);
         let least_cost_ns = faster.map(|it| it.cost_ns).reduce(f64::min);
         for row in rows.iter_mut().filter(|row| row.chosen) {
             row.spares_queue = least_cost_ns.is_some_and(|ns| row.cost_ns <= ns);

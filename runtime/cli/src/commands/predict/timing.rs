@@ -89,7 +89,7 @@ fn check_engine(group: &Group, choice: Preferences, report: Report) -> Result<()
 }
 
 /// The median of one turn's calls. A call that outlasts the warm-up needs none.
-pub(super) fn turn_ns(call: &Prepared) -> Result<f64> {
+fn turn_ns(call: &Prepared) -> Result<f64> {
     let (start, mut times_ns) = (Instant::now(), Vec::new());
     while times_ns.is_empty() || start.elapsed() < WARM_UP + TURN {
         let begin = Instant::now();

@@ -88,7 +88,7 @@ impl Builder {
             Topology::prove(&devices, hardware, network, self.link, self.memory, timeout)?;
         // Only plans between the ranks of one process go by the rates.
         let measures = self.measures && topology.own_ranks().len() > 1;
-        if measures && rates::measure(&mut topology.machine, &opened).is_err() {
+        if measures && rates::measure(&mut topology.machine.hardware, &opened).is_err() {
             prove_all_alive(&devices, probe_timeout(timeout))?;
         }
         let recorder = trace

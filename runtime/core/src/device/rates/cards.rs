@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use allfold_plan::{BIND_ALIGNMENT, Card, SlotKind};
+use allfold_plan::{BIND_ALIGNMENT, Card, Hardware, Host, SlotKind};
 
 use crate::Result;
 use crate::device::backend::{Block, Command, Device, Role, Span, queue_timeout};
@@ -63,26 +63,32 @@ impl<'a> Route<'a> {
     }
 }
 
-/// The figures of `devices`, which are on different cards. Those of a software driver have only its
-/// latencies.
-pub(super) fn measure(devices: &[&dyn Device]) -> Result<Vec<Card>> {
-    let cards = devices.iter().map(|&device| latencies(device));
-    let mut cards = cards.collect::<Result<Vec<_>>>()?;
-    let real = (devices.iter().zip(&mut cards)).filter(|it| !it.0.traits().on_host_cores);
-    let (devices, real): (Vec<&dyn Device>, Vec<&mut Card>) = real.unzip();
-    let round_trips_ns = Vec::from_iter(real.iter().map(|card| card.round_trip_ns));
-    // All cards copy at once, as in a collective, so each gets its share of the links between them.
-    let buses = rates(&devices, SlotKind::Download, &round_trips_ns)?;
-    let copies = rates(&devices, SlotKind::Scratch, &round_trips_ns)?;
-    for (at, card) in real.into_iter().enumerate() {
-        card.bus_bytes_per_ns = buses[at].max(SLOWEST_BUS_BYTES_PER_NS);
-        let least = match devices[at].traits().unified {
-            true => card.bus_bytes_per_ns,
-            false => LEAST_COPY_OVER_BUS * card.bus_bytes_per_ns,
-        };
-        *card = card.copying(copies[at].max(least));
+/// `host` with the cards of `devices`, which are all different.
+pub(super) fn measure(host: Host, devices: &[&dyn Device]) -> Result<Hardware> {
+    let (mut cards, mut real) = (Vec::new(), Vec::new());
+    for &device in devices {
+        let mut card = latencies(device)?;
+        if device.traits().on_host_cores {
+            card = card.in_software(&host);
+        } else {
+            let alone = [(device, card.round_trip_ns)];
+            let bus = rates(&alone, SlotKind::Download)?[0].max(SLOWEST_BUS_BYTES_PER_NS);
+            let least_copy = match device.traits().unified {
+                true => bus,
+                false => LEAST_COPY_OVER_BUS * bus,
+            };
+            card = card.copying(rates(&alone, SlotKind::Scratch)?[0].max(least_copy));
+            card.bus_bytes_per_ns = bus;
+            real.extend(alone);
+        }
+        cards.push(Some(card));
     }
-    Ok(cards)
+    let hardware = Hardware::new(host, cards);
+    // A software driver among them would set the pace of any collective.
+    match real.len() > 1 && real.len() == devices.len() {
+        true => Ok(hardware.crowded(&rates(&real, SlotKind::Download)?)),
+        false => Ok(hardware),
+    }
 }
 
 fn latencies(device: &dyn Device) -> Result<Card> {
@@ -101,16 +107,17 @@ fn latencies(device: &dyn Device) -> Result<Card> {
     })
 }
 
-/// The bytes that each device copies into memory of `kind` in a nanosecond.
-fn rates(devices: &[&dyn Device], kind: SlotKind, round_trips_ns: &[f64]) -> Result<Vec<f64>> {
-    let routes = devices.iter().map(|&it| Route::new(it, kind, BLOCK_BYTES));
+/// The bytes that each device copies into memory of `kind` in a nanosecond, while all do. Each comes
+/// with the nanoseconds of its round trip.
+fn rates(devices: &[(&dyn Device, f64)], kind: SlotKind) -> Result<Vec<f64>> {
+    let routes = devices.iter().map(|it| Route::new(it.0, kind, BLOCK_BYTES));
     let routes = routes.collect::<Result<Vec<_>>>()?;
     let mut sizes = vec![LEAST_BYTES; routes.len()];
     fastest(|| {
         let (times, mut rates) = (race(&routes, &sizes)?, Vec::new());
         for (at, (_, total_ns)) in times.into_iter().enumerate() {
             // A round that is mostly latency says only that the next must be longer.
-            let copying_ns = (total_ns - round_trips_ns[at]).max(total_ns / 2.0);
+            let copying_ns = (total_ns - devices[at].1).max(total_ns / 2.0);
             rates.push(sizes[at] as f64 / copying_ns);
             let bytes = ((rates[at] * ROUND_NS) as u64).clamp(LEAST_BYTES, MOST_BYTES);
             sizes[at] = bytes.next_multiple_of(BIND_ALIGNMENT);

@@ -9,14 +9,14 @@ mod memory;
 
 use std::sync::Arc;
 
-use allfold_plan::{Card, Hardware, Host, Machine};
+use allfold_plan::{Card, Hardware, Host};
 use parking_lot::Mutex;
 
 use crate::device::backend::Device;
 use crate::{DeviceInfo, ErrorKind, Result, host};
 
 /// The cards that have been measured together, and their figures.
-static KNOWN: Mutex<Vec<(Vec<DeviceInfo>, Vec<Card>)>> = Mutex::new(Vec::new());
+static KNOWN: Mutex<Vec<(Vec<DeviceInfo>, Hardware)>> = Mutex::new(Vec::new());
 
 /// Each rank's device, which is `None` for the CPU and for a rank of another process.
 type Ranks = [(DeviceInfo, Option<Arc<dyn Device>>)];
@@ -50,50 +50,47 @@ fn is_same_card(a: &DeviceInfo, b: &DeviceInfo) -> bool {
     }
 }
 
-/// Replaces the typical figures of `machine` by measured ones. After an error they are still of use,
-/// but a device may have been lost.
-pub(crate) fn measure(machine: &mut Machine, ranks: &Ranks) -> Result<()> {
-    let Hardware { host, cards, .. } = &mut machine.hardware;
-    let firsts = (0..).zip(cards.iter()).filter_map(|(rank, card)| {
-        let (info, device) = &ranks[card.filter(|it| it.first_rank == rank)?.first_rank as usize];
-        Some((rank, (info.clone(), device.as_deref()?)))
-    });
-    let (firsts, (infos, devices)): (Vec<u32>, (Vec<_>, Vec<_>)) = firsts.unzip();
-    if devices.is_empty() {
+/// Replaces the [`typical`] figures of `hardware` by measured ones. After an error it is still of
+/// use, but a device may have been lost.
+pub(crate) fn measure(hardware: &mut Hardware, ranks: &Ranks) -> Result<()> {
+    let is_first =
+        |&rank: &usize| hardware.cards[rank].is_some_and(|it| it.first_rank == rank as u32);
+    let firsts = Vec::from_iter((0..ranks.len()).filter(is_first));
+    if firsts.is_empty() {
         return Ok(());
     }
-    *host = memory::measured(*host);
-
-    // No lock is held meanwhile, since a submit can block behind the user's work.
-    let known = KNOWN.lock().iter().find(|it| it.0 == infos).cloned();
-    let figures = match known {
-        Some((_, figures)) => figures,
-        None => match cards::measure(&devices) {
-            Ok(figures) => {
-                KNOWN.lock().push((infos, figures.clone()));
-                figures
-            }
-            Err(error) => {
-                tracing::info!(
-                    "the cards were not measured, so plans are for typical ones: {error}"
-                );
-                return (error.kind() == ErrorKind::Timeout)
-                    .then_some(())
-                    .ok_or(error);
-            }
-        },
+    let found = match find(memory::measured(hardware.host), &firsts, ranks) {
+        Ok(found) => found,
+        Err(error) => {
+            tracing::info!("plans are for typical cards, as these were not measured: {error}");
+            return match error.kind() {
+                ErrorKind::Timeout => Ok(()),
+                _ => Err(error),
+            };
+        }
     };
-    for card in cards.iter_mut().flatten() {
-        let at = firsts.iter().position(|&rank| rank == card.first_rank);
-        let measured = Card {
-            first_rank: card.first_rank,
-            ..figures[at.expect("its first rank has a device")]
-        };
-        *card = match card.on_host_cores {
-            true => measured.in_software(host),
-            false => measured,
-        };
-    }
-    tracing::debug!("measured {host:?} and {figures:?}");
+    tracing::debug!("measured {found:?}");
+    let of_rank = |card: &Option<Card>| {
+        let first_rank = card.as_ref()?.first_rank;
+        let card = found.cards[firsts.binary_search(&(first_rank as usize)).ok()?]?;
+        Some(Card { first_rank, ..card })
+    };
+    *hardware = Hardware {
+        cards: hardware.cards.iter().map(of_rank).collect(),
+        ..found
+    };
     Ok(())
+}
+
+/// The cards of the ranks `firsts`, in that order.
+fn find(host: Host, firsts: &[usize], ranks: &Ranks) -> Result<Hardware> {
+    let infos = Vec::from_iter(firsts.iter().map(|&rank| ranks[rank].0.clone()));
+    if let Some((_, hardware)) = KNOWN.lock().iter().find(|known| known.0 == infos) {
+        return Ok(hardware.clone());
+    }
+    // No lock is held meanwhile, since a submit can block behind the user's work.
+    let devices = firsts.iter().filter_map(|&rank| ranks[rank].1.as_deref());
+    let hardware = cards::measure(host, &Vec::from_iter(devices))?;
+    KNOWN.lock().push((infos, hardware.clone()));
+    Ok(hardware)
 }
