@@ -34,7 +34,8 @@ fn measure(typical: Host) -> Result<Host> {
     };
     // The first two rounds mostly fault the pages in.
     let all = best((0..5).map(|round| rate(round % 2, 0, ALL_BYTES)));
-    let thread = best((0..8).map(|piece| rate(0, piece * PIECE_BYTES, PIECE_BYTES)));
+    // These read what the last round wrote past the caches.
+    let thread = best((0..8).map(|piece| rate(1, piece * PIECE_BYTES, PIECE_BYTES)));
     let cached = best((0..8).map(|_| rate(0, 0, PIECE_BYTES)));
     Ok(Host {
         thread_bytes_per_ns: thread,
