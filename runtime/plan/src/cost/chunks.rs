@@ -31,6 +31,9 @@ pub(super) fn tuned(
         (Algorithm::TwoShot | Algorithm::Ring, [flow]) => flow.sources.len() as u64,
         _ => 1,
     };
+    // Every round takes submits on each rank, however slow a link was found to be.
+    let ranks = cards(machine, request).count().max(2) as u64;
+    let least_bytes = (ranks * OVERLAP_BYTES / 2).min(SLOT_BYTES);
     let best_for = |card: &Card| {
         let bytes_per_ns = match is_on_card {
             true => card.copy_bytes_per_ns,
@@ -42,7 +45,7 @@ pub(super) fn tuned(
         let bytes = (share_bytes as f64 * card.round_trip_ns * bytes_per_ns).sqrt() as u64;
         match card.on_host_cores {
             true => (2 * bytes).clamp(OVERLAP_BYTES, cached_bytes(request, engine)),
-            false => bytes.clamp(OVERLAP_BYTES, SLOT_BYTES),
+            false => bytes.clamp(least_bytes, SLOT_BYTES),
         }
     };
     let wanted_bytes = match forced_bytes {
