@@ -44,7 +44,7 @@ pub use plan::{
     Operand, Place, Plan, Pool, Reduce, Slot, SlotKind, Step, Subtree,
 };
 pub use request::{BIND_ALIGNMENT, Endpoint, Flow, Request, UserBuffer, WORD_BYTES};
-pub use schedule::{BURST_GAP, Batch, Grant, LONGEST_BURST, Schedule};
+pub use schedule::{Batch, Grant, Schedule};
 pub use sequencer::{CallName, Channel, Post, Sequencer, Turn, Unmatched, name_ranks};
 pub use team::{Split, Team, Teams};
 pub use verify::{Flaw, verify};

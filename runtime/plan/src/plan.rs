@@ -221,7 +221,8 @@ pub struct Message {
 /// What a step does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Completes once the user's earlier work on these buffers is done, and visible to the host and
+    /// Enters the plan on a rank's queue, behind the commands that the user gave to the call, if
+    /// any. It completes once the user's work on these buffers is done, and visible to the host and
     /// to the copy queues.
     Marker {
         /// Indices into the request's buffers.
@@ -233,6 +234,16 @@ pub enum Action {
         from: Place,
         /// The destination.
         to: Place,
+        /// The length.
+        bytes: u64,
+    },
+    /// Leaves the plan on a rank's queue, with no submit. The host hands over what it has made or
+    /// received at once, and that is written before whatever anyone submits next. No step can wait for it.
+    Write {
+        /// The slot of host pages that holds the result.
+        slot: u32,
+        /// The destination.
+        to: Endpoint,
         /// The length.
         bytes: u64,
     },
@@ -264,10 +275,13 @@ impl Action {
             writes,
         };
         match (self, reduction) {
-            (&Self::Copy { from, to, bytes }, _) => [(from, false), (to, true)]
-                .into_iter()
-                .map(|(place, writes)| access(place, bytes, writes))
-                .collect(),
+            (&Self::Copy { from, to, bytes }, _) => {
+                smallvec![access(from, bytes, false), access(to, bytes, true)]
+            }
+            (&Self::Write { slot, to, bytes }, _) => smallvec![
+                access(Place::Slot(slot), bytes, false),
+                access(Place::User(to), bytes, true),
+            ],
             (Self::Reduce(fold), Some(reduction)) => {
                 let bytes = |partial| fold.elements * reduction.value_bytes(partial);
                 let reads = (fold.inputs.iter()).map(|i| access(i.place, bytes(i.partial), false));
@@ -291,6 +305,7 @@ impl Action {
     pub(crate) fn for_each_place(&mut self, mut visit: impl FnMut(&mut Place)) {
         match self {
             Self::Marker { .. } => {}
+            Self::Write { .. } => unreachable!("writes are made of copies that have their slots"),
             Self::Send(message) | Self::Receive(message) => visit(&mut message.place),
             Self::Copy { from, to, .. } => [from, to].into_iter().for_each(visit),
             Self::Reduce(fold) => {

@@ -57,7 +57,7 @@ pub struct Flow {
     pub bytes: u64,
 }
 
-/// The input of the planner, and the key under which its plan is cached.
+/// The input of the planner.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Request {
     /// The memory that the flows refer to.
@@ -68,6 +68,8 @@ pub struct Request {
     pub reduction: Option<Reduction>,
     /// The ranks whose kernels are known to get this reduction wrong.
     pub inexact_ranks: Vec<u32>,
+    /// The ranks whose calls came with commands of the user's, which their markers are to submit.
+    pub ranks_with_commands: Vec<u32>,
 }
 
 impl Request {

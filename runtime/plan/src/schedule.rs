@@ -11,7 +11,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
@@ -23,9 +23,9 @@ const FUSED_CALL_BYTES: u64 = 256 << 10;
 const FUSED_CALLS: usize = 1024;
 
 /// The pause that ends a burst of started calls.
-pub const BURST_GAP: Duration = Duration::from_micros(100);
+const BURST_GAP: Duration = Duration::from_micros(100);
 /// How long a burst can hold up its first call: about the time to start a batch of the most calls.
-pub const LONGEST_BURST: Duration = Duration::from_millis(4);
+const LONGEST_BURST: Duration = Duration::from_millis(4);
 
 /// Turns of the same ranks that run as one plan.
 pub type Batch<T> = Vec<Turn<T>>;
@@ -59,6 +59,16 @@ struct Waiting<T> {
     blockers: usize,
 }
 
+/// A batch of small started calls that is held back while more of them come.
+#[derive(Clone, Copy, Debug)]
+struct Burst {
+    number: u64,
+    turns: usize,
+    /// When it was first seen, and when it was first seen with so many turns.
+    start: Instant,
+    grown: Instant,
+}
+
 /// The batches of one group that wait or run.
 #[derive(Debug)]
 pub struct Schedule<T> {
@@ -71,6 +81,7 @@ pub struct Schedule<T> {
     last_number: u64,
     running: usize,
     fuses: bool,
+    burst: Option<Burst>,
 }
 
 impl<T> Schedule<T> {
@@ -83,6 +94,7 @@ impl<T> Schedule<T> {
             last_number: 0,
             running: 0,
             fuses,
+            burst: None,
         }
     }
 
@@ -202,11 +214,28 @@ impl<T> Schedule<T> {
         !self.queues[0].is_empty()
     }
 
-    /// The only waiting batch, if that can run now and has room for more calls. Holding it back
-    /// may then save plans, and holds up nothing else.
-    pub fn burst(&self) -> Option<&[Turn<T>]> {
-        let only = &self.waiting[self.runnable.front()?];
-        (self.fuses && self.waiting.len() == 1 && only.can_grow()).then_some(&only.batch)
+    /// Until when to hold the next batch back, so that a burst of small calls runs as one plan. That
+    /// is only done where it holds up nothing else. Ask again then, since the burst may have grown.
+    ///
+    /// Keyed calls come in numbers, so even one is taken for the start of a burst. For calls without
+    /// a key, that takes `least_turns`.
+    pub fn hold_until(&mut self, now: Instant, least_turns: usize) -> Option<Instant> {
+        let number = *self.runnable.front()?;
+        let next = &self.waiting[&number];
+        let turns = next.batch.len();
+        let is_burst = turns >= least_turns || next.batch[0].name.key.is_some();
+        if !(self.fuses && self.waiting.len() == 1 && next.can_grow() && is_burst) {
+            return None;
+        }
+        let known = self.burst.filter(|burst| burst.number == number);
+        let burst = self.burst.insert(Burst {
+            number,
+            turns,
+            start: known.map_or(now, |burst| burst.start),
+            grown: (known.filter(|burst| burst.turns == turns)).map_or(now, |burst| burst.grown),
+        });
+        let end = (burst.grown + BURST_GAP).min(burst.start + LONGEST_BURST);
+        (now < end).then_some(end)
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use allfold::ErrorKind::*;
 use allfold::wgpu30::RankExt;
-use allfold::{Error, Op, Rank};
+use allfold::{Error, Group, Op, Rank, Result};
 
 use super::launch::in_jobs;
 use super::sum;
@@ -30,7 +30,9 @@ fn f2_a_rank_that_returns_fails_or_panics_is_named_in_every_process() {
             "panicked: out of cheese",
         ];
         let leavers = [(0, false), (0, true), (3, false), (4, true)];
-        for (way, (leaver, is_late)) in ways.into_iter().flat_map(|w| leavers.map(|l| (w, l))) {
+        let cases = ways.into_iter().flat_map(|w| leavers.map(|l| (w, l)));
+        // Rank 4 has its process to itself, which could make the call after the run.
+        for (way, (leaver, is_late)) in cases.filter(|&it| it != ("returned", (4, true))) {
             on(&[Cpu; 5], |builder| {
                 let (group, fate) = (builder.build()?, format!("rank {leaver}, which {way}"));
                 let work = |rank: &Rank| {
@@ -58,14 +60,22 @@ fn f2_a_rank_that_returns_fails_or_panics_is_named_in_every_process() {
 }
 
 #[test]
-fn a_later_call_does_not_take_the_place_of_one_that_a_run_skipped() {
+fn a_later_call_does_not_take_the_place_of_one_that_a_failed_run_skipped() {
     in_jobs(&[(2, Tcp)], |place| {
         for (skipper, is_in_next_run) in [(0, false), (0, true), (1, false), (1, true)] {
             on(&[Cpu; 2], |builder| {
                 let group = builder.build()?;
-                let step = |skips| group.run(|rank| if skips { Ok(()) } else { sum(rank) });
+                let step = |fails| {
+                    group.run(|rank| match fails {
+                        true => Err(Error::other("no such file")),
+                        false => sum(rank),
+                    })
+                };
+                // The processes have made different numbers of runs when they last meet.
+                (0..place.process).try_for_each(|_| group.run(|_| Ok(())).map(drop))?;
+                group.barrier()?;
                 let result = if place.process == skipper {
-                    step(true)?;
+                    expect_error(step(true), Other, &[]);
                     match is_in_next_run {
                         true => step(false).map(drop),
                         false => sum(&group.ranks()[0]),
@@ -74,7 +84,7 @@ fn a_later_call_does_not_take_the_place_of_one_that_a_run_skipped() {
                     sleep(2 * A_MOMENT);
                     step(false).map(drop)
                 };
-                let fate = format!("all_reduce #1 needs rank {skipper}, which returned");
+                let fate = format!("all_reduce #2 needs rank {skipper}, which failed");
                 expect_error(result, RankLost, &[&fate]);
                 Ok(())
             });
@@ -101,13 +111,49 @@ fn a_one_thread_call_belongs_to_a_run_only_on_its_threads() {
                     beside.unwrap_or_else(|| group.barrier())
                 })?;
 
-                let within = group.run(|_| is_slow.then(|| group.barrier()).transpose());
+                let within = group.run(|_| match is_slow {
+                    true => group.barrier(),
+                    false => Err(Error::other("no such file")),
+                });
                 if is_slow {
-                    expect_error(within, RankLost, &["which returned"]);
+                    expect_error(within, RankLost, &["which failed"]);
                 }
                 Ok(())
             });
         }
+    });
+}
+
+#[test]
+fn h5_processes_may_divide_their_calls_into_runs_as_they_like() {
+    fn each(group: &Group, work: impl Fn(&Rank) -> Result<()> + Sync) -> Result<()> {
+        group.run(work).map(drop)
+    }
+    in_jobs(&[(2, SharedMemory)], |place| {
+        on(&[Cpu; 4], |builder| {
+            let group = builder.build()?;
+            if place.process == 0 {
+                each(&group, |rank| (0..3).try_for_each(|_| sum(rank)))?;
+            } else {
+                each(&group, |_| Ok(()))?;
+                for _ in 0..3 {
+                    sleep(A_MOMENT);
+                    each(&group, sum)?;
+                }
+            }
+            // A run that fails everywhere leaves no one waiting.
+            group.barrier()?;
+            sleep(A_MOMENT * place.process as u32);
+            expect_error(each(&group, |_| Err(Error::other("no"))), Other, &[]);
+            each(&group, sum)?;
+
+            // A rank that returns is missed for certain only when its process lets go.
+            if place.process == 0 {
+                return each(&group, |_| Ok(()));
+            }
+            expect_error(each(&group, sum), RankLost, &["process 0 dropped"]);
+            Ok(())
+        });
     });
 }
 

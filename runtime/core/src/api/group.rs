@@ -1,6 +1,6 @@
 //! The ranks that make collectives together.
 
-use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, OnceLock};
 
 use allfold_plan::Team;
@@ -83,12 +83,11 @@ impl Group {
     /// The error returned is the first that happened, and so the cause of the rest. A panic is
     /// resumed here after all threads have ended.
     ///
-    /// Under MPI this runs the ranks of this process. Its run is the same as another process's if
-    /// both have come to this place in the program equally often.
-    #[track_caller]
+    /// Across processes this runs the ranks of this process. An error ends the calls of the same run
+    /// in the others too. A plain return does not, since this process may make those calls later.
     pub fn run<T: Send>(&self, work: impl Fn(&Rank) -> Result<T> + Sync) -> Result<Vec<T>> {
         let Rank { handle, team, .. } = &self.ranks[0];
-        let run = handle.runtime.enter(team, Location::caller());
+        let run = handle.runtime.enter(team);
         let (first_error, first_panic) = (OnceLock::new(), parking_lot::Mutex::new(None));
         let fail = |rank: &Rank, error: Error| {
             let fate = format!("failed: {error}");

@@ -1,5 +1,6 @@
 //! What every layer needs: errors, element types, options, reports, and the outcome of a call.
 
+pub(crate) mod backoff;
 pub(crate) mod callbacks;
 pub(crate) mod completion;
 pub(crate) mod delays;

@@ -2,7 +2,7 @@
 //!
 //! On some drivers each imported page slows every submit, so there it also shrinks again.
 
-use std::cell::RefCell;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,8 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use crate::device::backend::{Block, Pages, Role, Ticket};
+use super::Point;
+use crate::device::backend::{Block, Pages, Role};
 use crate::device::links::Loss;
 use crate::memory::member::Member;
 use crate::{Error, Result};
@@ -22,20 +23,18 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 /// Calls that recur within this time keep their slots. For rarer ones, new slots cost next to nothing.
 const LONGEST_PERIOD: Duration = Duration::from_secs(8);
 
-/// More than the last copy of a call takes on a queue that is free.
-const LAST_COPY_TIME: Duration = Duration::from_millis(2);
-
 pub(super) struct Slot {
     bytes: u64,
-    /// When a plan last needed so large a slot, if it slows a device's submits.
-    needed: Option<Instant>,
     pub(super) pages: Option<Arc<Pages>>,
     /// The slot as each rank's device sees it.
     blocks: SmallVec<[(u32, Block); 2]>,
     /// Each lane's last submit that touched it. A call ends while its last copies still run, so
     /// this is what orders the next call after them.
-    pub(super) last_uses: RefCell<SmallVec<[(Lane, Ticket); 2]>>,
+    pub(super) last_uses: Mutex<SmallVec<[Point; 2]>>,
 }
+
+/// The memory of each of a plan's slots.
+pub(super) type Slots = SmallVec<[Arc<Slot>; 8]>;
 
 /// The arena of each rank.
 pub(crate) struct Arenas {
@@ -44,14 +43,14 @@ pub(crate) struct Arenas {
     may_shrink: bool,
 }
 
-/// The arenas that hold a plan's slots, by rank. Its batch has those ranks to itself.
-pub(super) struct Reserved<'a>(SmallVec<[(u32, MutexGuard<'a, Arena>); 4]>);
-
 #[derive(Default)]
 struct Arena {
-    slots: HashMap<(Pool, u32), Slot>,
+    /// Only the pass that has the rank to itself shares any.
+    slots: HashMap<Key, Arc<Slot>>,
+    /// When a plan last needed each slot that slows a device's submits, at its full size.
+    needed: HashMap<Key, Instant>,
     /// The size and the last use of each slot that was given back for being idle.
-    retired: HashMap<(Pool, u32), (u64, Instant)>,
+    retired: HashMap<Key, (u64, Instant)>,
     /// The longest pause, up to [`LONGEST_PERIOD`], after which such a slot was needed again.
     period: Duration,
     /// No slot is idle before this.
@@ -70,7 +69,9 @@ fn needs(wanted: &plan::Slot, bytes: u64) -> bool {
     wanted.bytes > bytes / 4
 }
 
-fn key(slot: &plan::Slot) -> (Pool, u32) {
+type Key = (Pool, u32);
+
+fn key(slot: &plan::Slot) -> Key {
     (slot.pool, slot.index)
 }
 
@@ -83,28 +84,49 @@ impl Arenas {
         }
     }
 
-    /// Makes sure of the memory for each of the plan's slots.
-    pub(super) fn reserve(
+    /// Finds a copy from or to one of the pass's slots that a rank with no part in it has not
+    /// finished. That may stand behind a kernel of the user's, so unless it `is_patient`, it lets
+    /// go of such slots, and new ones take their place.
+    pub(super) fn release_held(
         &self,
         members: &[Arc<Member>],
         pass: &Pass,
-    ) -> Result<Reserved<'_>, Shortfall> {
-        let (plan, mut reserved) = (&pass.plan, Reserved(SmallVec::new()));
-        for rank in plan.slots.iter().map(|slot| slot.pool.owner) {
-            if reserved.0.iter().all(|(other, _)| *other != rank) {
-                let mut arena = self.of_rank[rank as usize].lock();
-                let wanted = plan.slots.iter().filter(|slot| slot.pool.owner == rank);
-                let wanted = SmallVec::<[_; 8]>::from_iter(wanted);
-                for key in wanted.iter().map(|slot| key(slot)) {
-                    if (arena.slots.get(&key)).is_some_and(|it| it.is_held_outside(members, pass)) {
-                        arena.slots.remove(&key);
-                    }
-                }
-                arena.reserve(members, &wanted)?;
-                reserved.0.push((rank, arena));
+        is_patient: bool,
+    ) -> Option<Point> {
+        let holds = |point: &Point| {
+            matches!(point.lane, Lane::Device(rank)
+                if pass.request.buffers.iter().all(|buffer| buffer.rank != rank)
+                    && matches!(members[rank as usize].gpu().reached(point.ticket), Ok(false)))
+        };
+        for wanted in &pass.plan.slots {
+            let arena = &self.of_rank[wanted.pool.owner as usize];
+            let Some(slot) = arena.lock().slots.get(&key(wanted)).cloned() else {
+                continue;
+            };
+            let uses = slot.last_uses.lock().clone();
+            match uses.into_iter().find(holds) {
+                Some(point) if is_patient => return Some(point),
+                Some(_) => drop(arena.lock().slots.remove(&key(wanted))),
+                None => {}
             }
         }
-        Ok(reserved)
+        None
+    }
+
+    /// Makes sure of the memory for each of the plan's slots.
+    pub(super) fn reserve(&self, members: &[Arc<Member>], plan: &Plan) -> Result<Slots, Shortfall> {
+        let mut slots: SmallVec<[_; 8]> = plan.slots.iter().map(|_| None).collect();
+        while let Some(first) = slots.iter().position(Option::is_none) {
+            let rank = plan.slots[first].pool.owner;
+            let is_own = |slot: &&plan::Slot| slot.pool.owner == rank;
+            let wanted = SmallVec::<[_; 8]>::from_iter(plan.slots.iter().filter(is_own));
+            let mut arena = self.of_rank[rank as usize].lock();
+            arena.reserve(members, &wanted)?;
+            for (wanted, slot) in (plan.slots.iter().zip(&mut slots)).filter(|it| is_own(&it.0)) {
+                *slot = Some(arena.slots[&key(wanted)].clone());
+            }
+        }
+        Ok(slots.into_iter().flatten().collect())
     }
 
     /// Empties the arenas that `plan` uses. Work in flight keeps its memory alive.
@@ -114,7 +136,7 @@ impl Arenas {
         }
     }
 
-    /// The arenas that may have idle slots, and that no batch is using.
+    /// The arenas that may have idle slots, and that no batch is reserving.
     fn unused(&self) -> impl Iterator<Item = MutexGuard<'_, Arena>> {
         let all = self.of_rank.iter().take_while(|_| self.may_shrink);
         all.filter_map(Mutex::try_lock)
@@ -131,25 +153,13 @@ impl Arenas {
     }
 }
 
-impl Reserved<'_> {
-    /// The memory of each slot of the plan that was reserved.
-    pub(super) fn slots(&self, plan: &Plan) -> SmallVec<[&Slot; 8]> {
-        let find = |slot: &plan::Slot| {
-            let arena = self.0.iter().find(|(rank, _)| *rank == slot.pool.owner);
-            &arena.expect("it was reserved").1.slots[&key(slot)]
-        };
-        plan.slots.iter().map(find).collect()
-    }
-}
-
 impl Arena {
     fn reserve(&mut self, members: &[Arc<Member>], all: &[&plan::Slot]) -> Result<(), Shortfall> {
         if let Some(due) = self.next_trim {
             let now = Instant::now();
             for wanted in all {
-                let slot = self.slots.get_mut(&key(wanted));
-                if let Some(slot) = slot.filter(|slot| needs(wanted, slot.bytes)) {
-                    slot.needed = slot.needed.and(Some(now));
+                if (self.slots.get(&key(wanted))).is_some_and(|slot| needs(wanted, slot.bytes)) {
+                    self.needed.entry(key(wanted)).and_modify(|at| *at = now);
                 }
             }
             if due <= now {
@@ -170,16 +180,23 @@ impl Arena {
         Ok(())
     }
 
-    fn trim(&mut self) -> Vec<Slot> {
-        let (now, patience) = (Instant::now(), self.patience());
-        let is_idle = |slot: &Slot| slot.needed.is_some_and(|at| at + patience <= now);
-        let mut idle = Vec::new();
-        for (key, slot) in self.slots.extract_if(|_, slot| is_idle(slot)) {
-            (self.retired).extend(slot.needed.map(|at| (key, (slot.bytes, at))));
-            idle.push(slot);
-        }
-        let oldest = self.slots.values().filter_map(|slot| slot.needed).min();
-        self.next_trim = oldest.map(|at| at + patience);
+    fn trim(&mut self) -> Vec<Arc<Slot>> {
+        let (now, patience, mut idle) = (Instant::now(), self.patience(), Vec::new());
+        self.needed.retain(|key, at| {
+            match self.slots.get(key) {
+                None => return false,
+                // A long pass is still using it.
+                Some(slot) if Arc::strong_count(slot) > 1 => *at = now,
+                Some(slot) if *at + patience <= now => {
+                    self.retired.insert(*key, (slot.bytes, *at));
+                    idle.extend(self.slots.remove(key));
+                    return false;
+                }
+                Some(_) => {}
+            }
+            true
+        });
+        self.next_trim = self.needed.values().min().map(|&at| at + patience);
         idle
     }
 
@@ -199,9 +216,8 @@ impl Arena {
             }
         }
         // The smallest slots are a few pages, and small calls are the ones that can't afford new ones.
-        let slot = self.slots.get_mut(&key(wanted));
-        if let Some(slot) = slot.filter(|slot| slot.bytes > Pages::ALIGNMENT) {
-            slot.needed = Some(now);
+        if self.slots[&key(wanted)].bytes > Pages::ALIGNMENT {
+            self.needed.insert(key(wanted), now);
             self.next_trim = self.next_trim.or(Some(now + self.patience()));
         }
     }
@@ -228,12 +244,15 @@ impl Arena {
             error: member.blame(error),
         };
         let slot = match self.slots.entry(key(wanted)) {
-            std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
-            std::collections::hash_map::Entry::Vacant(entry) => entry.insert(
-                Slot::new(home, kind, wanted.bytes)
-                    .map_err(|error| short(home, error, kind == SlotKind::Exported))?,
-            ),
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let slot = Slot::new(home, kind, wanted.bytes);
+                let slot = slot.map_err(|error| short(home, error, kind == SlotKind::Exported))?;
+                self.needed.remove(&key(wanted));
+                entry.insert(Arc::new(slot))
+            }
         };
+        let slot = Arc::get_mut(slot).expect("the last pass on this rank has ended");
         let mut slows_submits = false;
         for &rank in &wanted.devices {
             let member = &members[rank as usize];
@@ -260,10 +279,9 @@ impl Slot {
     fn new(home: &Member, kind: SlotKind, bytes: u64) -> Result<Self> {
         let mut slot = Self {
             bytes,
-            needed: None,
             pages: None,
             blocks: SmallVec::new(),
-            last_uses: RefCell::default(),
+            last_uses: Mutex::default(),
         };
         match kind {
             SlotKind::Pages | SlotKind::SharedPages => slot.pages = Some(Pages::new(bytes)?.into()),
@@ -274,34 +292,15 @@ impl Slot {
         Ok(slot)
     }
 
-    /// Whether a rank with no part in `pass` has a copy from or to this slot that does not end soon.
-    /// That stands behind a kernel of the user's, so a new slot is quicker.
-    fn is_held_outside(&self, members: &[Arc<Member>], pass: &Pass) -> bool {
-        self.last_uses.borrow().iter().any(|&(lane, ticket)| {
-            let Lane::Device(rank) = lane else {
-                return false;
-            };
-            let gpu = members[rank as usize].gpu();
-            pass.request
-                .buffers
-                .iter()
-                .all(|buffer| buffer.rank != rank)
-                && matches!(
-                    gpu.wait_until(ticket, Instant::now() + LAST_COPY_TIME),
-                    Ok(false)
-                )
-        })
-    }
-
     pub(super) fn block(&self, rank: u32) -> &Block {
         self.find(rank)
             .expect("a plan lists the devices of each slot")
     }
 
-    pub(super) fn record_use(&self, lane: Lane, ticket: Ticket) {
-        let mut uses = self.last_uses.borrow_mut();
-        uses.retain(|(other, _)| *other != lane);
-        uses.push((lane, ticket));
+    pub(super) fn record_use(&self, point: Point) {
+        let mut uses = self.last_uses.lock();
+        uses.retain(|other| other.lane != point.lane);
+        uses.push(point);
     }
 
     fn find(&self, rank: u32) -> Option<&Block> {

@@ -1,9 +1,9 @@
-//! The plans of recent requests, and what they were made for.
+//! The plans of recent batches, by their [shapes](super::job::Job::shape), and what they were made for.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use allfold_plan::{Machine, Pass, Preferences, Request};
+use allfold_plan::{Machine, Pass, Preferences};
 use foldhash::HashMap;
 
 /// The most steps that the cache holds, a few MiB of them.
@@ -13,10 +13,10 @@ pub(super) struct Cache {
     /// The links as they are now.
     pub(super) machine: Arc<Machine>,
     pub(super) preferences: Preferences,
-    /// The first pass of each request, and whether it has been used since eviction last passed it.
-    passes: HashMap<Request, (Arc<Pass>, bool)>,
-    /// The requests, in the order in which eviction comes to them.
-    order: VecDeque<Request>,
+    /// The first pass of each shape, and whether it has been used since eviction last passed it.
+    passes: HashMap<Arc<[u64]>, (Arc<Pass>, bool)>,
+    /// The shapes, in the order in which eviction comes to them.
+    order: VecDeque<Arc<[u64]>>,
     steps: usize,
 }
 
@@ -36,16 +36,17 @@ impl Cache {
         }
     }
 
-    pub(super) fn get(&mut self, request: &Request) -> Option<Arc<Pass>> {
-        let (pass, is_used) = self.passes.get_mut(request)?;
+    /// The first pass for `shape`, or else the machine to plan one for.
+    pub(super) fn get(&mut self, shape: &[u64]) -> Result<Arc<Pass>, Arc<Machine>> {
+        let (pass, is_used) = (self.passes.get_mut(shape)).ok_or_else(|| self.machine.clone())?;
         *is_used = true;
-        Some(pass.clone())
+        Ok(pass.clone())
     }
 
     /// Keeps `pass`, unless the machine has changed while it was planned. Plans that are used again
-    /// outlast any number of requests that come once.
-    pub(super) fn insert(&mut self, request: &Request, pass: &Arc<Pass>) {
-        if !Arc::ptr_eq(&pass.machine, &self.machine) || self.passes.contains_key(request) {
+    /// outlast any number of shapes that come once.
+    pub(super) fn insert(&mut self, shape: &[u64], pass: &Arc<Pass>) {
+        if !Arc::ptr_eq(&pass.machine, &self.machine) || self.passes.contains_key(shape) {
             return;
         }
         self.steps += weight(pass);
@@ -60,7 +61,8 @@ impl Cache {
                 self.passes.remove(&oldest);
             }
         }
-        self.passes.insert(request.clone(), (pass.clone(), false));
-        self.order.push_back(request.clone());
+        let shape = Arc::<[u64]>::from(shape);
+        self.passes.insert(shape.clone(), (pass.clone(), false));
+        self.order.push_back(shape);
     }
 }

@@ -2,36 +2,39 @@
 
 use std::sync::Arc;
 
-use allfold_plan::{Access, Action, Endpoint, Kernel, Place, Plan, Step};
+use allfold_plan::{Access, Action, Endpoint, Kernel, Pass, Place, Step};
 use smallvec::SmallVec;
 
 use super::arena::Slot;
 use super::job::{Job, Piece};
 use super::planes::Planes;
-use super::{marker, messages};
+use super::point::way;
+use super::{Executor, marker};
 use crate::device::backend::{Command, Mapping, Span, Ticket};
 use crate::memory::member::Member;
-use crate::transport::{Packet, Processes};
+use crate::transport::Packet;
 use crate::{Result, host};
 
-/// A plan with its memory.
+/// The ticket of a write, which nothing waits for.
+const WRITTEN: Ticket = Ticket::MAX - 1;
+
+/// A pass with its memory.
 pub(super) struct Bound<'a> {
-    pub(super) members: &'a [Arc<Member>],
-    pub(super) processes: Option<&'a Processes>,
+    pub(super) executor: &'a Executor,
     pub(super) job: &'a Job<'a>,
-    pub(super) plan: &'a Plan,
-    pub(super) slots: &'a [&'a Slot],
-    pub(super) planes: Planes,
+    pub(super) pass: &'a Pass,
+    pub(super) slots: &'a [Arc<Slot>],
+    pub(super) planes: &'a Planes,
 }
 
 pub(super) type Commands<'a> = SmallVec<[Command<'a>; 4]>;
 
 impl<'a> Bound<'a> {
-    pub(super) fn accesses(&self, step: &Step) -> SmallVec<[Access; 8]> {
-        step.action.accesses(self.job.request.reduction)
+    pub(super) fn step(&self, id: u32) -> &'a Step {
+        &self.pass.plan.steps[id as usize]
     }
 
-    pub(super) fn encode(&self, rank: u32, step: &Step, commands: &mut Commands<'a>) {
+    pub(super) fn encode(&self, rank: u32, id: u32, commands: &mut Commands<'a>) {
         let span = |place, piece: Piece| match place {
             Place::Slot(slot) => {
                 Span::start(self.slots[slot as usize].block(rank)).advanced(piece.skipped_bytes)
@@ -43,14 +46,14 @@ impl<'a> Bound<'a> {
                     .advanced(offset_bytes)
             }
         };
-        let pieces = || self.pieces(step, &self.accesses(step));
-        match &step.action {
+        match &self.step(id).action {
             Action::Marker { buffers } => {
                 let views = buffers.iter().flat_map(|&buffer| self.job.views(buffer));
-                commands.extend(marker::commands(views.copied()));
+                commands.extend(marker::commands(views));
             }
-            &Action::Copy { from, to, .. } => {
-                commands.extend(pieces().into_iter().map(|piece| Command::Copy {
+            Action::Copy { .. } | Action::Write { .. } => {
+                let [from, to] = [0, 1].map(|side| self.pass.accesses(id)[side].place);
+                commands.extend(self.pieces(id).map(|piece| Command::Copy {
                     from: span(from, piece),
                     to: span(to, piece),
                     bytes: self.planes.copy(from, to, piece.bytes),
@@ -58,10 +61,10 @@ impl<'a> Bound<'a> {
             }
             Action::Reduce(fold) => {
                 // Kernels bind no buffer of several segments.
-                let whole = pieces()[0];
+                let whole = self.pieces(id).next().expect("a fold is not empty");
                 self.planes.write(fold.outputs[0], !fold.finish);
                 commands.push(Command::Reduce {
-                    kernel: fold.kernel(self.job.request.reduction.expect("only reductions fold")),
+                    kernel: fold.kernel(self.pass.request.reduction.expect("only reductions fold")),
                     inputs: fold
                         .inputs
                         .iter()
@@ -75,8 +78,12 @@ impl<'a> Bound<'a> {
         }
     }
 
-    /// The plan's first submit on `member`'s queue, which every use of its buffers is in or follows.
-    pub(super) fn submit_first(&self, member: &Member, commands: &[Command<'_>]) -> Result<Ticket> {
+    /// Submits `commands`, which begin with a marker, behind those that the user gave to the call.
+    pub(super) fn submit_marker(
+        &self,
+        member: &Member,
+        commands: &[Command<'_>],
+    ) -> Result<Ticket> {
         let mut user_commands = self.job.user_commands(member.rank);
         let Some(last) = user_commands.next() else {
             return member.gpu().submit(commands);
@@ -88,7 +95,8 @@ impl<'a> Bound<'a> {
 
     /// What a step of a lane between processes sends or receives.
     #[expect(unsafe_code, reason = "reads a slot")]
-    pub(super) fn packet(&self, step: &Step) -> Packet {
+    pub(super) fn packet(&self, id: u32) -> Packet {
+        let step = self.step(id);
         let message = step.action.message().expect("these lanes have messages");
         let pages = match message.place {
             Place::Slot(slot) => self.slots[slot as usize].pages.clone(),
@@ -103,24 +111,32 @@ impl<'a> Bound<'a> {
             }),
         }
         Packet {
-            way: messages::way(step.lane),
+            way: way(step.lane),
             process: message.process,
             contents: Some((pages, self.planes.bytes(message.place, message.bytes))),
         }
     }
 
-    /// Leaves a copy out of host pages to the next submit on `member`'s queue, if that can be done.
-    /// The host itself must have written them.
+    /// Issues a marker that its call submitted when it started, or a write. Where the device can't
+    /// take that range without a submit, the write is a copy like any other.
+    pub(super) fn issue_without_submit(&self, member: &Member, id: u32) -> Result<Option<Ticket>> {
+        Ok(match self.step(id).action {
+            Action::Marker { .. } => self.job.early_marker(member.rank),
+            Action::Write { .. } => self.write(member, id)?.then_some(WRITTEN),
+            _ => None,
+        })
+    }
+
     #[expect(unsafe_code, reason = "reads a slot")]
-    pub(super) fn write_with_next(&self, member: &Member, step: &Step) -> Result<bool> {
+    fn write(&self, member: &Member, id: u32) -> Result<bool> {
         let mut commands = Commands::new();
-        self.encode(member.rank, step, &mut commands);
+        self.encode(member.rank, id, &mut commands);
         let [Command::Copy { from, to, bytes }] = commands[..] else {
             return Ok(false);
         };
-        let slot = self.slot_data(&self.accesses(step)[0], &mut SmallVec::new())?;
-        // SAFETY: the range is within the slot's pages. This thread wrote them, and only it could
-        // start another write.
+        let slot = self.slot_data(&self.pass.accesses(id)[0], &mut SmallVec::new())?;
+        // SAFETY: the range is within the slot's pages. The step that wrote them is complete,
+        // and only this execution could start another write.
         let data = unsafe {
             std::slice::from_raw_parts(slot.add(from.offset_bytes as usize), bytes as usize)
         };
@@ -129,8 +145,8 @@ impl<'a> Bound<'a> {
 
     /// Runs a step of the host lane, whose dependencies are complete. Returns its length in bytes.
     #[expect(unsafe_code, reason = "the host engine takes pointers")]
-    pub(super) fn run_on_host(&self, step: &Step) -> Result<u64> {
-        let accesses = self.accesses(step);
+    pub(super) fn run_on_host(&self, id: u32) -> Result<u64> {
+        let (step, accesses) = (self.step(id), self.pass.accesses(id));
         // Until the step has run, its outputs need room for all that it may write.
         let may_scale = match step.action {
             Action::Copy { from, .. } => self.planes.is_in_use(from),
@@ -143,8 +159,8 @@ impl<'a> Bound<'a> {
             .iter()
             .map(|access| self.slot_data(access, &mut mappings)))
         .collect::<Result<SmallVec<[_; 8]>>>()?;
-        let element_bytes = self.element_bytes(step, &accesses);
-        for piece in self.pieces(step, &accesses) {
+        let element_bytes = self.element_bytes(id);
+        for piece in self.pieces(id) {
             let data = |(access, slot_start): (&Access, &*mut u8)| match access.place {
                 // Partial results are wider than the elements that pieces are measured in.
                 Place::Slot(_) => slot_start
@@ -160,7 +176,7 @@ impl<'a> Bound<'a> {
             let data: SmallVec<[*mut u8; 8]> =
                 accesses.iter().zip(&slot_starts).map(data).collect();
             let (Action::Reduce(fold), Some(reduction)) =
-                (&step.action, self.job.request.reduction)
+                (&step.action, self.pass.request.reduction)
             else {
                 // SAFETY: both ranges are in bounds and apart. The call's claims keep the program
                 // off the user's, and the plan's dependencies keep other lanes off both.
@@ -207,13 +223,14 @@ impl<'a> Bound<'a> {
         let Place::Slot(index) = access.place else {
             return Ok(std::ptr::null_mut());
         };
-        let (slot, planned) = (self.slots[index as usize], &self.plan.slots[index as usize]);
+        let slot = &self.slots[index as usize];
+        let planned = &self.pass.plan.slots[index as usize];
         let bytes = self.planes.bytes(access.place, access.bytes);
         assert!(bytes <= planned.bytes, "a step leaves its slot");
         if let Some(pages) = &slot.pages {
             return Ok(pages.data());
         }
-        let owner = &self.members[planned.pool.owner as usize];
+        let owner = self.executor.member(planned.pool.owner);
         let mapping = owner
             .gpu()
             .map(slot.block(owner.rank), bytes, owner.timeout);
@@ -223,23 +240,21 @@ impl<'a> Bound<'a> {
         Ok(data)
     }
 
-    fn element_bytes(&self, step: &Step, accesses: &[Access]) -> u64 {
-        match (&step.action, self.job.request.reduction) {
+    fn element_bytes(&self, id: u32) -> u64 {
+        match (&self.step(id).action, self.pass.request.reduction) {
             (Action::Reduce(fold), Some(reduction)) => fold.elements * reduction.dtype.bytes(),
-            _ => accesses[0].bytes,
+            _ => self.pass.accesses(id)[0].bytes,
         }
     }
 
-    fn pieces(&self, step: &Step, accesses: &[Access]) -> SmallVec<[Piece; 1]> {
+    fn pieces(&self, id: u32) -> impl Iterator<Item = Piece> {
         let user = |access: &Access| -> Option<Endpoint> {
             match access.place {
                 Place::User(at) => Some(at),
                 Place::Slot(_) => None,
             }
         };
-        (self.job).pieces(
-            accesses.iter().find_map(user),
-            self.element_bytes(step, accesses),
-        )
+        let user = self.pass.accesses(id).iter().find_map(user);
+        self.job.pieces(user, self.element_bytes(id))
     }
 }

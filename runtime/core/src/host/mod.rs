@@ -22,6 +22,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use allfold_plan::{MAX_RANKS, Reduction};
 
+pub(crate) use self::pool::help_until;
 use self::simd::{LINE_BYTES, Level};
 pub(crate) use self::tree::{SecondPass, Subtrees};
 
@@ -37,6 +38,9 @@ const AWAKE_THREAD_BYTES: usize = 512 << 10;
 
 /// The least traffic that repays waking a thread, which can take the caller 15 us.
 const WOKEN_THREAD_BYTES: usize = 4 << 20;
+
+/// The traffic of about half a millisecond, up to which a job counts on threads that only pass by.
+const SHORT_BYTES: usize = 32 << 20;
 
 /// Outputs of this size would not stay in the cache for their reader, so they go past it.
 const STREAM_BYTES: usize = 16 << 20;
@@ -134,6 +138,7 @@ unsafe fn spread(
     let demand = pool::Demand {
         awake: traffic_bytes / AWAKE_THREAD_BYTES,
         woken: traffic_bytes / WOKEN_THREAD_BYTES,
+        is_short: traffic_bytes <= SHORT_BYTES,
     };
     if demand.awake < 2 {
         return work(head..count);

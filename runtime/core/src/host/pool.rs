@@ -3,25 +3,26 @@
 //! A caller offers its job to some workers and starts on it at once. Whoever is awake claims
 //! blocks, so a worker that is slow to wake, busy with another caller's job or lost in a `fork`
 //! holds nobody up. Workers run nothing but blocks, which never wait.
+//!
+//! A thread that polls for a call is a *guest*, and is offered a short job before any worker is. It
+//! has a core already, which a worker might have to share with it.
 
 use std::num::NonZero;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
-use std::{hint, mem, process, thread};
+use std::{mem, process, thread};
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex};
+
+use crate::base::backoff::{Backoff, Pace};
 
 /// Fewer threads than this fill the memory bus of a workstation.
 const MAX_THREADS: usize = 16;
 
 /// How many offers a busy worker holds. A caller does without a worker that has this many.
 const MAX_OFFERS: usize = 16;
-
-/// How long a thread polls before it sleeps: about what falling asleep and being woken costs.
-const POLL: Duration = Duration::from_micros(50);
 
 static THREADS: LazyLock<usize> = LazyLock::new(|| {
     thread::available_parallelism()
@@ -30,6 +31,14 @@ static THREADS: LazyLock<usize> = LazyLock::new(|| {
 });
 
 static POOL: LazyLock<Pool> = LazyLock::new(|| Pool::start(*THREADS - 1));
+
+thread_local! {
+    /// Which share of a job this thread prefers, so that a repeated call finds its data in the cache.
+    static HOME: usize = {
+        static THREADS_SEEN: AtomicUsize = AtomicUsize::new(0);
+        THREADS_SEEN.fetch_add(1, Ordering::Relaxed)
+    };
+}
 
 /// How many threads share a large job, the caller included. Asking starts none.
 pub(super) fn threads() -> usize {
@@ -41,10 +50,22 @@ pub(super) fn shared() -> &'static Pool {
     &POOL
 }
 
+/// Polls for `is_done` for as long as `backoff` lets it, and meanwhile helps with short jobs.
+pub(crate) fn help_until(backoff: &mut Backoff, is_done: impl Fn() -> bool) {
+    match LazyLock::get(&POOL) {
+        Some(pool) => pool.help_until(backoff, is_done),
+        None => _ = backoff.poll_for(is_done),
+    }
+}
+
 /// Threads that end when this is dropped.
 pub(super) struct Pool {
     workers: Vec<Worker>,
-    last_job_end: Mutex<Option<Instant>>,
+    /// How many guests there are, which is a hint, and the offers that any of them may take.
+    guests: AtomicUsize,
+    guest_offers: (Sender<Arc<Job>>, Receiver<Arc<Job>>),
+    /// It runs from the end of the last job, as a worker's own does.
+    since_last_job: Mutex<Option<Backoff>>,
 }
 
 struct Worker {
@@ -60,6 +81,8 @@ pub(super) struct Demand {
     pub(super) awake: usize,
     /// Even if they have to be woken, which costs the caller a system call each.
     pub(super) woken: usize,
+    /// Whether it would lose little if a guest left it halfway.
+    pub(super) is_short: bool,
 }
 
 impl Pool {
@@ -77,7 +100,9 @@ impl Pool {
         };
         Self {
             workers: (1..=workers).map_while(spawn).collect(),
-            last_job_end: Mutex::new(None),
+            guests: AtomicUsize::new(0),
+            guest_offers: crossbeam_channel::bounded(MAX_OFFERS),
+            since_last_job: Mutex::new(None),
         }
     }
 
@@ -87,27 +112,38 @@ impl Pool {
     ///
     /// `work` may run on several threads at once, given different blocks.
     pub(super) unsafe fn run(&self, blocks: usize, demand: Demand, work: &dyn Fn(usize)) {
-        match self.threads(demand).min(blocks) {
+        let guests = self.guests.load(Ordering::Relaxed) * usize::from(demand.is_short);
+        match self.threads(demand, guests).min(blocks) {
             0 | 1 => (0..blocks).for_each(work),
             // SAFETY: the contract is this function's own.
-            threads => unsafe { self.share(blocks, threads, work) },
+            threads => unsafe { self.share(blocks, threads, guests.min(threads - 1), work) },
         }
-        if let Some(mut end) = self.last_job_end.try_lock() {
-            *end = Some(Instant::now());
+        if let Some(mut since) = self.since_last_job.try_lock() {
+            *since = Some(Backoff::new(Pace::Brief));
         }
     }
 
+    /// As [`help_until`].
+    pub(super) fn help_until(&self, backoff: &mut Backoff, is_done: impl Fn() -> bool) {
+        let offers = &self.guest_offers.1;
+        self.guests.fetch_add(1, Ordering::Relaxed);
+        while backoff.poll_for(|| is_done() || !offers.is_empty()) && !is_done() {
+            if let Ok(job) = offers.try_recv() {
+                job.take_part(HOME.with(|&home| home), &is_done);
+                backoff.reset();
+            }
+        }
+        self.guests.fetch_sub(1, Ordering::Relaxed);
+    }
+
     /// How many threads to spread a job over.
-    fn threads(&self, demand: Demand) -> usize {
-        let awake = self
-            .workers
-            .iter()
-            .take_while(|worker| worker.awake.load(Ordering::Relaxed))
-            .count();
+    fn threads(&self, demand: Demand, guests: usize) -> usize {
+        let is_awake = |worker: &&Worker| worker.awake.load(Ordering::Relaxed);
+        let awake = guests + self.workers.iter().take_while(is_awake).count();
         // A worker that is woken during a burst of jobs stays up for the rest, so one more is
         // worth its wake-up even for a job that would not repay it alone.
-        let last_job_end = self.last_job_end.try_lock().and_then(|end| *end);
-        let in_burst = last_job_end.is_some_and(|end| end.elapsed() < POLL);
+        let since = self.since_last_job.try_lock();
+        let in_burst = since.is_some_and(|since| since.as_ref().is_some_and(|it| !it.is_over()));
         let cheap = demand.awake.min(1 + awake + usize::from(in_burst));
         cheap.max(demand.woken).min(1 + self.workers.len())
     }
@@ -115,12 +151,13 @@ impl Pool {
     /// # Safety
     ///
     /// As for [`Self::run`].
-    unsafe fn share(&self, blocks: usize, threads: usize, work: &dyn Fn(usize)) {
+    unsafe fn share(&self, blocks: usize, threads: usize, guests: usize, work: &dyn Fn(usize)) {
         let job = Arc::new(Job {
             // SAFETY: only the lifetime changes, and `Job::work` says when the pointer is used.
             work: unsafe { mem::transmute::<&dyn Fn(usize), *const dyn Fn(usize)>(work) },
             shares: (0..threads)
                 .map(|number| Share {
+                    is_taken: AtomicBool::new(false),
                     next: AtomicUsize::new(blocks * number / threads),
                     end: blocks * (number + 1) / threads,
                 })
@@ -129,11 +166,13 @@ impl Pool {
             sleep: Mutex::new(()),
             finished: Condvar::new(),
         });
-        for worker in &self.workers[..threads - 1] {
-            // If the offer is refused, the others take that worker's share.
-            let _ = worker.offers.try_send(Arc::clone(&job));
+        let to_guests = std::iter::repeat_n(&self.guest_offers.0, guests);
+        let to_workers = self.workers.iter().map(|worker| &worker.offers);
+        for offers in to_guests.chain(to_workers).take(threads - 1) {
+            // If the offer is refused, the others take that share.
+            let _ = offers.try_send(Arc::clone(&job));
         }
-        job.take_part(0);
+        job.take_part(HOME.with(|&home| home), || false);
         job.wait();
     }
 }
@@ -141,32 +180,20 @@ impl Pool {
 fn serve(offers: &Receiver<Arc<Job>>, awake: &AtomicBool, number: usize) {
     while let Ok(job) = offers.recv() {
         awake.store(true, Ordering::Relaxed);
-        job.take_part(number);
+        job.take_part(number, || false);
         drop(job);
-        // The chunks of a message come in quick succession. Yielding leaves the core to any
-        // thread that has work for it.
-        if !poll(thread::yield_now, || !offers.is_empty()) {
+        // The chunks of a message come in quick succession.
+        if !Backoff::new(Pace::Brief).poll_for(|| !offers.is_empty()) {
             awake.store(false, Ordering::Relaxed);
         }
     }
-}
-
-/// Waits up to [`POLL`] for `ready`.
-fn poll(pause: fn(), ready: impl Fn() -> bool) -> bool {
-    let start = Instant::now();
-    while !ready() {
-        if start.elapsed() > POLL {
-            return false;
-        }
-        pause();
-    }
-    true
 }
 
 /// The blocks that one thread starts with. Each thread then reads memory in one run, and finds it
 /// in its own cache when a call is repeated.
 #[repr(align(128))]
 struct Share {
+    is_taken: AtomicBool,
     next: AtomicUsize,
     end: usize,
 }
@@ -187,12 +214,14 @@ unsafe impl Send for Job {}
 unsafe impl Sync for Job {}
 
 impl Job {
-    /// Runs blocks until none is left to claim, those of its own share first.
-    fn take_part(&self, number: usize) {
-        let (others, own_first) = self.shares.split_at(number);
+    /// Runs blocks until none is left to claim or it `must_leave`. It begins with the first share
+    /// from `home` on that no other thread has begun with.
+    fn take_part(&self, home: usize, must_leave: impl Fn() -> bool) {
+        let from = |first: usize| (first..first + self.shares.len()).map(|n| n % self.shares.len());
+        let is_free = |&number: &usize| !self.shares[number].is_taken.swap(true, Ordering::Relaxed);
         let mut done = 0;
-        for share in own_first.iter().chain(others) {
-            loop {
+        for share in from(from(home).find(is_free).unwrap_or(home)).map(|n| &self.shares[n]) {
+            while !must_leave() {
                 let block = share.next.fetch_add(1, Ordering::Relaxed);
                 if block >= share.end {
                     break;
@@ -215,8 +244,7 @@ impl Job {
 
     fn wait(&self) {
         let is_finished = || self.unfinished.load(Ordering::Acquire) == 0;
-        // A yield could give away a whole time slice to wait for the rest of one block.
-        if !poll(hint::spin_loop, is_finished) {
+        if !Backoff::new(Pace::Instant).poll_for(is_finished) {
             self.finished
                 .wait_while(&mut self.sleep.lock(), |()| !is_finished());
         }

@@ -3,6 +3,7 @@
 //! The host reads and writes buffers through raw pointers, so this is what keeps safe programs
 //! free of data races: every such access holds a [`Claim`].
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -24,34 +25,53 @@ type Name = (Channel, usize);
 /// The claimed ranges and keys of one rank. Each look-up takes logarithmic time.
 #[derive(Default)]
 pub(crate) struct Claims {
-    reads: IntervalMap<Position, Holders>,
-    writes: IntervalMap<Position, Holders>,
+    reads: IntervalMap<Position, Readers>,
+    /// Written ranges never overlap, so a plain map by their starts finds them, and sooner. Each has
+    /// its end, and the key of its call.
+    writes: BTreeMap<Position, (u64, Weak<Name>)>,
     names: HashSet<Arc<Name>>,
 }
 
-/// The claims on one range.
+/// The claims to read one range.
 #[derive(Default)]
-struct Holders {
+struct Readers {
     count: usize,
     /// The key of one of their calls, for messages.
     name: Weak<Name>,
 }
 
 impl Claims {
-    fn conflict(&self, range: Range<Position>, writes: bool) -> Option<(Range<u64>, &Holders)> {
-        let mut tables = [&self.writes]
-            .into_iter()
-            .chain(writes.then_some(&self.reads));
-        let table = tables.find(|table| table.has_overlap(range.clone()))?;
-        let (other, holders) = table.iter(range).next()?;
-        Some((other.start.1..other.end.1, holders))
+    /// A claim that is in the way of `range`, and the key of its call.
+    fn conflict(&self, range: Range<Position>, writes: bool) -> Option<(Range<u64>, &Weak<Name>)> {
+        let (memory, start) = range.start;
+        let last_write = self.writes.range((memory, 0)..range.end).next_back();
+        if let Some((at, (end, name))) = last_write.filter(|(_, (end, _))| *end > start) {
+            return Some((at.1..*end, name));
+        }
+        if !writes || self.reads.is_empty() {
+            return None;
+        }
+        let (other, readers) = self.reads.iter(range).next()?;
+        Some((other.start.1..other.end.1, &readers.name))
     }
 
-    fn table(&mut self, writes: bool) -> &mut IntervalMap<Position, Holders> {
+    fn add(&mut self, range: Range<Position>, writes: bool, name: Weak<Name>) {
         if writes {
-            &mut self.writes
-        } else {
-            &mut self.reads
+            self.writes.insert(range.start, (range.end.1, name));
+            return;
+        }
+        let readers = self.reads.entry(range).or_default();
+        (readers.count, readers.name) = (readers.count + 1, name);
+    }
+
+    fn remove(&mut self, range: Range<Position>, writes: bool) {
+        if writes {
+            self.writes.remove(&range.start);
+            return;
+        }
+        match self.reads.get_mut(range.clone()) {
+            Some(readers) if readers.count > 1 => readers.count -= 1,
+            _ => drop(self.reads.remove(range)),
         }
     }
 }
@@ -82,11 +102,11 @@ impl Claim {
         let mut claims = member.claims.lock();
         let mut offset = bytes.start;
         for extent @ &(_, start, end) in &extents {
-            if let Some((other, holders)) = claims.conflict(positions(extent), writes) {
+            if let Some((other, name)) = claims.conflict(positions(extent), writes) {
                 // An extent may count from elsewhere than the buffer does.
                 let in_buffer = |position: u64| (position + offset).saturating_sub(start);
                 let other = in_buffer(other.start)..in_buffer(other.end);
-                let user = match holders.name.upgrade().and_then(|name| name.0.key.clone()) {
+                let user = match name.upgrade().and_then(|name| name.0.key.clone()) {
                     Some(key) => format!("the pending call with the key {key:?}"),
                     None => "this call or one that is still pending".to_owned(),
                 };
@@ -96,13 +116,11 @@ impl Claim {
             }
             offset += end - start;
         }
-        for extent in &extents {
-            let holders = claims.table(writes).entry(positions(extent)).or_default();
-            holders.count += 1;
-            if let Some(Claimed::Name(name)) = key.map(|key| &key.what) {
-                holders.name = Arc::downgrade(name);
-            }
-        }
+        let name = match key.map(|key| &key.what) {
+            Some(Claimed::Name(name)) => Arc::downgrade(name),
+            _ => Weak::new(),
+        };
+        (extents.iter()).for_each(|extent| claims.add(positions(extent), writes, name.clone()));
         drop(claims);
         let what = Claimed::Bytes { extents, writes };
         Ok(Some(Self { member, what }))
@@ -134,13 +152,7 @@ impl Drop for Claim {
         match &self.what {
             Claimed::Name(name) => drop(claims.names.remove(name)),
             Claimed::Bytes { extents, writes } => {
-                let table = claims.table(*writes);
-                for extent in extents.iter() {
-                    match table.get_mut(positions(extent)) {
-                        Some(holders) if holders.count > 1 => holders.count -= 1,
-                        _ => drop(table.remove(positions(extent))),
-                    }
-                }
+                (extents.iter()).for_each(|extent| claims.remove(positions(extent), *writes));
             }
         }
     }

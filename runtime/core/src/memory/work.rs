@@ -19,7 +19,8 @@ pub(crate) struct RunId(pub(crate) u64);
 /// The runs that a call belongs to: that of its handle, and that of its thread.
 pub(crate) type Runs = [Option<RunId>; 2];
 
-/// The memory of one rank's call, held until the call ends.
+/// The memory of one rank's call, held until the call ends. It passes through several queues on
+/// its way, so it travels in a box.
 pub(crate) struct Work {
     /// These are dropped before the views. A claim names memory by its address, which a new buffer
     /// can have as soon as the last view is gone.
@@ -58,6 +59,14 @@ impl Work {
         self.completion.is_some()
     }
 
+    pub(crate) fn side(&self, is_output: bool) -> &[View] {
+        if is_output {
+            &self.outputs
+        } else {
+            &self.inputs
+        }
+    }
+
     pub(crate) fn is_part_of(&self, call: &Arc<Completion>) -> bool {
         (self.completion.as_ref()).is_some_and(|own| Arc::ptr_eq(own, call))
     }
@@ -71,7 +80,7 @@ impl Work {
     }
 
     /// Lets go of the memory, so that it is free by the time that anyone learns the `outcome`.
-    pub(crate) fn finish(mut self, outcome: &Result<Report>) {
+    pub(crate) fn finish(mut self: Box<Self>, outcome: &Result<Report>) {
         let completion = self.completion.take();
         // A panic in the user's code must not leave the other calls of a batch waiting.
         let _ = callbacks::during(Duty::DropsGuards, || {

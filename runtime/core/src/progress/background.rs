@@ -7,8 +7,6 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use allfold_plan::{BURST_GAP, LONGEST_BURST};
-
 use super::{Completion, Locked, Runtime, State};
 use crate::Result;
 use crate::base::error::no_thread;
@@ -120,16 +118,12 @@ impl Runtime {
     /// Lets a burst of small calls end, so that they run as one plan, unless a caller or another
     /// process is waiting. A thread that blocks on a call runs it without coming here.
     fn linger(&self, state: &mut Locked<'_>) {
-        let (start, mut seen) = (Instant::now(), 0);
         while !(state.closing || state.background.is_urgent || state.remote.has_verdict())
-            && let Some(burst) = state.schedule.burst()
-            // Keyed calls come in numbers, so even one is taken for the start of a burst.
-            && burst.len() > seen.max(usize::from(burst[0].name.key.is_none()))
-            && start.elapsed() < LONGEST_BURST
+            // Calls that follow a lone one gather while it runs.
+            && let Some(until) = state.schedule.hold_until(Instant::now(), 2)
         {
-            seen = burst.len();
             state.background.is_lingering = true;
-            self.chores.wait_for(state, BURST_GAP);
+            self.chores.wait_until(state, until);
             state.background.is_lingering = false;
         }
     }

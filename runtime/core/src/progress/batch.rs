@@ -9,7 +9,7 @@ use super::{Endings, Locked, Runtime, State, Work};
 use crate::base::callbacks::{self, Duty};
 use crate::base::delays::Delays;
 use crate::base::error::panic_text;
-use crate::executor::Failure;
+use crate::executor::{Execution, Failure};
 use crate::transport::Ask;
 use crate::{Error, ErrorKind, Report, Result};
 
@@ -36,19 +36,20 @@ impl Runtime {
     }
 
     /// Gives the parties of a split their teams, and those of an exchange their notes.
-    fn share_out(&self, state: &mut State, turn: &Turn<Work>) {
+    fn share_out(&self, state: &mut State, turn: &Turn<Box<Work>>) {
         let completions = (turn.posts.iter()).flat_map(|post| &post.token.completion);
         match turn.name.collective {
             Collective::Split => {
                 let forgotten = state.teams.forget_dropped(&mut state.sequencer);
                 if let Some(processes) = self.processes.as_ref().filter(|_| !forgotten.is_empty()) {
+                    state.runs.forget(&forgotten);
                     processes.ask(Ask::Forget(forgotten));
                 }
                 let split = state.teams.split(turn);
                 completions.for_each(|call| _ = call.split.set(split.clone()));
             }
             Collective::Sharded => {
-                let note = |post: &Post<Work>| match &post.call.detail {
+                let note = |post: &Post<Box<Work>>| match &post.call.detail {
                     Detail::Note(note) => note.clone(),
                     _ => Vec::new(),
                 };
@@ -63,7 +64,7 @@ impl Runtime {
     fn run(
         &self,
         state: &mut Locked<'_>,
-        batch: Batch<Work>,
+        batch: Batch<Box<Work>>,
         grant: Grant,
         is_awaited: bool,
         endings: &mut Endings,
@@ -94,13 +95,18 @@ impl Runtime {
 
     fn execute(
         &self,
-        batch: &[Turn<Work>],
+        batch: &[Turn<Box<Work>>],
         id: &mut Option<u64>,
         is_awaited: bool,
     ) -> Result<Report, Failure> {
         self.delays.iter().for_each(Delays::pause);
-        let execute =
-            AssertUnwindSafe(|| self.executor.execute(batch, id, is_awaited, &self.aborted));
+        let execute = AssertUnwindSafe(|| -> Result<Report, Failure> {
+            let mut execution = Execution::new(&self.executor, batch);
+            let outcome = self.complete(&mut execution, is_awaited);
+            *id = execution.id();
+            outcome.map_err(|error| execution.failure(error))?;
+            Ok(execution.report())
+        });
         let outcome = callbacks::during(Duty::RunsBatch, || catch_unwind(execute));
         let outcome = outcome.unwrap_or_else(|panic| {
             Err(Error::device(format_args!("a bug in allfold: {}", panic_text(&*panic))).into())

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::{Completion, Locked, Runtime, State, Work};
+use super::{Completion, Locked, Runtime, State};
 use crate::base::stall::{self, WARNING_TIME};
 use crate::{Error, ErrorKind};
 
@@ -46,8 +46,8 @@ impl Runtime {
     }
 
     fn overdue(&self, state: &State, completion: &Arc<Completion>) -> Option<Error> {
-        let is_it = |work: &Work| work.is_part_of(completion);
-        let message = state.sequencer.overdue(is_it, self.timeout)?;
+        let message =
+            (state.sequencer).overdue(|work| work.is_part_of(completion), self.timeout)?;
         Some(Error::new(ErrorKind::Timeout, message))
     }
 

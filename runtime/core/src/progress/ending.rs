@@ -7,13 +7,13 @@ use super::{Locked, Runtime, Work};
 use crate::{Error, ErrorKind, Report, Result};
 
 /// Calls that hold no claims any more, and how they ended. Dropping one can run the user's code.
-pub(super) type Endings = SmallVec<[(Vec<Post<Work>>, Result<Report>); 1]>;
+pub(super) type Endings = SmallVec<[(Vec<Post<Box<Work>>>, Result<Report>); 1]>;
 
 impl Runtime {
     /// Ends a turn, in `batch` if one has served it.
     pub(super) fn end(
         &self,
-        turn: Turn<Work>,
+        turn: Turn<Box<Work>>,
         batch: Option<u64>,
         outcome: Result<Report>,
         endings: &mut Endings,
@@ -24,7 +24,7 @@ impl Runtime {
         self.release(turn.posts, outcome, endings);
     }
 
-    pub(super) fn refuse(&self, turn: Turn<Work>, refusal: Refusal, endings: &mut Endings) {
+    pub(super) fn refuse(&self, turn: Turn<Box<Work>>, refusal: Refusal, endings: &mut Endings) {
         let (kind, verdict, why) = match refusal {
             Refusal::Invalid(why) => (ErrorKind::Invalid, "is invalid", why),
             Refusal::Mismatch(why) => (ErrorKind::Mismatch, "differs", why),
@@ -37,7 +37,7 @@ impl Runtime {
     pub(super) fn give_up(
         &self,
         name: &CallName,
-        post: Post<Work>,
+        post: Post<Box<Work>>,
         cause: &Error,
         endings: &mut Endings,
     ) {
@@ -47,7 +47,12 @@ impl Runtime {
         self.release(vec![post], Err(cause.clone()), endings);
     }
 
-    fn release(&self, mut posts: Vec<Post<Work>>, outcome: Result<Report>, endings: &mut Endings) {
+    fn release(
+        &self,
+        mut posts: Vec<Post<Box<Work>>>,
+        outcome: Result<Report>,
+        endings: &mut Endings,
+    ) {
         for Post { token: work, .. } in &mut posts {
             if let (Some(call), Err(error)) = (&work.completion, &outcome) {
                 let member = &self.members[work.rank as usize];

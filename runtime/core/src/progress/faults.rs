@@ -7,8 +7,7 @@ use smallvec::SmallVec;
 
 use super::remote::Verdict;
 use super::{Endings, Locked, Runtime};
-use crate::device::backend::{Ticket, spin};
-use crate::executor::wait_for_queue;
+use crate::base::backoff::Pace;
 use crate::memory::member::Member;
 use crate::{Error, ErrorKind, Result};
 
@@ -31,11 +30,6 @@ impl Runtime {
         cause
     }
 
-    /// Waits for a rank's queue outside any plan. A failure ends the group, as it does in one.
-    pub(crate) fn wait_for_queue(&self, member: &Member, ticket: Ticket) -> Result<()> {
-        wait_for_queue(member, ticket, &self.aborted).inspect_err(|error| self.end_with(error))
-    }
-
     /// Waits for all of allfold's work on the queues of `members`.
     pub(crate) fn synchronize<'a>(
         &self,
@@ -56,9 +50,7 @@ impl Runtime {
         }
         for (member, ticket) in tickets {
             // What is left is mostly one short copy, which costs less than a sleep.
-            if !spin(|| member.gpu().reached(ticket)).map_err(|e| fail(member, e))? {
-                self.wait_for_queue(member, ticket)?;
-            }
+            self.wait_for_ticket(member, ticket, Pace::Submit)?;
         }
         // Each rank has its own copy of a call's error, and one answer covers them all.
         let errors = members.map(|it| it.unreported.check_detached());

@@ -12,6 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use super::background::Background;
 use super::deadlines::Alarm;
 use super::remote::Remote;
+use super::runs::RunLog;
 use super::{Locked, Runtime, State};
 use crate::base::callbacks::{self, Duty};
 use crate::base::delays::Delays;
@@ -42,8 +43,7 @@ impl Runtime {
             remote: Remote::default(),
             background: Background::default(),
             failure: None,
-            runs: Vec::new(),
-            gone: Vec::new(),
+            runs: RunLog::default(),
             watched: VecDeque::new(),
             warned_of: Weak::new(),
             teams: Teams::default(),

@@ -19,6 +19,7 @@ mod runs;
 mod spans;
 #[cfg(test)]
 mod tests;
+mod timelines;
 mod wait;
 
 use std::collections::VecDeque;
@@ -33,14 +34,14 @@ use self::background::Background;
 use self::deadlines::Alarm;
 use self::ending::Endings;
 use self::remote::Remote;
-use self::runs::Departure;
 pub(crate) use self::runs::Exit;
+use self::runs::RunLog;
 use crate::base::completion::Completion;
 use crate::base::delays::Delays;
 use crate::device::links::Topology;
 use crate::executor::Executor;
 use crate::memory::member::Member;
-use crate::memory::work::{RunId, Work};
+use crate::memory::work::Work;
 use crate::record::Recorder;
 use crate::transport::Processes;
 use crate::{Error, Result};
@@ -49,8 +50,7 @@ use crate::{Error, Result};
 pub(crate) struct Entry {
     pub(crate) channel: Channel,
     pub(crate) party: usize,
-    pub(crate) post: Post<Work>,
-    pub(crate) is_outside_runs: bool,
+    pub(crate) post: Post<Box<Work>>,
 }
 
 pub(crate) struct Runtime {
@@ -74,15 +74,13 @@ pub(crate) struct Runtime {
 
 struct State {
     /// Matches the calls whose ranks are all in this process.
-    sequencer: Sequencer<Work>,
-    schedule: Schedule<Work>,
+    sequencer: Sequencer<Box<Work>>,
+    schedule: Schedule<Box<Work>>,
     remote: Remote,
     background: Background,
     /// What ended the group.
     failure: Option<Error>,
-    /// The runs that have not ended, and the ranks that have left them.
-    runs: Vec<RunId>,
-    gone: Vec<Departure>,
+    runs: RunLog,
     /// Calls that are polled or awaited, with their next alarms in order.
     watched: VecDeque<(Instant, Alarm, Weak<Completion>)>,
     /// The last call that was said to be stalled.
@@ -117,11 +115,12 @@ impl Runtime {
             match state.sequencer.post(&channel, party, entry.post) {
                 Some((turn, Ok(()))) => state.schedule.add(turn),
                 Some((turn, Err(refusal))) => self.refuse(turn, refusal, &mut endings),
-                None => places.extend((!state.gone.is_empty()).then_some((channel, party, run))),
+                None => places.extend(state.runs.has_departures().then_some((channel, party, run))),
             }
         }
         if let Some(processes) = self.processes.as_ref().filter(|_| !remote.is_empty()) {
-            state.remote.post(processes, remote, will_wait);
+            let state = &mut *state;
+            state.remote.post(processes, remote, &state.runs, will_wait);
         }
         let lost = |(channel, party, run): (Channel, _, _)| {
             state.lost(&state.sequencer.newest(&channel, party)?, run)

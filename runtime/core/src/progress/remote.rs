@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use allfold_plan::{CallName, Post, Refusal, Turn};
 use foldhash::HashMap;
 
+use super::runs::RunLog;
 use super::{Completion, Endings, Entry, Locked, Runtime, State, Work};
 use crate::transport::{Ask, CallId, LEADER, Listener, Order, Processes};
 use crate::{Error, ErrorKind};
@@ -31,14 +32,14 @@ struct Posted {
     id: CallId,
     /// The number in it is not known until the leader gives the call up.
     name: CallName,
-    post: Post<Work>,
+    post: Post<Box<Work>>,
     /// When the leader was told that it is overdue.
     reported: Option<Instant>,
 }
 
 /// An order of the leader's that ends calls, which the thread that calls MPI must not do.
 pub(super) enum Verdict {
-    Refuse(Turn<Work>, Refusal),
+    Refuse(Turn<Box<Work>>, Refusal),
     /// The cause, and whether matched calls must stop too.
     End(Error, bool),
 }
@@ -66,19 +67,26 @@ impl Remote {
     }
 
     /// Holds the calls, and sends their descriptions to the leader.
-    pub(super) fn post(&mut self, processes: &Processes, entries: Vec<Entry>, will_wait: bool) {
+    pub(super) fn post(
+        &mut self,
+        processes: &Processes,
+        entries: Vec<Entry>,
+        runs: &RunLog,
+        will_wait: bool,
+    ) {
         let describe = |entry: Entry| {
             let Entry {
                 channel,
                 party,
                 post,
-                is_outside_runs,
             } = entry;
+            let (place, is_in_run) = runs.place_of(channel.team, post.token.runs);
             self.last_number += 1;
             let token = CallId {
                 rank: channel.ranks[party],
                 number: self.last_number,
-                is_outside_runs,
+                place,
+                is_in_run,
             };
             let call = post.call.clone();
             let posted = Posted {
@@ -100,11 +108,11 @@ impl Remote {
 
     /// Gives a matched turn the memory of this process's calls. They are all still held, or else
     /// the group was cancelled and none is.
-    fn fill(&mut self, processes: &Processes, turn: Turn<CallId>) -> Option<Turn<Work>> {
+    fn fill(&mut self, processes: &Processes, turn: Turn<CallId>) -> Option<Turn<Box<Work>>> {
         let fill = |Post { call, token }: Post<CallId>| {
             let token = match processes.network.is_here(token.rank) {
                 true => self.posted.remove(&token.number)?.post.token,
-                false => Work::elsewhere(),
+                false => Box::new(Work::elsewhere()),
             };
             Some(Post { call, token })
         };

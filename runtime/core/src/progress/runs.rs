@@ -4,15 +4,14 @@
 //! same run: those made through its handles or on its threads. Any other call has its deadline.
 
 use std::cell::Cell;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::panic::Location;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use allfold_plan::{Team, Unmatched};
+use foldhash::HashMap;
 
 use super::{Runtime, State};
 use crate::memory::work::{RunId, Runs};
-use crate::transport::{Ask, Place};
+use crate::transport::{Absence, Ask, Place};
 use crate::{Error, ErrorKind};
 
 thread_local! {
@@ -26,9 +25,50 @@ pub(crate) struct Run {
     pub(crate) id: RunId,
     /// How many ranks it has in this process.
     pub(crate) threads: usize,
-    team: u64,
-    /// Its name for the leader, if the team spans processes.
-    place: Option<Place>,
+    place: Place,
+    spans_processes: bool,
+}
+
+/// The runs of one group and its sub-groups.
+#[derive(Default)]
+pub(super) struct RunLog {
+    /// Those that have not ended, each with whether another on its team has overlapped it.
+    open: Vec<(Run, bool)>,
+    /// The ranks that have left those.
+    gone: Vec<Departure>,
+    /// How many have begun on each team that spans processes.
+    counts: HashMap<u64, u64>,
+}
+
+impl RunLog {
+    pub(super) fn has_departures(&self) -> bool {
+        !self.gone.is_empty()
+    }
+
+    /// For the leader: where a call on `team` stands, and whether that is within one of `runs`.
+    pub(super) fn place_of(&self, team: u64, runs: Runs) -> (Place, bool) {
+        match self.open_among(runs).find(|run| run.spans_processes) {
+            Some(run) => (run.place, true),
+            None => {
+                let run = self.counts.get(&team).copied().unwrap_or(0);
+                (Place { team, run }, false)
+            }
+        }
+    }
+
+    pub(super) fn forget(&mut self, teams: &[u64]) {
+        self.counts.retain(|team, _| !teams.contains(team));
+    }
+
+    fn open_among(&self, runs: Runs) -> impl Iterator<Item = &Run> {
+        let find = |id| {
+            self.open
+                .iter()
+                .map(|(run, _)| run)
+                .find(|run| run.id == id)
+        };
+        runs.into_iter().flatten().filter_map(find)
+    }
 }
 
 /// How a rank's part in a run ended.
@@ -39,7 +79,7 @@ pub(crate) enum Exit {
     Panicked,
 }
 
-pub(super) struct Departure {
+struct Departure {
     rank: u32,
     run: Run,
     exit: Exit,
@@ -48,30 +88,30 @@ pub(super) struct Departure {
 }
 
 impl Runtime {
-    /// Notes that this process's ranks of `team` begin the run at `site`.
-    pub(crate) fn enter(&self, team: &Team, site: &Location<'_>) -> Run {
+    /// Notes that this process's ranks of `team` begin a run.
+    pub(crate) fn enter(&self, team: &Team) -> Run {
         static RUNS: AtomicU64 = AtomicU64::new(0);
-        let place = self.spanned(&team.ranks).map(|processes| {
-            // Processes on different machines must get the same hash.
-            let site = (site.file(), site.line(), site.column());
-            let site = BuildHasherDefault::<DefaultHasher>::default().hash_one(site);
-            let place = Place {
+        let log = &mut self.state.lock().runs;
+        let mut run = Run {
+            id: RunId(RUNS.fetch_add(1, Ordering::Relaxed)),
+            threads: team.ranks.iter().filter(|&&it| self.is_here(it)).count(),
+            place: Place {
                 team: team.id,
-                site,
-            };
-            let ranks = team.ranks.iter().copied().filter(|&it| self.is_here(it));
-            processes.ask(Ask::Enter(place, ranks.collect()));
-            place
-        });
-        let threads = team.ranks.iter().filter(|&&it| self.is_here(it)).count();
-        let (id, team) = (RunId(RUNS.fetch_add(1, Ordering::Relaxed)), team.id);
-        self.state.lock().runs.push(id);
-        Run {
-            id,
-            threads,
-            team,
-            place,
+                run: 0,
+            },
+            spans_processes: self.spanned(&team.ranks).is_some(),
+        };
+        if run.spans_processes {
+            let count = log.counts.entry(team.id).or_default();
+            *count += 1;
+            run.place.run = *count;
         }
+        let mut overlaps = false;
+        for (_, is_overlapped) in log.open.iter_mut().filter(|it| it.0.place.team == team.id) {
+            (*is_overlapped, overlaps) = (true, true);
+        }
+        log.open.push((run, overlaps));
+        run
     }
 
     /// Makes this new thread one of `run`'s.
@@ -87,14 +127,19 @@ impl Runtime {
 
     /// Notes that `rank` has left `run`, which fails the calls that wait for it there.
     pub(crate) fn leave(&self, rank: u32, run: Run, exit: Exit, fate: String) {
-        let place = run.place.filter(|_| exit != Exit::Panicked);
-        if let Some(processes) = self.processes.as_ref()
-            && (exit == Exit::Panicked || place.is_some())
-        {
-            processes.ask(Ask::Leave(rank, place, fate.clone()));
-        }
         let mut state = self.state.lock();
-        state.gone.push(Departure {
+        // Runs that overlap may have begun in another order elsewhere.
+        let is_alone = (state.runs.open.iter()).any(|it| it.0.id == run.id && !it.1);
+        let absence = match exit {
+            Exit::Panicked => Some(Absence::Group),
+            _ if !run.spans_processes => None,
+            Exit::Failed if is_alone => Some(Absence::SameRuns(run.place)),
+            _ => (run.threads > 1).then_some(Absence::OwnRun(run.place)),
+        };
+        if let (Some(processes), Some(absence)) = (&self.processes, absence) {
+            processes.ask(Ask::Leave(rank, absence, fate.clone()));
+        }
+        state.runs.gone.push(Departure {
             rank,
             run,
             exit,
@@ -109,18 +154,18 @@ impl Runtime {
 
     /// Lets the ranks of a run that has ended make calls again, if no one missed them.
     pub(crate) fn rejoin(&self, run: Run) {
-        let mut state = self.state.lock();
-        state.gone.retain(|gone| gone.run.id != run.id);
-        state.runs.retain(|&id| id != run.id);
+        let log = &mut self.state.lock().runs;
+        log.gone.retain(|gone| gone.run.id != run.id);
+        log.open.retain(|(open, _)| open.id != run.id);
     }
 }
 
 impl State {
     /// The error for `call`, which was made in `runs`, if it waits for a rank that will not come.
     pub(super) fn lost(&self, call: &Unmatched, runs: Runs) -> Option<Error> {
-        let is_in_a_run = runs.iter().flatten().any(|id| self.runs.contains(id));
+        let is_in_a_run = self.runs.open_among(runs).next().is_some();
         let is_missed = |gone: &&Departure| {
-            let is_within = || self.teams.is_within(call.team, gone.run.team);
+            let is_within = || self.teams.is_within(call.team, gone.run.place.team);
             let is_own = runs.contains(&Some(gone.run.id));
             call.missing.contains(&gone.rank)
                 && match gone.exit {
@@ -129,7 +174,7 @@ impl State {
                     Exit::Panicked => true,
                 }
         };
-        let Departure { rank, fate, .. } = self.gone.iter().find(is_missed)?;
+        let Departure { rank, fate, .. } = self.runs.gone.iter().find(is_missed)?;
         Some(Error::new(ErrorKind::RankLost, call.lost(*rank, fate)))
     }
 }

@@ -9,7 +9,12 @@ use crate::{Error, Report, Result};
 
 impl Recorder {
     /// Records calls that met each other, and the batch that served them if there was one.
-    pub(super) fn turn(&self, turn: &Turn<Work>, batch: Option<u64>, outcome: &Result<Report>) {
+    pub(super) fn turn(
+        &self,
+        turn: &Turn<Box<Work>>,
+        batch: Option<u64>,
+        outcome: &Result<Report>,
+    ) {
         let end_ns = self.now_ns();
         for post in turn.posts.iter().filter(|post| post.token.is_here()) {
             self.event(Event::Call(Call {
@@ -21,14 +26,19 @@ impl Recorder {
     }
 
     /// Records a call that ended before it met its peers.
-    pub(super) fn unmatched(&self, name: &plan::CallName, post: &plan::Post<Work>, error: &Error) {
+    pub(super) fn unmatched(
+        &self,
+        name: &plan::CallName,
+        post: &plan::Post<Box<Work>>,
+        error: &Error,
+    ) {
         self.event(Event::Call(event(name, post, self.now_ns(), Some(error))));
     }
 }
 
 fn event(
     name: &plan::CallName,
-    post: &plan::Post<Work>,
+    post: &plan::Post<Box<Work>>,
     end_ns: u64,
     error: Option<&Error>,
 ) -> Call {

@@ -5,16 +5,14 @@ use std::time::{Duration, Instant};
 
 use super::{Completion, Locked, Runtime};
 use crate::Result;
+use crate::base::backoff::{Backoff, Pace};
 use crate::base::callbacks;
-use crate::device::backend::SPIN_TIME;
-
-/// A peer's thread on another core ends a small call sooner than a yield would return.
-const BUSY_TIME: Duration = Duration::from_micros(5);
+use crate::host;
 
 impl Runtime {
     /// Blocks until `completion` ends. It fails where the thread may not block.
     pub(crate) fn wait(&self, completion: &Arc<Completion>) -> Result<()> {
-        let (mut next_alarm, mut polls_since) = (None, None);
+        let (mut next_alarm, mut backoff) = (None, None);
         let mut state = self.state.lock();
         while !completion.is_done() {
             if let Err(error) = callbacks::may_block("the call goes on, detached") {
@@ -24,7 +22,7 @@ impl Runtime {
             let from_now = |(alarm, patience)| (alarm, Instant::now() + patience);
             let (alarm, at) = *next_alarm.get_or_insert_with(|| from_now(self.first_alarm()));
             if !self.drive(&mut state, Some(&completion.ranks)) {
-                self.pause(&mut state, completion, &mut polls_since, at);
+                self.pause(&mut state, completion, &mut backoff, at);
             }
             if !completion.is_done() && Instant::now() >= at {
                 // A call that is matched has the executor's deadlines from here on.
@@ -44,7 +42,7 @@ impl Runtime {
         patience: Duration,
         release: impl FnOnce() -> T,
     ) -> Option<T> {
-        let (until, mut polls_since) = (Instant::now() + patience, None);
+        let (until, mut backoff) = (Instant::now() + patience, None);
         let mut state = self.state.lock();
         while !completion.is_done() && callbacks::duty().is_none() {
             if Instant::now() >= until {
@@ -53,42 +51,35 @@ impl Runtime {
                 return Some(callbacks::during(callbacks::Duty::RunsBatch, release));
             }
             if !self.drive(&mut state, Some(&completion.ranks)) {
-                self.pause(&mut state, completion, &mut polls_since, until);
+                self.pause(&mut state, completion, &mut backoff, until);
             }
         }
         None
     }
 
-    /// Returns when something may have changed, or at `until`. Being woken costs as much as a small
-    /// call, so a thread first polls. `since` is when it began to.
+    /// Returns when something may have changed, or at `until`. While it polls, the thread helps the
+    /// host engine, which would otherwise need another core for a worker.
     fn pause(
         &self,
         state: &mut Locked<'_>,
         completion: &Completion,
-        since: &mut Option<Instant>,
+        backoff: &mut Option<Backoff>,
         until: Instant,
     ) {
         self.hand_over(state);
-        let since = *since.get_or_insert_with(Instant::now);
-        if since.elapsed() > SPIN_TIME {
+        // The leader's answer comes by way of the lock, and this thread is then to run the batch.
+        let is_remote = state.remote.has_posted();
+        let pace = if is_remote { Pace::Submit } else { Pace::Call };
+        let backoff = backoff.get_or_insert_with(|| Backoff::new(pace));
+        if backoff.is_over() {
             self.progress.wait_until(state, until);
             return;
         }
-        // The leader's answer comes by way of the lock, and this thread is then to run the batch.
-        let is_remote = usize::from(state.remote.has_posted());
-        state.remote.pollers += is_remote;
-        Locked::unlocked(state, || {
-            while !completion.is_done() && since.elapsed() <= SPIN_TIME {
-                if is_remote == 0 && since.elapsed() < BUSY_TIME {
-                    std::hint::spin_loop();
-                    continue;
-                }
-                std::thread::yield_now();
-                if is_remote == 1 {
-                    return;
-                }
-            }
+        state.remote.pollers += usize::from(is_remote);
+        Locked::unlocked(state, || match is_remote {
+            true => _ = backoff.poll(),
+            false => host::help_until(backoff, || completion.is_done()),
         });
-        state.remote.pollers -= is_remote;
+        state.remote.pollers -= usize::from(is_remote);
     }
 }

@@ -1,6 +1,7 @@
 //! Finishes the traces of groups that are never dropped: one in a `static`, or any at `exit`.
 #![expect(unsafe_code, reason = "registers a function with the C library")]
 
+use std::convert::Infallible;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Recorder;
+use crate::base::backoff::{self, Pace};
 
 /// How long an exit waits for devices. What the host timed is in the file long before.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -43,8 +45,7 @@ extern "C" fn finish_all() {
         thread.spawn(move || recorder.finish()).ok()
     };
     let open = (recorders.iter().filter_map(Weak::upgrade)).filter(|it| it.is_open());
-    let (threads, start) = (Vec::from_iter(open.filter_map(finish)), Instant::now());
-    while threads.iter().any(|it| !it.is_finished()) && start.elapsed() < PATIENCE {
-        std::thread::sleep(Duration::from_millis(1));
-    }
+    let threads = Vec::from_iter(open.filter_map(finish));
+    let are_finished = || Ok::<_, Infallible>(threads.iter().all(|it| it.is_finished()));
+    let _ = backoff::watch(Pace::Long, Instant::now() + PATIENCE, are_finished);
 }

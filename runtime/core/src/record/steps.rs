@@ -180,8 +180,9 @@ impl PassLog {
                     .last()
                     .map_or(0, |result| result.bytes),
             },
-            Action::Copy { from, to, bytes } => {
-                let ((from, from_link), (to, to_link)) = (self.place(from), self.place(to));
+            Action::Copy { bytes, .. } | Action::Write { bytes, .. } => {
+                let ends = action.accesses(request.reduction);
+                let [(from, from_link), (to, to_link)] = [0, 1].map(|n| self.place(ends[n].place));
                 // Two ranks' own buffers meet only where both are host pages.
                 let link = from_link.or(to_link).unwrap_or("host-import");
                 let link = (from != to).then_some(link);

@@ -1,73 +1,89 @@
 //! Which ranks will never make the calls that others wait for.
 //!
-//! Processes do not enter and leave `Group::run` together, so a rank's return counts only against
-//! the calls of that same run in the others. A run is known by its place in the program, and by
-//! how often a process has been there. A run that only some processes make thus disturbs no other.
+//! A rank that has panicked, or whose process has left, makes no more calls. One that has left a
+//! `Group::run` ends only the calls of that same run, and processes need not make the same runs:
+//!
+//! - After a plain return, its process may make the call in a later run. So only the calls of its
+//!   own process end, whose run could not finish otherwise.
+//! - After an error, the calls of the other processes end too. Their run is taken for the same if
+//!   it is as many runs after the last collective of their team.
 //!
 //! A process that has left a run may make its next call before a slower one makes the call that it
 //! skipped. Those two must not meet, so each departure remembers the rank's last call before it.
 
-use allfold_plan::{Teams, Unmatched};
+use std::collections::VecDeque;
+
+use allfold_plan::{Network, Teams, Turn, Unmatched};
 use foldhash::HashMap;
 
-use super::messages::{CallId, Place};
+use super::messages::{Absence, CallId, Place};
 use crate::{Error, ErrorKind};
 
-#[derive(Default)]
-pub(super) struct Absences {
-    /// The ranks that have left for good.
-    gone: HashMap<u32, Departure>,
-    runs: HashMap<Place, HashMap<u32, Visits>>,
-    /// The number of each rank's last call.
-    last_ids: HashMap<u32, u64>,
-}
+/// How many runs a rank's failures are remembered for, if it meets no one in between.
+const KEPT_DEPARTURES: usize = 16;
 
-/// One rank's runs at one place.
-#[derive(Default)]
-struct Visits {
-    entered: u64,
-    left: u64,
-    /// Its last call before the newest run.
-    id_before: u64,
-    last: Option<Departure>,
+pub(super) struct Absences {
+    network: Network,
+    departures: HashMap<u32, VecDeque<Departure>>,
+    /// For a team and a rank, which of its runs it was at in their last collective.
+    last_meetings: HashMap<(u64, u32), u64>,
+    /// The number of each rank's last call.
+    last_calls: HashMap<u32, u64>,
 }
 
 struct Departure {
+    absence: Absence,
     /// What became of the rank.
     fate: String,
-    last_id: u64,
+    last_call: u64,
 }
 
 impl Absences {
-    pub(super) fn enter(&mut self, place: Place, ranks: &[u32]) {
-        let visits = self.runs.entry(place).or_default();
-        for &rank in ranks {
-            let visits = visits.entry(rank).or_default();
-            visits.entered += 1;
-            visits.id_before = self.last_ids.get(&rank).copied().unwrap_or(0);
+    pub(super) fn new(network: Network) -> Self {
+        Self {
+            network,
+            departures: HashMap::default(),
+            last_meetings: HashMap::default(),
+            last_calls: HashMap::default(),
         }
     }
 
     pub(super) fn post(&mut self, id: CallId) {
-        self.last_ids.insert(id.rank, id.number);
+        self.last_calls.insert(id.rank, id.number);
     }
 
-    /// Notes that `rank` has left its run at `place`, or else the group.
-    pub(super) fn leave(&mut self, rank: u32, place: Option<Place>, fate: String) {
-        let last_id = self.last_ids.get(&rank).copied().unwrap_or(0);
-        let departure = Departure { fate, last_id };
-        let Some(place) = place else {
-            self.gone.entry(rank).or_insert(departure);
-            return;
-        };
-        let visits = self.runs.get_mut(&place);
-        if let Some(visits) = visits.and_then(|visits| visits.get_mut(&rank)) {
-            (visits.left, visits.last) = (visits.left + 1, Some(departure));
+    /// Notes a collective of a whole team, which shows how the processes' runs line up.
+    pub(super) fn meet(&mut self, turn: &Turn<CallId>) {
+        let ids = || turn.posts.iter().map(|post| post.token);
+        if ids().all(|id| id.place.team == turn.team) {
+            (self.last_meetings).extend(ids().map(|id| ((turn.team, id.rank), id.place.run)));
         }
     }
 
+    pub(super) fn leave(&mut self, rank: u32, absence: Absence, fate: String) {
+        let departures = self.departures.entry(rank).or_default();
+        if departures.iter().any(|it| it.absence == Absence::Group) {
+            return;
+        }
+        // A run that only its own process could miss it in has ended by now.
+        departures.retain(|it| match (it.absence, absence) {
+            (Absence::OwnRun(old), Absence::OwnRun(new) | Absence::SameRuns(new)) => {
+                old.team != new.team
+            }
+            _ => true,
+        });
+        if departures.len() == KEPT_DEPARTURES {
+            departures.pop_front();
+        }
+        departures.push_back(Departure {
+            absence,
+            fate,
+            last_call: self.last_calls.get(&rank).copied().unwrap_or(0),
+        });
+    }
+
     pub(super) fn forget(&mut self, teams: &[u64]) {
-        self.runs.retain(|place, _| !teams.contains(&place.team));
+        (self.last_meetings).retain(|(team, _), _| !teams.contains(team));
     }
 
     /// The error for `call`, whose id is `caller`, if it can never be matched.
@@ -80,23 +96,33 @@ impl Absences {
         Some(Error::new(ErrorKind::RankLost, message))
     }
 
-    /// Whether the call `id` comes from a later part of the program than `caller`,
-    /// on `team`.
+    /// Whether the call `id` comes from a later part of the program than `caller`, on `team`.
     pub(super) fn is_ahead(&self, id: CallId, caller: CallId, team: u64, teams: &Teams) -> bool {
         let departure = self.departure(id.rank, caller, team, teams);
-        departure.is_some_and(|departure| id.number > departure.last_id)
+        departure.is_some_and(|departure| id.number > departure.last_call)
     }
 
-    /// How `rank` left the group, or a run that covers `team`, in which `caller` was made and
-    /// its rank still is.
+    /// How `rank` left the group, or the run of `caller` if that covers `team`.
     fn departure(&self, rank: u32, caller: CallId, team: u64, teams: &Teams) -> Option<&Departure> {
-        let mut runs = (self.runs.iter()).filter(|(at, _)| teams.is_within(team, at.team));
-        let from_run = runs.find_map(|(_, visits)| {
-            let (own, other) = (visits.get(&caller.rank)?, visits.get(&rank)?);
-            let is_within =
-                !caller.is_outside_runs && own.left < own.entered && own.id_before < caller.number;
-            (other.last.as_ref()).filter(|_| is_within && own.entered <= other.left)
-        });
-        from_run.or(self.gone.get(&rank))
+        let is_local = self.network.process_of(rank) == self.network.process_of(caller.rank);
+        let since_meeting = |place: Place, rank| {
+            let last = self.last_meetings.get(&(place.team, rank));
+            (
+                place.team,
+                place.run.wrapping_sub(last.copied().unwrap_or(0)),
+            )
+        };
+        let covers = || caller.is_in_run && teams.is_within(team, caller.place.team);
+        let is_missed = |departure: &&Departure| match departure.absence {
+            Absence::Group => true,
+            Absence::OwnRun(place) | Absence::SameRuns(place) if is_local => {
+                place == caller.place && covers()
+            }
+            Absence::OwnRun(_) => false,
+            Absence::SameRuns(place) => {
+                since_meeting(place, rank) == since_meeting(caller.place, caller.rank) && covers()
+            }
+        };
+        self.departures.get(&rank)?.iter().find(is_missed)
     }
 }

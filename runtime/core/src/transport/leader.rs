@@ -7,14 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allfold_plan::{
-    BURST_GAP, Channel, Collective, LONGEST_BURST, Network, Post, Schedule, Sequencer, Team, Teams,
-    Turn, Unmatched,
+    Channel, Collective, Network, Post, Schedule, Sequencer, Team, Teams, Turn, Unmatched,
 };
 use foldhash::HashMap;
 
 use super::absences::Absences;
 use super::line::Line;
-use super::messages::{Ask, CallId, Ending, Message, Order};
+use super::messages::{Absence, Ask, CallId, Ending, Message, Order};
 use crate::base::stall;
 use crate::{Error, ErrorKind};
 
@@ -27,18 +26,10 @@ pub(super) struct Leader {
     /// Each sub-group, and how many processes are yet to forget it.
     held: HashMap<u64, (Arc<Team>, usize)>,
     ending: Option<Ending>,
-    burst: Option<Burst>,
     /// Whether a thread blocks on one of the calls that have just come.
     is_urgent: bool,
     /// The last call that was said to be stalled.
     warned_of: Option<CallId>,
-}
-
-/// Small started calls that are held back to run as one plan.
-struct Burst {
-    turns: usize,
-    first: Instant,
-    last: Instant,
 }
 
 impl Leader {
@@ -46,12 +37,11 @@ impl Leader {
         Self {
             sequencer: Sequencer::default(),
             schedule: Schedule::new(network.size() as usize, fuses),
+            absences: Absences::new(network.clone()),
             network,
-            absences: Absences::default(),
             teams: Teams::default(),
             held: HashMap::default(),
             ending: None,
-            burst: None,
             is_urgent: false,
             warned_of: None,
         }
@@ -71,18 +61,14 @@ impl Leader {
             }
             Ask::Expire(id, timeout) => (self.sequencer.overdue(|it| *it == id, timeout))
                 .map(|message| Error::new(ErrorKind::Timeout, message)),
-            Ask::Enter(place, ranks) => {
-                self.absences.enter(place, &ranks);
-                None
-            }
-            Ask::Leave(rank, place, fate) => {
-                self.absences.leave(rank, place, fate);
+            Ask::Leave(rank, absence, fate) => {
+                self.absences.leave(rank, absence, fate);
                 self.lost()
             }
             Ask::Quit => {
                 let fate = format!("left when process {from} dropped the group or ended");
                 for rank in self.network.ranks_of(from) {
-                    self.absences.leave(rank, None, fate.clone());
+                    self.absences.leave(rank, Absence::Group, fate.clone());
                 }
                 self.lost()
             }
@@ -121,7 +107,11 @@ impl Leader {
                 return self.absences.lost(&call, caller, &self.teams);
             }
             self.absences.post(caller);
-            match self.sequencer.post(&channel, party, post) {
+            let outcome = self.sequencer.post(&channel, party, post);
+            if let Some((turn, _)) = outcome.as_ref().filter(|_| !channel.point_to_point) {
+                self.absences.meet(turn);
+            }
+            match outcome {
                 Some((turn, Ok(()))) => self.schedule.add(turn),
                 Some((turn, Err(refusal))) => {
                     let processes = self.processes_of(&turn);
@@ -139,23 +129,13 @@ impl Leader {
 
     /// Sends the matched batches, unless they are a burst that is still growing.
     pub(super) fn dispatch(&mut self, line: &Line) {
-        let turns = self.schedule.burst().map_or(0, <[_]>::len);
-        if !std::mem::take(&mut self.is_urgent) && turns > 0 {
-            let now = Instant::now();
-            let (first, last) = (now, now);
-            let burst = self.burst.get_or_insert(Burst { turns, first, last });
-            if std::mem::replace(&mut burst.turns, turns) < turns {
-                burst.last = now;
-            }
-            if now - burst.last < BURST_GAP && now - burst.first < LONGEST_BURST {
-                return;
-            }
+        let is_urgent = std::mem::take(&mut self.is_urgent);
+        if is_urgent || self.schedule.hold_until(Instant::now(), 1).is_none() {
+            self.flush(line);
         }
-        self.flush(line);
     }
 
     fn flush(&mut self, line: &Line) {
-        self.burst = None;
         while let Some((batch, grant)) = self.schedule.take() {
             // Each process keeps this order by a schedule of its own.
             self.schedule.release(grant);

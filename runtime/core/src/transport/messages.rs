@@ -28,16 +28,28 @@ pub(super) enum Message {
 pub(crate) struct CallId {
     pub(crate) rank: u32,
     pub(crate) number: u64,
-    /// Whether it belongs to no `Group::run`, even if its rank is in one.
-    pub(crate) is_outside_runs: bool,
+    /// The run that it belongs to, or else the last that its process began on the call's team.
+    pub(crate) place: Place,
+    pub(crate) is_in_run: bool,
 }
 
-/// A place in the program at which it calls `Group::run` on a team.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// One of a process's calls of `Group::run`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Place {
     pub(crate) team: u64,
-    /// A hash of the file, line and column.
-    pub(crate) site: u64,
+    /// Its number among those on the team, from 1.
+    pub(crate) run: u64,
+}
+
+/// Which calls a rank will be missing from.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Absence {
+    /// Those of this run.
+    OwnRun(Place),
+    /// Those, and those of the same run in the other processes.
+    SameRuns(Place),
+    /// All.
+    Group,
 }
 
 /// To the leader.
@@ -49,10 +61,8 @@ pub(crate) enum Ask {
     Warn(CallId, std::time::Duration),
     /// A call has passed its deadline.
     Expire(CallId, std::time::Duration),
-    /// Ranks begin a run.
-    Enter(Place, Vec<u32>),
     /// A rank leaves a run, or else the group, with what became of it.
-    Leave(u32, Option<Place>, String),
+    Leave(u32, Absence, String),
     /// The process will make no more calls.
     Quit,
     /// It will make none on these teams.

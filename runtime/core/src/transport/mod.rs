@@ -27,7 +27,7 @@ pub(crate) use self::line::{Packet, Way};
 pub(crate) use self::mailbox::Listener;
 pub(crate) use self::meeting::{Meeting, Offer, Timebase};
 use self::messages::Message;
-pub(crate) use self::messages::{Ask, CallId, Ending, Order, Place};
+pub(crate) use self::messages::{Absence, Ask, CallId, Ending, Order, Place};
 use crate::{Error, ErrorKind};
 
 /// The process that matches the calls of all.

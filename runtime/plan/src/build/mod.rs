@@ -5,6 +5,7 @@ mod algorithms;
 mod hops;
 mod router;
 mod schedule;
+mod writes;
 
 use self::router::Router;
 use crate::{Choice, Chunk, Machine, Plan, Request};

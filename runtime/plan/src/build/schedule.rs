@@ -116,40 +116,48 @@ fn link_within_chunks(router: &mut Router<'_>) -> (Vec<u32>, Vec<Uses>) {
     (stages, temporaries)
 }
 
-/// Puts a marker before the steps that touch a GPU rank's buffers from outside its queue.
+/// Puts a marker before the steps that touch a GPU rank's buffers from outside its queue, and one
+/// on each queue that has commands of the user's to submit.
 fn add_markers(router: &mut Router<'_>) {
-    let mut markers = vec![None; router.machine.nodes.len()];
-    for id in 0..router.steps.len() {
-        if matches!(router.steps[id].lane, Lane::Device(_)) {
+    let (machine, request, steps) = (router.machine, router.request, &mut router.steps);
+    let mut markers = vec![None; machine.nodes.len()];
+    let mut marker_of = |rank: u32, steps: &mut Vec<Step>| {
+        *markers[rank as usize].get_or_insert_with(|| {
+            steps.push(Step {
+                lane: Lane::Device(rank),
+                action: Action::Marker {
+                    buffers: SmallVec::new(),
+                },
+                after: Steps::new(),
+                chunk: 0,
+                beat: 0,
+            });
+            steps.len() - 1
+        })
+    };
+    for id in 0..steps.len() {
+        if matches!(steps[id].lane, Lane::Device(_)) {
             continue;
         }
-        for access in router.steps[id].action.accesses(router.request.reduction) {
+        for access in steps[id].action.accesses(request.reduction) {
             let Place::User(at) = access.place else {
                 continue;
             };
-            let rank = router.request.rank_of(at);
-            if router.machine.node(rank).device.is_none() {
+            let rank = request.rank_of(at);
+            if machine.node(rank).device.is_none() {
                 continue;
             }
-            let marker = *markers[rank as usize].get_or_insert_with(|| {
-                router.steps.push(Step {
-                    lane: Lane::Device(rank),
-                    action: Action::Marker {
-                        buffers: SmallVec::new(),
-                    },
-                    after: Steps::new(),
-                    chunk: 0,
-                    beat: 0,
-                });
-                router.steps.len() - 1
-            });
-            if let Action::Marker { buffers } = &mut router.steps[marker].action
+            let marker = marker_of(rank, steps);
+            if let Action::Marker { buffers } = &mut steps[marker].action
                 && !buffers.contains(&at.buffer)
             {
                 buffers.push(at.buffer);
             }
-            router.steps[id].after.push(marker as u32);
+            steps[id].after.push(marker as u32);
         }
+    }
+    if !steps.is_empty() {
+        (request.ranks_with_commands.iter()).for_each(|&rank| _ = marker_of(rank, steps));
     }
 }
 

@@ -123,7 +123,7 @@ fn request_of(machine: &Machine, calls: &[Call], ranks: &[u32]) -> Request {
                 offset_bytes: 0,
             }
         };
-        ports.push(match call.overlap_bytes {
+        let port = match call.overlap_bytes {
             Some(after) => {
                 let both = buffer();
                 Ports {
@@ -135,7 +135,11 @@ fn request_of(machine: &Machine, calls: &[Call], ranks: &[u32]) -> Request {
                 input: call.input.map(|_| buffer()),
                 output: call.output.map(|_| buffer()),
             },
-        });
+        };
+        ports.push(port);
+        if call.collective == Collective::AllReduce && node.device.is_some() && rank % 2 == 0 {
+            request.ranks_with_commands.push(rank);
+        }
     }
     request.flows = flows(&calls, &ports);
     request.reduction = calls[0].op.map(|op| Reduction {
@@ -171,7 +175,8 @@ fn verify_passes(machine: &Machine, request: &Request, choice: Choice) -> Result
     let mut covered = vec![Vec::new(); request.flows.len()];
     let mut round = Some(0);
     while let Some(first_round) = round {
-        let pass = plan(machine, request, choice, first_round);
+        let mut pass = plan(machine, request, choice, first_round);
+        pass.defer_writes(request.reduction);
         verify(machine, request, &pass).map_err(|flaw| flaw.to_string())?;
         for chunk in pass.chunks {
             covered[chunk.flow as usize].push(chunk.bytes);

@@ -1,5 +1,7 @@
 //! Which batches form, and which run at once.
 
+use std::time::{Duration, Instant};
+
 use proptest::prelude::*;
 
 use super::*;
@@ -49,20 +51,39 @@ fn small_calls_fuse_unless_another_call_of_their_ranks_comes_between() {
 
 #[test]
 fn a_burst_ends_when_its_batch_is_full_or_another_waits() {
+    let now = Instant::now();
     let add = |schedule: &mut Schedule<()>, ranks: [u32; 2]| {
         schedule.add(turn(1, &ranks, SMALL));
-        schedule.burst().map_or(0, <[_]>::len)
+        schedule.hold_until(now, 1).is_some()
     };
     let mut schedule = Schedule::new(3, true);
     assert_eq!(
         [[0, 1], [0, 1], [0, 2]].map(|ranks| add(&mut schedule, ranks)),
-        [1, 2, 0]
+        [true, true, false]
     );
 
     let mut schedule = Schedule::new(2, true);
-    let turns = (1..10_000).find(|_| add(&mut schedule, [0, 1]) == 0);
+    let turns = (1..10_000).find(|_| !add(&mut schedule, [0, 1]));
     add(&mut schedule, [0, 1]);
     assert_eq!(turns, schedule.take().map(|(batch, _)| batch.len()));
+}
+
+#[test]
+fn a_burst_ends_at_a_pause_or_after_4_ms() {
+    let start = Instant::now();
+    let at = |micros| start + Duration::from_micros(micros);
+    let mut schedule = Schedule::new(2, true);
+    let mut add = |micros, turns| {
+        (0..turns).for_each(|_| schedule.add(turn(1, &[0, 1], SMALL)));
+        schedule.hold_until(at(micros), 2)
+    };
+    assert_eq!(add(0, 1), None);
+    assert_eq!(add(0, 1), Some(at(100)));
+    assert_eq!(add(99, 0), Some(at(100)));
+    assert_eq!(add(100, 1), Some(at(200)));
+    assert_eq!(add(200, 0), None);
+    assert_eq!(add(3950, 1), Some(at(4000)));
+    assert_eq!(add(4000, 1), None);
 }
 
 #[derive(Clone, Debug)]

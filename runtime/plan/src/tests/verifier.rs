@@ -130,3 +130,50 @@ fn rejects_a_slot_with_no_room_for_a_scaled_plane() {
     let flaw = verify(&machine, &request, &plan).unwrap_err();
     assert!(flaw.to_string().contains("no room"), "{flaw}");
 }
+
+/// A plan of one chunk on plain buffers, whose result leaves by writes.
+fn small_hub() -> (Machine, Request, Plan) {
+    let machine = machine(2, &[gpu(true, None, 7)]);
+    let mut request = all_reduce(&machine, 8, true);
+    for buffer in &mut request.buffers {
+        (buffer.host, buffer.concurrent) = (false, false);
+    }
+    let mut plan = plan(&machine, &request, hub().2.choice, 0);
+    plan.defer_writes(request.reduction);
+    assert_eq!(verify(&machine, &request, &plan), Ok(()));
+    (machine, request, plan)
+}
+
+#[test]
+fn rejects_a_step_in_front_of_the_users_commands() {
+    let (machine, mut request, plan) = small_hub();
+    assert_eq!(request.ranks_with_commands, [0]);
+    request.ranks_with_commands.push(1);
+    let flaw = verify(&machine, &request, &plan).unwrap_err();
+    assert!(flaw.to_string().contains("user's commands"), "{flaw}");
+}
+
+#[test]
+fn rejects_a_write_that_is_awaited_or_takes_a_devices_data() {
+    let (machine, request, plan) = small_hub();
+    let last = plan.steps.len() - 1;
+    assert!(matches!(plan.steps[last - 1].action, Action::Write { .. }));
+    let mut awaited = plan.clone();
+    awaited.steps[last].after.push(last as u32 - 1);
+    let flaw = verify(&machine, &request, &awaited).unwrap_err();
+    assert!(flaw.to_string().contains("waits for a write"), "{flaw}");
+
+    let mut unfolded = plan;
+    let result = first_fold(&mut unfolded).outputs[0];
+    let inputs = first_fold(&mut unfolded).inputs.clone();
+    let input = inputs.iter().map(|it| it.place).find(|&it| it != result);
+    let (Some(Place::Slot(input)), Action::Write { slot, .. }) =
+        (input, &mut unfolded.steps[last].action)
+    else {
+        panic!("the inputs are in slots, and the last step is a write");
+    };
+    *slot = input;
+    unfolded.slots[input as usize].devices = [0, 1].into_iter().collect();
+    let flaw = verify(&machine, &request, &unfolded).unwrap_err();
+    assert!(flaw.to_string().contains("did not write"), "{flaw}");
+}

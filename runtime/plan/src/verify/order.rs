@@ -21,8 +21,23 @@ pub(super) fn check(machine: &Machine, request: &Request, plan: &Plan) -> Result
     // A staging buffer is mapped as a whole, so a slot is one unit.
     let mut slots = vec![History::default(); plan.slots.len()];
     let mut markers = vec![None; request.buffers.len()];
+    let mut is_entered = vec![false; machine.nodes.len()];
     for &id in &order {
         let step = &plan.steps[id as usize];
+        if let Lane::Device(rank) = step.lane
+            && !std::mem::replace(&mut is_entered[rank as usize], true)
+            && request.ranks_with_commands.contains(&rank)
+            && !(matches!(step.action, Action::Marker { .. }) && step.after.is_empty())
+        {
+            return Err(Flaw::Step(id, "overtakes or holds up the user's commands"));
+        }
+        if let Action::Write { slot, .. } = step.action {
+            // The host reads the slot at once, while earlier steps of the lane may still run.
+            let writer = slots[slot as usize].writer;
+            if writer.is_none_or(|writer| plan.steps[writer as usize].lane.rank().is_some()) {
+                return Err(Flaw::Step(id, "hands over what the host did not write"));
+            }
+        }
         if let Action::Marker { buffers } = &step.action {
             for &buffer in buffers {
                 let owns = step.lane == Lane::Device(request.buffers[buffer as usize].rank);

@@ -40,10 +40,15 @@ pub(super) fn check(machine: &Machine, request: &Request, plan: &Plan) -> Result
         let is_on_its_lane = match step.action {
             Action::Send(_) => step.lane == Lane::Send,
             Action::Receive(_) => step.lane == Lane::Receive,
+            Action::Marker { .. } | Action::Write { .. } => matches!(step.lane, Lane::Device(_)),
             _ => !matches!(step.lane, Lane::Send | Lane::Receive),
         };
         if !is_on_its_lane {
-            return flaw("is a message on another lane, or the reverse");
+            return flaw("is of a kind that its lane does not run");
+        }
+        let is_write = |&id: &u32| matches!(plan.steps[id as usize].action, Action::Write { .. });
+        if step.after.iter().any(is_write) {
+            return flaw("waits for a write, which nothing submits");
         }
         for access in accesses {
             if !reaches(machine, request, plan, step, access) {

@@ -154,7 +154,7 @@ pub(super) fn check(
             Action::Send(message) if operands == [named(message.subtree)] => continue,
             Action::Send(_) => return Err(Flaw::Step(id, "sends something else than it names")),
             Action::Receive(message) => named(message.subtree),
-            Action::Copy { .. } => Expr::tree(&operands),
+            Action::Copy { .. } | Action::Write { .. } => Expr::tree(&operands),
             Action::Reduce(fold) => folded(fold, &operands).map_err(|why| Flaw::Step(id, why))?,
         };
         for write in writes {

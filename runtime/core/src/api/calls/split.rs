@@ -3,12 +3,11 @@
 use allfold_plan::{Collective, Split};
 
 use super::part::Part;
-use super::start::Caller;
 use super::{Parts, Start, each_rank};
 use crate::{Group, Rank, Result};
 
 /// The parts are one call, so that no other thread's split can come between them.
-fn split(on: &impl Caller, parts: Parts<'_>) -> Result<Split> {
+fn split(on: &impl Sized, parts: Parts<'_>) -> Result<Split> {
     let pending = Start::blocking(on).launch(parts)?;
     let completion = pending.completion.clone();
     pending.wait()?;

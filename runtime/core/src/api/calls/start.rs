@@ -12,24 +12,11 @@ use crate::base::delays::Delays;
 use crate::executor::submit_early_marker;
 use crate::memory::work::Work;
 use crate::progress::Entry;
-use crate::{Error, Group, Pending, Rank, Report, Result};
+use crate::{Error, Pending, Rank, Report, Result};
 
 pub(super) type Parts<'a> = SmallVec<[Part<'a>; 2]>;
 
-/// What a call is made on.
-pub(super) trait Caller {
-    const IS_GROUP: bool;
-}
-
-impl Caller for Rank {
-    const IS_GROUP: bool = false;
-}
-
-impl Caller for Group {
-    const IS_GROUP: bool = true;
-}
-
-/// A call that is about to start on a [`Rank`] or on a whole [`Group`].
+/// A call that is about to start on a [`Rank`] or on a whole [`Group`](crate::Group).
 ///
 /// Its collectives return at once, whether or not the peers have arrived, and any number can be in
 /// flight. An error that this rank can see by itself is returned at once; the call still takes its
@@ -106,10 +93,7 @@ impl<'a, S> Start<'a, S> {
     }
 
     /// Starts the parts, which are not empty, as one call. If one is invalid, all are.
-    pub(super) fn launch(self, parts: Parts<'_>) -> Result<Pending>
-    where
-        S: Caller,
-    {
+    pub(super) fn launch(self, parts: Parts<'_>) -> Result<Pending> {
         let runtime = &parts[0].rank.handle.runtime;
         let (mut entries, mut refusal) = (SmallVec::<[Entry; 2]>::new(), None);
         let mut refuse = |part: &Part<'_>, error: Error| {
@@ -132,6 +116,7 @@ impl<'a, S> Start<'a, S> {
             self.guards,
         );
         let run = runtime.current_run().map(|run| run.id);
+        let has_own_thread = parts.len() == 1;
         for part in parts {
             let (member, collective) = (part.rank.member(), part.call.collective);
             let place = part.has_turn().then(|| part.place(self.key.clone()));
@@ -142,11 +127,10 @@ impl<'a, S> Start<'a, S> {
                 ));
                 SmallVec::new()
             });
-            let mut token = Work {
+            let mut token = Box::new(Work {
                 inputs: part.inputs,
                 outputs: part.outputs,
                 claims,
-
                 rank: member.rank,
                 start_ns: member
                     .recorder
@@ -156,9 +140,9 @@ impl<'a, S> Start<'a, S> {
                 marker: None,
                 completion: Some(completion.clone()),
                 runs: [part.rank.run, run],
-            };
-            if !self.will_wait && refusal.is_none() {
-                token.marker = submit_early_marker(&token);
+            });
+            if refusal.is_none() && (!self.will_wait || has_own_thread) {
+                token.marker = submit_early_marker(&token, self.will_wait);
             }
             let post = Post {
                 call: part.call,
@@ -168,7 +152,6 @@ impl<'a, S> Start<'a, S> {
                 channel,
                 party,
                 post,
-                is_outside_runs: S::IS_GROUP && run.is_none(),
             }));
         }
         if let Some((_, error)) = &refusal {

@@ -30,6 +30,7 @@ pub(crate) use self::pages::Pages;
 pub(crate) use self::peering::Peering;
 use self::program::{Launch, Program, Script, TreeUse};
 pub(crate) use self::spares::{Spare, Spares};
+use crate::base::backoff::{Backoff, Pace};
 use crate::{Error, ErrorKind, Result};
 
 /// A position in a device's queue. Tickets rise from 1, and are reached in order.
@@ -247,30 +248,16 @@ pub(crate) trait Device: Any + Send + Sync {
     fn map(&self, block: &Block, bytes: u64, timeout: Duration) -> Result<Box<dyn Mapping>>;
 }
 
-/// About as long as a small collective's submits take, with room for a slow one.
-pub(crate) const SPIN_TIME: Duration = Duration::from_micros(300);
-
-/// Polls for a moment, and says whether `is_reached` came true. Going to sleep and being woken
-/// would cost as much again as a small submit does.
-pub(crate) fn spin(is_reached: impl Fn() -> Result<bool>) -> Result<bool> {
-    let start = Instant::now();
-    while !is_reached()? {
-        if start.elapsed() > SPIN_TIME {
-            return Ok(false);
-        }
-        // A software driver needs this very core.
-        std::thread::yield_now();
-    }
-    Ok(true)
-}
-
 impl dyn Device {
+    /// Waits for a short submit that no abort needs to interrupt.
     pub(crate) fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<()> {
-        let until = || Instant::now() + timeout;
-        match spin(|| self.reached(ticket))? || self.wait_until(ticket, until())? {
-            true => Ok(()),
-            false => Err(queue_timeout(timeout)),
+        let backoff = Backoff::new(Pace::Submit);
+        while !self.reached(ticket)? {
+            if !backoff.poll() && !self.wait_until(ticket, Instant::now() + timeout)? {
+                return Err(queue_timeout(timeout));
+            }
         }
+        Ok(())
     }
 }
 

@@ -5,11 +5,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use crate::base::backoff::{Backoff, Pace};
 use crate::host::pool::{Demand, Pool};
 
 const EVERYONE: Demand = Demand {
     awake: usize::MAX,
     woken: usize::MAX,
+    is_short: true,
 };
 
 fn run(pool: &Pool, blocks: usize, demand: Demand, work: impl Fn(usize) + Sync) {
@@ -31,7 +33,14 @@ fn several_callers_share_the_workers() {
         let pool = Pool::start(workers);
         thread::scope(|scope| {
             for woken in 0..6 {
-                let (pool, demand) = (&pool, Demand { awake: 6, woken });
+                let (pool, demand) = (
+                    &pool,
+                    Demand {
+                        awake: 6,
+                        woken,
+                        is_short: true,
+                    },
+                );
                 scope.spawn(move || {
                     (0..500)
                         .for_each(|round| assert_each_block_runs_once(pool, round % 41, demand));
@@ -71,4 +80,29 @@ fn a_caller_never_waits_for_a_busy_worker() {
         (0..100).for_each(|_| assert_each_block_runs_once(&pool, 8, EVERYONE));
         released.wait();
     });
+}
+
+#[test]
+fn a_guest_takes_blocks_and_leaves_the_rest_when_its_call_is_done() {
+    let (pool, guest_blocks) = (Pool::start(1), AtomicUsize::new(0));
+    let is_done = || guest_blocks.load(Ordering::Relaxed) > 0;
+    thread::scope(|scope| {
+        let guest = scope.spawn(|| {
+            while !is_done() {
+                pool.help_until(&mut Backoff::new(Pace::Call), is_done);
+            }
+        });
+        while !is_done() {
+            let runs = AtomicUsize::new(0);
+            run(&pool, 8, EVERYONE, |_| {
+                match thread::current().id() == guest.thread().id() {
+                    true => _ = guest_blocks.fetch_add(1, Ordering::Relaxed),
+                    false => thread::sleep(Duration::from_micros(100)),
+                }
+                runs.fetch_add(1, Ordering::Relaxed);
+            });
+            assert_eq!(runs.into_inner(), 8);
+        }
+    });
+    assert_eq!(guest_blocks.into_inner(), 1);
 }

@@ -19,13 +19,13 @@ use self::connection::Connection;
 use super::Membership;
 use super::line::Line;
 use super::liveness::Condition;
+use crate::base::backoff::{Backoff, Pace};
 use crate::base::error::no_thread;
 use crate::base::stall::{self, WARNING_TIME};
 use crate::device::backend::probe_timeout;
 use crate::{Error, ErrorKind, Result};
 
-/// How long it polls without a pause, and its longest pauses with chunks in flight and without.
-const SPIN_TIME: Duration = Duration::from_micros(200);
+/// Its longest pauses with chunks in flight, and without.
 const BUSY_PAUSE: Duration = Duration::from_micros(250);
 const IDLE_PAUSE: Duration = Duration::from_millis(1);
 
@@ -129,12 +129,12 @@ struct Joining {
 impl Server {
     fn serve(mut self, inbox: &Receiver<Task>) {
         IS_SERVER.set(true);
-        let mut last_move = Instant::now();
+        let mut backoff = Backoff::new(Pace::Submit);
         let finalises = loop {
             match inbox.try_recv() {
                 Ok(Task::Finish(finalises)) => break finalises,
                 Ok(Task::Join(handle, timeout, answer)) => {
-                    last_move = Instant::now();
+                    backoff.reset();
                     if let Err(error) = self.begin(handle, timeout, &answer) {
                         let _ = answer.send(Err(error));
                     }
@@ -142,7 +142,7 @@ impl Server {
                 Err(_) if self.joining.is_empty() && self.connections.is_empty() => {
                     std::thread::park();
                 }
-                Err(_) => self.poll(&mut last_move),
+                Err(_) => self.poll(&mut backoff),
             }
         };
         self.wind_down();
@@ -185,7 +185,7 @@ impl Server {
     }
 
     /// Moves all that can be moved, and pauses if that was nothing.
-    fn poll(&mut self, last_move: &mut Instant) {
+    fn poll(&mut self, backoff: &mut Backoff) {
         let mut has_moved = false;
         for mut joining in std::mem::take(&mut self.joining) {
             let Some(copy) = joining.duplicate.test().transpose() else {
@@ -210,10 +210,10 @@ impl Server {
             true => BUSY_PAUSE,
             false => IDLE_PAUSE,
         };
-        match last_move.elapsed() {
-            _ if has_moved => *last_move = Instant::now(),
-            idle if idle < SPIN_TIME => std::thread::yield_now(),
-            idle => std::thread::park_timeout(longest.min(idle / 8)),
+        if has_moved {
+            backoff.reset();
+        } else if !backoff.poll() {
+            std::thread::park_timeout(longest.min(backoff.nap_time()));
         }
     }
 
@@ -221,7 +221,8 @@ impl Server {
     /// that has stopped never will, and finalising would wait for it for ever. So after a failure,
     /// the job is aborted once all that answer have come to their end too.
     fn wind_down(&mut self) {
-        let (start, mut last_move, mut has_spoken) = (Instant::now(), Instant::now(), false);
+        let (start, mut has_spoken) = (Instant::now(), false);
+        let mut backoff = Backoff::new(Pace::Submit);
         if !self.joining.is_empty() {
             stall::say(
                 "some process never built a group that this one did, and exiting waits for it",
@@ -229,7 +230,7 @@ impl Server {
         }
         while !self.connections.is_empty() {
             self.connections.iter().for_each(|it| it.line.abandon());
-            self.poll(&mut last_move);
+            self.poll(&mut backoff);
             let (mut silent, mut working) = (None, None);
             for line in self.connections.iter().map(|connection| &connection.line) {
                 let Some(error) = line.failure() else {

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::context::{Current, Event, Stream, poll, poll_with};
+use super::context::{Current, Event, Stream, poll};
 use crate::Result;
+use crate::base::backoff::{self, Pace};
 use crate::device::backend::queue_timeout;
 
 /// Far from 0, which stands for a stamp that was not measured.
@@ -97,7 +98,7 @@ impl Clock {
         event.record(current, &stream)?;
         // On a busy host a yield lasts a whole time slice, and the window would be as wide.
         let is_done = || event.is_done(current);
-        if !poll_with(std::hint::spin_loop, before + timeout, is_done)? {
+        if !backoff::watch(Pace::Instant, before + timeout, is_done)? {
             return Err(queue_timeout(timeout));
         }
         let window = before..Instant::now();

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use cudarc::driver::sys::{
     CUcontext, CUdevice, CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags,
@@ -12,6 +12,7 @@ use cudarc::driver::sys::{
 };
 
 use super::api::{self, Raw};
+use crate::base::backoff::{self, Pace};
 use crate::{Error, Result};
 
 /// A value of the user's that keeps one of their handles valid.
@@ -229,27 +230,6 @@ impl Drop for Event {
 /// Asks until `condition` holds, and says whether it did before `until`, which may be past.
 ///
 /// The driver has no wait with a deadline, and skips host callbacks once a context has failed.
-/// The pauses add at most a sixteenth to a wait, and the timer's slack.
 pub(super) fn poll(until: Instant, condition: impl Fn() -> Result<bool>) -> Result<bool> {
-    poll_with(std::thread::yield_now, until, condition)
-}
-
-/// As [`poll`], with `busy` between the first tries, which are too close for a sleep.
-pub(super) fn poll_with(
-    busy: fn(),
-    until: Instant,
-    condition: impl Fn() -> Result<bool>,
-) -> Result<bool> {
-    const BUSY_TIME: Duration = Duration::from_micros(50);
-    const LONGEST_PAUSE: Duration = Duration::from_millis(2);
-    let start = Instant::now();
-    while !condition()? {
-        let now = Instant::now();
-        match now - start {
-            _ if now >= until => return Ok(false),
-            waited if waited < BUSY_TIME => busy(),
-            waited => std::thread::sleep((waited / 16).min(LONGEST_PAUSE)),
-        }
-    }
-    Ok(true)
+    backoff::watch(Pace::Brief, until, condition)
 }

@@ -19,12 +19,12 @@ use parking_lot::Mutex;
 use super::errors::{guarded, unwinding};
 use super::memory;
 use super::vulkan::Timeline;
+use crate::base::backoff::{self, Pace};
 use crate::device::backend::{Block, Role, Ticket};
 use crate::{Error, Result};
 
-/// How long to poll before sleeping. A sleep is never shorter than the timer's slack, about this.
-const POLL_TIME: Duration = Duration::from_micros(100);
-const MAX_SLEEP: Duration = Duration::from_millis(2);
+/// How long after the timeline wgpu's own fence may be signalled, by the same batch.
+const FENCE_LAG: Duration = Duration::from_micros(100);
 
 pub(crate) struct Lane {
     timeline: Option<Arc<Timeline>>,
@@ -214,8 +214,7 @@ impl Lane {
         if !timeline.wait_until(ticket, until)? {
             return Ok(false);
         }
-        // wgpu's own fence is signalled by the same batch, but may be a moment later.
-        if self.poll_until(Instant::now() + POLL_TIME, is_done)? {
+        if self.poll_until(Instant::now() + FENCE_LAG, is_done)? {
             return Ok(true);
         }
         // Another thread took the signal. Whoever takes this one submits after our work.
@@ -228,22 +227,9 @@ impl Lane {
 
     /// Runs wgpu's callbacks until `condition` holds, and says whether it did before `until`.
     pub(super) fn poll_until(&self, until: Instant, condition: impl Fn() -> bool) -> Result<bool> {
-        let start = Instant::now();
-        while !condition() {
-            self.poll()?;
-            if condition() {
-                break;
-            }
-            let now = Instant::now();
-            if now >= until {
-                return Ok(false);
-            }
-            match now - start {
-                waited if waited < POLL_TIME => std::thread::yield_now(),
-                waited => std::thread::sleep((waited / 8).min(MAX_SLEEP)),
-            }
-        }
-        Ok(true)
+        backoff::watch(Pace::Brief, until, || {
+            Ok(condition() || self.poll().map(|()| condition())?)
+        })
     }
 
     /// wgpu reports a loss as whatever it broke, such as an invalid buffer. The timeline knows.

@@ -1,0 +1,222 @@
+//! One batch on its way through the executor.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allfold_plan::{Collective, Lane, Pass, Turn};
+use allfold_trace::write::{Batch, Event};
+
+use super::Executor;
+use super::job::Job;
+use super::planning::Preparation;
+use super::point::{Point, way};
+use super::relay::Relay;
+use crate::memory::work::Work;
+use crate::record::Recorder;
+use crate::transport::Packet;
+use crate::{Algorithm, Error, ErrorKind, Report, Result};
+
+/// More than the last copy of a call takes on a queue that is free.
+const LAST_COPY_TIME: Duration = Duration::from_millis(2);
+
+/// What an execution needs before it is advanced again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Next {
+    /// Nothing. It has done something, and may be able to do more.
+    Again,
+    /// That this point is reached.
+    Wait(Point),
+    /// The same, but it wants to be advanced now and then meanwhile.
+    Poll(Point),
+    /// It is complete: the user's next work is sure to follow every step.
+    Done,
+}
+
+/// Why a batch did not complete.
+pub(crate) struct Failure {
+    pub(crate) error: Error,
+    /// Whether the group must end, because data may have moved or a device is in doubt.
+    pub(crate) fatal: bool,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        // `OutOfMemory` promises untouched buffers and a usable group.
+        let error = match error.kind() {
+            ErrorKind::OutOfMemory => Error::device(error).context("after data may have moved"),
+            _ => error,
+        };
+        Self { error, fatal: true }
+    }
+}
+
+/// A batch that has its ranks to itself. Dropping it gives the batch up.
+pub(crate) struct Execution<'a> {
+    executor: &'a Executor,
+    batch: &'a [Turn<Box<Work>>],
+    job: Job<'a>,
+    /// The pass that is running.
+    relay: Option<Relay<'a>>,
+    /// The first pass, once that has begun, and the last one that has ended.
+    first: Option<Arc<Pass>>,
+    last: Option<Arc<Pass>>,
+    /// What it waits for outside any pass.
+    awaited: Vec<Point>,
+    /// The ranks whose queues it has waited for, and how many rounds of messages a barrier has made.
+    drained: Vec<u32>,
+    barrier_rounds: usize,
+    /// When it began to wait for a slot that another rank's copy holds.
+    held_since: Option<Instant>,
+    report: Report,
+    start_ns: Option<u64>,
+}
+
+impl<'a> Execution<'a> {
+    pub(crate) fn new(executor: &'a Executor, batch: &'a [Turn<Box<Work>>]) -> Self {
+        Self {
+            start_ns: executor.recorder().map(Recorder::now_ns),
+            executor,
+            batch,
+            job: Job::new(batch),
+            relay: None,
+            first: None,
+            last: None,
+            awaited: Vec::new(),
+            drained: Vec::new(),
+            barrier_rounds: 0,
+            held_since: None,
+            report: Report::default(),
+        }
+    }
+
+    /// Does what can be done now. It never sleeps, though a driver may block in a submit, and the
+    /// first use of a kernel compiles and proves it.
+    pub(crate) fn advance(&mut self) -> Result<Next> {
+        while let Some(&point) = self.awaited.last() {
+            if !self.executor.is_reached(point)? {
+                return Ok(Next::Wait(point));
+            }
+            self.awaited.pop();
+        }
+        let Some(relay) = &mut self.relay else {
+            return match self.batch[0].name.collective {
+                Collective::Barrier => self.advance_barrier(),
+                _ => self.begin_pass(),
+            };
+        };
+        let next = relay.advance(&self.job)?;
+        if next != Next::Done || relay.pass().plan.next_round.is_none() {
+            return Ok(next);
+        }
+        self.last = Some(relay.pass().clone());
+        self.relay = None;
+        Ok(Next::Again)
+    }
+
+    /// What has run so far.
+    pub(crate) fn report(&self) -> Report {
+        self.report
+    }
+
+    /// The number under which it is recorded, if it has taken a plan.
+    pub(crate) fn id(&self) -> Option<u64> {
+        self.first.as_ref().map(|_| self.job.id())
+    }
+
+    /// Whether several chunks follow each other through its present pass.
+    pub(crate) fn is_pipelined(&self) -> bool {
+        (self.relay.as_ref()).is_some_and(|relay| relay.pass().plan.rounds > 1)
+    }
+
+    /// What it means for the group that this ends with `error`.
+    pub(crate) fn failure(&self, error: Error) -> Failure {
+        // Other processes can't know that this one never began.
+        match self.first.is_none() && !self.job.is_empty() && !self.spans_processes() {
+            true => Failure {
+                fatal: error.kind() != ErrorKind::OutOfMemory,
+                error,
+            },
+            false => error.into(),
+        }
+    }
+
+    fn spans_processes(&self) -> bool {
+        self.batch[0].posts.iter().any(|post| !post.token.is_here())
+    }
+
+    fn begin_pass(&mut self) -> Result<Next> {
+        let is_patient = (self.held_since).is_none_or(|since| since.elapsed() < LAST_COPY_TIME);
+        let last = self.last.as_deref();
+        match (self.executor).prepare(&self.job, last, &self.drained, is_patient)? {
+            Preparation::Nothing => return Ok(Next::Done),
+            Preparation::Drain(ranks) => self.drain(&ranks)?,
+            Preparation::Held(point) => {
+                self.held_since.get_or_insert_with(Instant::now);
+                return Ok(Next::Poll(point));
+            }
+            Preparation::Ready(pass, slots) => {
+                self.report = self.report.merged(Report::of(&pass));
+                self.first.get_or_insert_with(|| pass.clone());
+                self.relay = Some(Relay::new(self.executor, pass, slots, self.job.id()));
+            }
+        }
+        Ok(Next::Again)
+    }
+
+    /// Goes on only after all that has been submitted to the queues of `ranks`.
+    fn drain(&mut self, ranks: &[u32]) -> Result<()> {
+        for &rank in ranks {
+            self.awaited.extend(self.executor.end_of_queue(rank)?);
+        }
+        self.drained.extend(ranks);
+        Ok(())
+    }
+
+    /// A barrier waits for its queues. Then its first process hears from all the others, and
+    /// answers them.
+    fn advance_barrier(&mut self) -> Result<Next> {
+        let ranks = &self.batch[0].ranks;
+        if self.drained.is_empty() {
+            return self.drain(ranks).map(|()| Next::Again);
+        }
+        if !self.spans_processes() || self.barrier_rounds == 2 {
+            return Ok(Next::Done);
+        }
+        let processes = self.executor.processes();
+        let all = processes.network.processes_of(ranks.iter().copied());
+        let (peers, lanes) = match all[0] == processes.network.here {
+            true => (&all[1..], [Lane::Receive, Lane::Send]),
+            false => (&all[..1], [Lane::Send, Lane::Receive]),
+        };
+        let lane = lanes[self.barrier_rounds];
+        let post = |&process: &u32| {
+            processes.line().post(Packet {
+                way: way(lane),
+                process,
+                contents: None,
+            })
+        };
+        let ticket = peers.iter().map(post).fold(0, u64::max);
+        self.awaited.push(Point { lane, ticket });
+        self.barrier_rounds += 1;
+        Ok(Next::Again)
+    }
+}
+
+impl Drop for Execution<'_> {
+    fn drop(&mut self) {
+        self.relay = None;
+        if let (Some(recorder), Some(start_ns), Some(first)) =
+            (self.executor.recorder(), self.start_ns, &self.first)
+        {
+            let report = Report::of(first);
+            recorder.event(Event::Batch(Batch {
+                id: self.job.id(),
+                algorithm: report.algorithm().map_or("copy", Algorithm::name),
+                engine: report.engine().name(),
+                chunk_bytes: first.plan.choice.chunk_bytes,
+                time_ns: start_ns..recorder.now_ns(),
+            }));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Notes the times of one pass, if the group is traced.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use allfold_plan::{Lane, Pass};
+
+use super::Executor;
+use super::point::{Point, way};
+use crate::device::backend::Ticket;
+use crate::record::{PassLog, Recorder, Stamps};
+
+/// Without a trace, each note only tests an `Option`. Dropping it hands the notes to the recorder.
+pub(super) struct Log<'a>(Option<Box<Open<'a>>>);
+
+struct Open<'a> {
+    executor: &'a Executor,
+    recorder: &'a Recorder,
+    notes: PassLog,
+    /// What the pass has been waiting for, on behalf of which step, and since when.
+    waiting: Option<(Point, u32, u64)>,
+}
+
+impl<'a> Log<'a> {
+    pub(super) fn new(executor: &'a Executor, pass: &Arc<Pass>, batch: u64) -> Self {
+        Self(executor.recorder().map(|recorder| {
+            let steps = pass.plan.steps.len() as u64;
+            let first_id = executor.next_step.fetch_add(steps, Ordering::Relaxed);
+            Box::new(Open {
+                executor,
+                recorder,
+                notes: PassLog::new(pass.clone(), batch, first_id),
+                waiting: None,
+            })
+        }))
+    }
+
+    pub(super) fn is_on(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(super) fn now_ns(&self) -> u64 {
+        self.0.as_ref().map_or(0, |log| log.recorder.now_ns())
+    }
+
+    /// Timestamps for the two sides of each of `steps` steps on `rank`.
+    pub(super) fn stamps(&self, rank: u32, steps: usize) -> Option<Stamps> {
+        self.0.as_ref()?.recorder.stamps(rank, steps + 1)
+    }
+
+    /// `steps` are positions among those of the point's lane.
+    pub(super) fn issued(
+        &mut self,
+        Point { lane, ticket }: Point,
+        steps: Range<usize>,
+        start_ns: u64,
+        stamps: Option<Stamps>,
+    ) {
+        let Some(log) = &mut self.0 else { return };
+        log.waiting = None;
+        match lane {
+            Lane::Host => (log.notes).ran_on_host(steps.start, start_ns..log.recorder.now_ns()),
+            _ => log.notes.submitted(lane, steps, ticket, start_ns, stamps),
+        }
+    }
+
+    /// Notes that nothing can be done until `point` lets step `released` go.
+    pub(super) fn waits(&mut self, point: Point, released: u32) {
+        if let Some(log) = &mut self.0
+            && log.waiting.is_none_or(|(other, ..)| other != point)
+        {
+            log.waiting = Some((point, released, log.recorder.now_ns()));
+        }
+    }
+
+    pub(super) fn awaited(&self) -> Option<Point> {
+        self.0.as_ref()?.waiting.map(|(point, ..)| point)
+    }
+
+    pub(super) fn reached(&mut self, point: Point) {
+        let Some(log) = &mut self.0 else { return };
+        let (executor, recorder, now_ns) = (log.executor, log.recorder, log.recorder.now_ns());
+        // This thread may look at a message much later, and the folds that it ran until then would
+        // pass for time on the network.
+        let end_ns = |ticket: Ticket| {
+            let line = (point.lane.rank().is_none()).then(|| executor.processes().line());
+            let at = line.and_then(|line| line.reached_at(way(point.lane), ticket));
+            at.map_or(now_ns, |at| recorder.ns_at(at))
+        };
+        log.notes.reached(point.lane, point.ticket, end_ns);
+        if let Some((_, released, start_ns)) = log.waiting.take_if(|it| it.0 == point) {
+            log.notes.slept(point.lane, released, start_ns..now_ns);
+        }
+    }
+}
+
+impl Drop for Log<'_> {
+    fn drop(&mut self) {
+        if let Some(log) = self.0.take() {
+            log.recorder.pass(log.notes);
+        }
+    }
+}
