@@ -20,7 +20,7 @@ use super::errors::{guarded, unwinding};
 use super::memory;
 use super::vulkan::Timeline;
 use crate::base::backoff::{self, Pace};
-use crate::device::backend::{Block, Role, Ticket};
+use crate::device::backend::{Role, Ticket};
 use crate::{Error, Result};
 
 /// How long after the timeline wgpu's own fence may be signalled, by the same batch.
@@ -82,20 +82,12 @@ impl Lane {
         &self,
         buffers: impl IntoIterator<Item = wgpu::CommandBuffer>,
     ) -> Result<Ticket> {
-        self.submit_and_keep(buffers, Vec::new())
+        self.submit_and_signal(buffers).map(|(ticket, _)| ticket)
     }
 
-    /// Keeps `blocks`, which wgpu does not know that `buffers` use, until those have run.
-    pub(super) fn submit_and_keep(
-        &self,
-        buffers: impl IntoIterator<Item = wgpu::CommandBuffer>,
-        blocks: Vec<Block>,
-    ) -> Result<Ticket> {
-        let submitted = self.submit_and_signal(buffers);
-        if !blocks.is_empty() {
-            self.queue.on_submitted_work_done(move || drop(blocks));
-        }
-        submitted.map(|(ticket, _)| ticket)
+    /// Runs `release` once all work so far is complete, for what wgpu does not know that it uses.
+    pub(super) fn afterwards(&self, release: impl FnOnce() + Send + 'static) {
+        self.queue.on_submitted_work_done(release);
     }
 
     /// Submits nothing. Whichever thread takes its signal submits after all earlier work and

@@ -226,28 +226,17 @@ impl Gpu {
         if commands.is_empty() && user_commands.is_none() {
             return self.lane.mark().map(|(ticket, _)| ticket);
         }
-        (self.encode_and_submit(user_commands, commands)).map_err(|error| self.lane.cause(error))
-    }
-
-    #[expect(
-        unsafe_code,
-        reason = "keeps the blocks of commands that wgpu does not track"
-    )]
-    fn encode_and_submit(
-        &self,
-        user_commands: Option<&mut Vec<wgpu::CommandBuffer>>,
-        commands: &[Command<'_>],
-    ) -> Result<Ticket> {
-        let (buffers, blocks) = guarded(&self.lane.device, || {
-            // SAFETY: the lane keeps the blocks until the submit is complete.
-            match (self.vulkan.as_ref()).and_then(|v| unsafe { v.encode_copies(commands) }) {
-                Some((buffer, blocks)) => Ok((smallvec::smallvec![buffer], blocks)),
-                None => self.encode(commands).map(|buffers| (buffers, Vec::new())),
+        // They stay with their call unless they are given to wgpu.
+        let users = || user_commands.map(std::mem::take).unwrap_or_default();
+        let submitted = match &self.vulkan {
+            _ if commands.is_empty() => self.lane.submit(users()),
+            Some(vulkan) if vulkan.can_record(commands) => {
+                vulkan.submit(&self.lane, users, commands)
             }
-        })
-        .flatten()?;
-        let user_commands = user_commands.map(std::mem::take).unwrap_or_default();
-        (self.lane).submit_and_keep(user_commands.into_iter().chain(buffers), blocks)
+            _ => (guarded(&self.lane.device, || self.encode(commands)).flatten())
+                .and_then(|own| self.lane.submit(users().into_iter().chain(own))),
+        };
+        submitted.map_err(|error| self.lane.cause(error))
     }
 
     fn encode(&self, commands: &[Command<'_>]) -> Result<SmallVec<[wgpu::CommandBuffer; 3]>> {

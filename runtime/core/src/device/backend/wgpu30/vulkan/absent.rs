@@ -32,6 +32,7 @@ macro_rules! unreachable_methods {
 
 unreachable_methods!(Vulkan {
     fn walks_imports() -> bool;
+    fn can_record(&[Command<'_>]) -> bool;
     fn check_budget(u64, Role) -> Result<()>;
     fn host_import() -> Result<(), String>;
     fn export_domain() -> Result<[[u8; 16]; 2], String>;
@@ -73,11 +74,12 @@ unreachable_methods!(CopyLanes {
 });
 
 impl Vulkan {
-    #[expect(unsafe_code, reason = "has the signature of the real one")]
-    pub(super) unsafe fn encode_copies(
+    pub(super) fn submit(
         &self,
+        _: &super::lane::Lane,
+        _: impl FnOnce() -> Vec<wgpu::CommandBuffer>,
         _: &[Command<'_>],
-    ) -> Option<(wgpu::CommandBuffer, Vec<Block>)> {
+    ) -> Result<Ticket> {
         match *self {}
     }
 

@@ -1,4 +1,4 @@
-//! Copies between allfold's own buffers, recorded with ash.
+//! Markers, and copies between allfold's own buffers, recorded with ash.
 //!
 //! wgpu puts a barrier between any two copies that write one buffer, so the tensors of a fused
 //! call would cross one at a time. It also takes a command buffer of its own for each change of
@@ -21,41 +21,47 @@ fn as_copy<'a>(command: &Command<'a>) -> Option<Copy<'a>> {
 }
 
 impl Vulkan {
-    /// One command buffer for wgpu's queue, if `commands` are copies of whole words between
-    /// allfold's own buffers.
+    /// Whether `commands` are all for [`record_copies`](Self::record_copies): those of markers, and
+    /// copies of whole words between allfold's own buffers.
+    pub(crate) fn can_record(&self, commands: &[Command<'_>]) -> bool {
+        let is_ours = |span: Span<'_>| !Buffers::of(span.block).natives.is_empty();
+        commands.iter().all(|command| match *command {
+            Command::Publish(_) => true,
+            Command::Copy { from, to, bytes } => {
+                let bits = from.offset_bytes | to.offset_bytes | bytes;
+                is_ours(from) && is_ours(to) && bits.is_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT)
+            }
+            _ => false,
+        })
+    }
+
+    /// Records `commands` for wgpu's queue, and adds the blocks that they use to `blocks`.
     ///
     /// # Safety
-    /// wgpu does not know the blocks, so the caller keeps those returned until it has run.
-    pub(crate) unsafe fn encode_copies(
+    /// `into` is recording. wgpu does not know the blocks, so the caller keeps them until it has run.
+    pub(super) unsafe fn record_copies(
         &self,
+        into: vk::CommandBuffer,
         commands: &[Command<'_>],
-    ) -> Option<(wgpu::CommandBuffer, Vec<Block>)> {
-        let is_ours = |span: Span<'_>| !Buffers::of(span.block).natives.is_empty();
-        let suits = |(from, to, bytes): Copy<'_>| {
-            let bits = from.offset_bytes | to.offset_bytes | bytes;
-            is_ours(from) && is_ours(to) && bits.is_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT)
-        };
-        if !commands.iter().all(|c| as_copy(c).is_some_and(suits)) {
-            return None;
-        }
+        blocks: &mut Vec<Block>,
+    ) {
         let (barriers, hazards) = (self.barriers_beside_wgpu(), Hazards::of(commands));
-        let (mut blocks, mut last) = (Vec::new(), None);
-        // SAFETY: the command buffer is recording, and the caller keeps the blocks.
-        let buffer = self.encode_raw("allfold copies", |into| unsafe {
-            barriers.acquire(into, &hazards.from_host, &hazards.acquired);
+        let mut last = None;
+        // SAFETY: as the caller promises.
+        unsafe {
             for copy in commands.iter().filter_map(as_copy) {
-                if last
-                    .replace(copy)
-                    .is_some_and(|last| !continues(last, copy))
-                {
-                    barriers.separate(into);
+                match last.replace(copy) {
+                    None => barriers.acquire(into, &hazards.from_host, &hazards.acquired),
+                    Some(last) if !continues(last, copy) => barriers.separate(into),
+                    Some(_) => {}
                 }
-                record(&self.raw, into, copy, &mut blocks);
+                record(&self.raw, into, copy, blocks);
             }
             barriers.release(into, &hazards.released);
-            barriers.separate(into);
-        });
-        Some((buffer, blocks))
+            if last.is_some() {
+                barriers.separate(into);
+            }
+        }
     }
 }
 

@@ -1,5 +1,5 @@
-//! One submission of a copy lane: a command buffer that is recorded again and again, and what must
-//! outlive each run of it.
+//! A command buffer of allfold's own that is recorded again and again, and what must outlive each
+//! run of it.
 
 use ash::vk;
 
@@ -56,15 +56,9 @@ impl Frame {
         let is_stamp = |command: &&Command<'_>| is_timed && matches!(command, Command::Stamp(_));
         self.reset_queries(commands.iter().filter(is_stamp).count() as u32)?;
         let (hazards, to) = (Hazards::of(commands), self.commands);
-        let once = vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT;
         // SAFETY: the frame is not pending, and it holds every block that it names until it has run.
         unsafe {
-            (self.raw.reset_command_pool(self.pool, Default::default()))
-                .map_err(failed("vkResetCommandPool"))?;
-            (self
-                .raw
-                .begin_command_buffer(to, &vk::CommandBufferBeginInfo::default().flags(once)))
-            .map_err(failed("vkBeginCommandBuffer"))?;
+            self.begin()?;
             barriers.acquire(to, &hazards.from_host, &hazards.acquired);
             for command in commands {
                 match *command {
@@ -88,10 +82,35 @@ impl Frame {
                 }
             }
             barriers.release(to, &hazards.released);
-            self.raw
-                .end_command_buffer(to)
-                .map_err(failed("vkEndCommandBuffer"))
+            self.end()
         }
+    }
+
+    /// Records whatever `record` does. The caller keeps the blocks that it names.
+    pub(super) fn record_with(&mut self, record: impl FnOnce(vk::CommandBuffer)) -> Result<()> {
+        self.begin()?;
+        record(self.commands);
+        // SAFETY: it has begun.
+        unsafe { self.end() }
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        let once = vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT;
+        let info = vk::CommandBufferBeginInfo::default().flags(once);
+        // SAFETY: the frame is not pending.
+        unsafe {
+            (self.raw.reset_command_pool(self.pool, Default::default()))
+                .map_err(failed("vkResetCommandPool"))?;
+            (self.raw.begin_command_buffer(self.commands, &info))
+                .map_err(failed("vkBeginCommandBuffer"))
+        }
+    }
+
+    /// # Safety
+    /// It is recording.
+    unsafe fn end(&mut self) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.raw.end_command_buffer(self.commands) }.map_err(failed("vkEndCommandBuffer"))
     }
 
     /// Lets go of the blocks of a frame that has run, and gives `keep` each slot and its ticks.

@@ -8,12 +8,16 @@
 //! - `vkQueueWaitIdle`, which wgpu calls to drop a queue, may run beside any call on another queue.
 //!
 //! wgpu loads `vkQueuePresentKHR` by itself, so that takes no lock.
+//!
+//! allfold can also [append] a command buffer of its own to a submit of wgpu's.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ash::vk::{self, Handle};
 use parking_lot::{ReentrantMutex, RwLock};
+use smallvec::SmallVec;
 
 use super::{Quirks, failed};
 use crate::{Error, Result};
@@ -26,6 +30,11 @@ pub(super) static LOADER: ReentrantMutex<()> = ReentrantMutex::new(());
 
 /// Each live device, under its own handle and those of its queues.
 static LIVE: RwLock<BTreeMap<u64, Arc<Shared>>> = RwLock::new(BTreeMap::new());
+
+thread_local! {
+    /// What goes at the end of this thread's next submit to a device.
+    static APPENDED: Cell<Option<(vk::Device, vk::CommandBuffer)>> = const { Cell::new(None) };
+}
 
 struct Shared {
     /// With the driver's own functions.
@@ -122,6 +131,30 @@ fn shared(handle: impl Handle) -> Option<Arc<Shared>> {
     LIVE.read().get(&handle.as_raw()).cloned()
 }
 
+/// Whether allfold created `device`, and so sees its submits.
+pub(super) fn is_ours(device: vk::Device) -> bool {
+    shared(device).is_some()
+}
+
+/// Puts `commands` at the end of the first batch that this thread submits to `device` within
+/// `submit`. wgpu makes that one before it runs any callback.
+///
+/// # Safety
+/// The device [is ours](is_ours), and `submit` goes to wgpu's queue. `commands` are recorded for that
+/// queue's family, and they and what they use stay valid until the submit has run.
+pub(super) unsafe fn append<T>(
+    device: vk::Device,
+    commands: vk::CommandBuffer,
+    submit: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    APPENDED.set(Some((device, commands)));
+    let submitted = submit();
+    match APPENDED.take() {
+        Some(_) if submitted.is_ok() => Err(Error::device("wgpu left a submit out")),
+        _ => submitted,
+    }
+}
+
 unsafe extern "system" fn queue_submit(
     queue: vk::Queue,
     count: u32,
@@ -133,8 +166,21 @@ unsafe extern "system" fn queue_submit(
     };
     let _alone = shared.serial_submits.then(|| shared.queues.write());
     let _beside_others = (!shared.serial_submits).then(|| shared.queues.read());
-    // SAFETY: the caller keeps the contract of this very command.
-    unsafe { (shared.raw.fp_v1_0().queue_submit)(queue, count, batches, fence) }
+    let submit = shared.raw.fp_v1_0().queue_submit;
+    let is_for_it = |&(device, _): &(vk::Device, _)| device == shared.raw.handle() && count == 1;
+    let Some((_, appended)) = APPENDED.get().filter(is_for_it) else {
+        // SAFETY: the caller keeps the contract of this very command.
+        return unsafe { submit(queue, count, batches, fence) };
+    };
+    APPENDED.set(None);
+    // SAFETY: likewise, so there is one batch, with as many command buffers as it says. The caller
+    // of `append` vouches for the last.
+    unsafe {
+        let batch = *batches;
+        let own = (0..batch.command_buffer_count as usize).map(|n| *batch.p_command_buffers.add(n));
+        let all = SmallVec::<[_; 8]>::from_iter(own.chain([appended]));
+        submit(queue, 1, &batch.command_buffers(&all), fence)
+    }
 }
 
 unsafe extern "system" fn queue_wait_idle(queue: vk::Queue) -> vk::Result {

@@ -8,6 +8,7 @@ mod copies;
 mod copy_lanes;
 #[cfg(unix)]
 mod descriptors;
+mod direct;
 mod frame;
 mod groups;
 mod logical;
@@ -18,6 +19,7 @@ mod quirks;
 mod timeline;
 
 use std::ffi::CStr;
+use std::sync::Arc;
 
 use ash::{ext, khr, vk};
 use wgpu::hal::api::Vulkan as Api;
@@ -42,8 +44,10 @@ pub(crate) const EXTENSIONS: &[&CStr] = &[
 
 /// The native side of a wgpu device.
 pub(super) struct Vulkan {
-    /// It may free memory, so it is dropped before the device.
+    /// These two may destroy objects, so they are dropped before the device.
     allocations: native::Allocations,
+    /// `None` unless allfold opened the device.
+    spare_frames: Option<Arc<direct::SpareFrames>>,
     /// Keeps every raw handle below alive.
     device: wgpu::Device,
     raw: ash::Device,
@@ -85,6 +89,7 @@ impl Vulkan {
             asks_budget: quirks.overcommits
                 && offers(&instance, physical, ext::memory_budget::NAME),
             is_integrated: properties.device_type == vk::PhysicalDeviceType::INTEGRATED_GPU,
+            spare_frames: logical::is_ours(hal.raw_device().handle()).then(Arc::default),
             device: device.clone(),
             raw: hal.raw_device().clone(),
             host_memory: {
