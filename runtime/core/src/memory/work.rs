@@ -20,7 +20,8 @@ pub(crate) struct RunId(pub(crate) u64);
 pub(crate) type Runs = [Option<RunId>; 2];
 
 /// The memory of one rank's call, held until the call ends. It passes through several queues on
-/// its way, so it travels in a box.
+/// its way, so it travels in a box. The default is the call of a rank in another process.
+#[derive(Default)]
 pub(crate) struct Work {
     /// These are dropped before the views. A claim names memory by its address, which a new buffer
     /// can have as soon as the last view is gone.
@@ -40,21 +41,6 @@ pub(crate) struct Work {
 }
 
 impl Work {
-    /// The call of a rank in another process, which holds nothing here.
-    pub(crate) fn elsewhere() -> Self {
-        Self {
-            claims: SmallVec::new(),
-            inputs: SmallVec::new(),
-            outputs: SmallVec::new(),
-            user_commands: None,
-            marker: None,
-            completion: None,
-            runs: [None; 2],
-            rank: 0,
-            start_ns: 0,
-        }
-    }
-
     pub(crate) fn is_here(&self) -> bool {
         self.completion.is_some()
     }

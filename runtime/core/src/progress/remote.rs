@@ -112,7 +112,7 @@ impl Remote {
         let fill = |Post { call, token }: Post<CallId>| {
             let token = match processes.network.is_here(token.rank) {
                 true => self.posted.remove(&token.number)?.post.token,
-                false => Box::new(Work::elsewhere()),
+                false => Box::default(),
             };
             Some(Post { call, token })
         };

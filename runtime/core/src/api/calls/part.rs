@@ -4,23 +4,18 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 
 use allfold_plan::{Call, Channel, Collective, DType, Detail};
-use smallvec::SmallVec;
 
-use crate::device::backend::UserCommands;
 use crate::memory::claims::Claim;
 use crate::memory::storage::View;
+use crate::memory::work::Work;
 use crate::{Buffer, Element, Error, Op, Rank, Result};
-
-type Views = SmallVec<[View; 1]>;
 
 pub(crate) struct Part<'a> {
     pub(super) rank: &'a Rank,
     pub(super) call: Call,
-    pub(super) inputs: Views,
-    pub(super) outputs: Views,
+    pub(super) work: Box<Work>,
     /// The sender and the receiver, for a call that is not the whole team's.
     pub(super) pair: Option<[usize; 2]>,
-    pub(super) user_commands: Option<Arc<dyn UserCommands>>,
 }
 
 impl<'a> Part<'a> {
@@ -28,10 +23,8 @@ impl<'a> Part<'a> {
         Self {
             rank,
             call: Call::new(collective),
-            inputs: Views::new(),
-            outputs: Views::new(),
+            work: Box::default(),
             pair: None,
-            user_commands: None,
         }
     }
 
@@ -43,10 +36,14 @@ impl<'a> Part<'a> {
         self.call.dtype = Some(T::DTYPE);
         self.call.input = input.map(|buffer| buffer.len() as u64);
         self.call.output = output.map(|buffer| buffer.len() as u64);
-        self.inputs.extend(input.map(|buffer| buffer.view.clone()));
-        self.outputs
-            .extend(output.map(|buffer| buffer.view.clone()));
-        if let (Some(input), Some(output)) = (self.inputs.first(), self.outputs.first()) {
+        let sides = [
+            (input, &mut self.work.inputs),
+            (output, &mut self.work.outputs),
+        ];
+        for (buffer, views) in sides {
+            buffer.inspect(|buffer| views.push(buffer.view.clone()));
+        }
+        if let (Some(input), Some(output)) = (self.work.inputs.first(), self.work.outputs.first()) {
             let after_bytes = input.offset_bytes as i64 - output.offset_bytes as i64;
             self.call.overlap_bytes = input.overlaps(output).then_some(after_bytes);
         }
@@ -59,11 +56,11 @@ impl<'a> Part<'a> {
             .iter()
             .map(|tensor| tensor.borrow().len() as u64)
             .collect();
-        self.inputs = tensors
+        self.work.inputs = tensors
             .iter()
             .map(|tensor| tensor.borrow().view.clone())
             .collect();
-        self.outputs = self.inputs.clone();
+        self.work.outputs = self.work.inputs.clone();
         self.call = Call {
             dtype: Some(T::DTYPE),
             input: Some(lengths.iter().sum()),
@@ -194,15 +191,16 @@ impl<'a> Part<'a> {
     }
 
     /// Checks the call's memory, and reserves it and the key of its `place`.
-    pub(super) fn claim(&self, place: Option<&(Channel, usize)>) -> Result<SmallVec<[Claim; 2]>> {
+    pub(super) fn claim(&mut self, place: Option<&(Channel, usize)>) -> Result<()> {
         if let Some(why) = &self.call.invalid {
             return Err(Error::invalid(why));
         }
         let member = self.rank.member();
         let mut owners = self
+            .work
             .inputs
             .iter()
-            .chain(&self.outputs)
+            .chain(&self.work.outputs)
             .map(|view| &view.storage.member);
         if let Some(owner) = owners.find(|owner| !Arc::ptr_eq(owner, member)) {
             let members = &self.rank.handle.runtime.members;
@@ -217,19 +215,21 @@ impl<'a> Part<'a> {
             Some((channel, party)) => Claim::key(member, channel, *party)?,
             None => None,
         };
+        let work = &mut *self.work;
         // Where the two overlap, either the longer holds the other or the call will be refused.
         let (reads, writes): (&[View], _) = match self.call.overlap_bytes {
-            None => (&self.inputs, &self.outputs),
-            Some(_) if self.call.input > self.call.output => (&[], &self.inputs),
-            Some(_) => (&[], &self.outputs),
+            None => (&work.inputs, &work.outputs),
+            Some(_) if self.call.input > self.call.output => (&[], &work.inputs),
+            Some(_) => (&[], &work.outputs),
         };
         let views =
             (reads.iter().map(|view| (view, false))).chain(writes.iter().map(|view| (view, true)));
-        let mut claims = SmallVec::new();
         for (view, writes) in views {
-            claims.extend(view.claim_for_call(writes, key.as_ref())?);
+            if let Some(claim) = view.claim_for_call(writes, key.as_ref())? {
+                work.claims.push(claim);
+            }
         }
-        claims.extend(key);
-        Ok(claims)
+        work.claims.extend(key);
+        Ok(())
     }
 }

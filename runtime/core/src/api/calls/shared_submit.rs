@@ -80,7 +80,7 @@ fn fill<'a, T: Element>(part: Part<'a>, given: &Given, buffer: &Buffer<T>, op: O
     if given.as_deref().is_some_and(|it| !suits(part.rank, it)) {
         return part.refuse("it was given commands, but is not a wgpu device");
     }
-    part.user_commands = given.clone();
+    part.work.user_commands = given.clone();
     part
 }
 

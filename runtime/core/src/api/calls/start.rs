@@ -10,8 +10,8 @@ use crate::base::callbacks;
 use crate::base::completion::{Completion, Guard};
 use crate::base::delays::Delays;
 use crate::executor::submit_early_marker;
-use crate::memory::work::Work;
 use crate::progress::Entry;
+use crate::record::Recorder;
 use crate::{Error, Pending, Rank, Report, Result};
 
 pub(super) type Parts<'a> = SmallVec<[Part<'a>; 2]>;
@@ -117,30 +117,17 @@ impl<'a, S> Start<'a, S> {
         );
         let run = runtime.current_run().map(|run| run.id);
         let has_own_thread = parts.len() == 1;
-        for part in parts {
+        for mut part in parts {
             let (member, collective) = (part.rank.member(), part.call.collective);
             let place = part.has_turn().then(|| part.place(self.key.clone()));
-            let claims = part.claim(place.as_ref()).unwrap_or_else(|error| {
-                refusal.get_or_insert((
-                    collective,
-                    error.context(format_args!("rank {}", member.rank)),
-                ));
-                SmallVec::new()
-            });
-            let mut token = Box::new(Work {
-                inputs: part.inputs,
-                outputs: part.outputs,
-                claims,
-                rank: member.rank,
-                start_ns: member
-                    .recorder
-                    .as_ref()
-                    .map_or(0, |recorder| recorder.now_ns()),
-                user_commands: part.user_commands,
-                marker: None,
-                completion: Some(completion.clone()),
-                runs: [part.rank.run, run],
-            });
+            if let Err(error) = part.claim(place.as_ref()) {
+                let error = error.context(format_args!("rank {}", member.rank));
+                refusal.get_or_insert((collective, error));
+            }
+            let mut token = part.work;
+            (token.rank, token.runs) = (member.rank, [part.rank.run, run]);
+            token.start_ns = member.recorder.as_deref().map_or(0, Recorder::now_ns);
+            token.completion = Some(completion.clone());
             if refusal.is_none() && (!self.will_wait || has_own_thread) {
                 token.marker = submit_early_marker(&token, self.will_wait);
             }
@@ -148,11 +135,13 @@ impl<'a, S> Start<'a, S> {
                 call: part.call,
                 token,
             };
-            entries.extend(place.map(|(channel, party)| Entry {
-                channel,
-                party,
-                post,
-            }));
+            if let Some((channel, party)) = place {
+                entries.push(Entry {
+                    channel,
+                    party,
+                    post,
+                });
+            }
         }
         if let Some((_, error)) = &refusal {
             for Entry { post, .. } in &mut entries {
