@@ -55,7 +55,7 @@ int main(int argc, char **argv) {
         MPI_Allreduce(sent, output, len, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
         double own = MPI_Wtime() - start, slowest;
         MPI_Reduce(&own, &slowest, 1, MPI_DOUBLE, MPI_MAX, 0, MPI_COMM_WORLD);
-        if (rank == 0) printf(" %.1f", slowest * 1e6);
+        if (rank == 0) printf(" %.2f", slowest * 1e6);
     }
     if (rank == 0) printf("\n");
     MPI_Finalize();

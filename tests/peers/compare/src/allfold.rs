@@ -13,6 +13,8 @@ use crate::peer::output;
 pub struct Row {
     pub time_us: f64,
     pub by_hand_us: Option<f64>,
+    pub copies_us: Option<f64>,
+    pub blocking_us: Option<f64>,
     pub read_us: Option<f64>,
     pub engine: Option<String>,
     in_place: Option<bool>,
@@ -34,27 +36,27 @@ pub fn command() -> Result<Command> {
 
 /// Runs `allfold bench` at one size, and gives the row in place where there are two.
 pub fn bench(arguments: &str, ranks: usize, bytes: usize, iterations: usize) -> Result<Row> {
-    row(true, arguments, ranks, bytes, iterations)
+    row(&sized(arguments, ranks, bytes, iterations), true)
 }
 
 /// Likewise the row out of place.
 pub fn bench_apart(arguments: &str, ranks: usize, bytes: usize, iterations: usize) -> Result<Row> {
-    row(false, arguments, ranks, bytes, iterations)
+    row(&sized(arguments, ranks, bytes, iterations), false)
 }
 
-fn row(
-    in_place: bool,
-    arguments: &str,
-    ranks: usize,
-    bytes: usize,
-    iterations: usize,
-) -> Result<Row> {
+fn sized(arguments: &str, ranks: usize, bytes: usize, iterations: usize) -> String {
+    format!("{arguments} -g {ranks} -b {bytes} -e {bytes} -n {iterations}")
+}
+
+/// The row of `allfold bench` with `arguments`, on lavapipe unless those name other devices.
+pub fn row(arguments: &str, in_place: bool) -> Result<Row> {
     let json = tempfile::NamedTempFile::new()?;
-    let line = format!("bench {arguments} -g {ranks} -b {bytes} -e {bytes} -n {iterations}");
+    let line = format!("bench {arguments}");
     let mut command = command()?;
-    command
-        .args(line.split(' '))
-        .args(["--devices", "vulkan:0"]);
+    command.args(line.split(' '));
+    if !arguments.contains("--devices") {
+        command.args(["--devices", "vulkan:0"]);
+    }
     output(command.arg("-J").arg(json.path()))?;
     let Rows { rows } = serde_json::from_slice(&fs::read(json.path())?)?;
     let row = rows.into_iter().find(|row| row.in_place != Some(!in_place));

@@ -35,6 +35,8 @@ enum Part {
     Plain,
     Sum,
     Scaling,
+    Small,
+    Baselines,
 }
 
 /// The folder `tests/peers`.
@@ -58,6 +60,8 @@ fn main() -> Result<()> {
             }
             Part::Sum => ("sum", (parts::sum::take(rounds)?, None)),
             Part::Scaling => ("scaling", (parts::scaling::take(rounds)?, None)),
+            Part::Small => ("small", (parts::small::take(rounds)?, None)),
+            Part::Baselines => ("baselines", (parts::baselines::take(rounds)?, None)),
         };
         eprintln!("{name} took {:.0?}", start.elapsed());
         let text = format!("{table}\nRounds: {rounds}, on {machine}.\n");

@@ -27,6 +27,7 @@ impl Series {
     /// The median of times in microseconds, with its unit.
     pub fn time(&self) -> String {
         match self.median() {
+            us @ ..9.95 => format!("{us:.1} µs"),
             us @ ..999.5 => format!("{us:.0} µs"),
             us @ ..9995.0 => format!("{:.2} ms", us / 1e3),
             us => format!("{:.1} ms", us / 1e3),

@@ -1,8 +1,10 @@
 //! One module for each table.
 
+pub mod baselines;
 pub mod own;
 pub mod plain;
 pub mod scaling;
+pub mod small;
 pub mod sum;
 
 const OWN: &str = "all-reduce --buffers own";
