@@ -22,8 +22,8 @@ pub enum Access {
     /// Neighbouring invocations load neighbouring vectors, which a card serves with the fewest
     /// requests to its memory.
     Coalesced,
-    /// Each invocation reads its own range in order. A software driver runs eight of them in step on one
-    /// core, whose prefetcher follows that, and it pays dearly for workgroup memory and barriers.
+    /// Each invocation reads its own range in order. A software driver runs eight of them in step
+    /// on one core, whose prefetcher follows that. The other form is about four times slower there.
     Sequential,
 }
 
