@@ -1,57 +1,98 @@
-//! A seeded soak: mixed collectives with random delays, on group after group, most of which end in
-//! a fault. No result may be wrong, nothing may hang, and the process must not grow.
+//! A seeded soak: mixed collectives with random delays, bursts of small calls, and sub-groups side
+//! by side, on group after group, most of which end in a fault. No result may be wrong, nothing may
+//! hang or starve, and the process must not grow.
 //!
 //! `ALLFOLD_SOAK` sets the number of collectives, and `ALLFOLD_SOAK_SEED` the seed. A seed fixes
 //! the groups, the calls and the faults, but not the moments at which threads run.
 
+mod concurrent;
 mod life;
 mod round;
+mod step;
+mod tally;
 
-use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use allfold::{Builder, Result};
+use allfold::{Builder, Group, Result};
 
+use self::life::Work;
 pub(crate) use self::life::{Fault, Stage};
+use self::tally::{Row, Tally, Traffic};
 use crate::harness::Driver::{Cpu, Lavapipe};
 use crate::harness::child::{Footprint, forbid_panics, in_children};
 use crate::harness::values::Random;
 use crate::harness::{is_one_device, on};
 
-/// The collectives of one group in a long soak, on average. A short one has shorter lives.
-const LIFE: usize = 400;
+/// The shares of a group of GPU ranks, and of the group of CPU ranks that runs beside it. A call in a
+/// burst or on CPU ranks costs a small part of the others, so a long soak has most of those.
+const ON_GPUS: Work = Work {
+    is_on_cpus: false,
+    alone: 3,
+    in_bursts: 10,
+    side_by_side: 2,
+};
+const ON_CPUS: Work = Work {
+    is_on_cpus: true,
+    alone: 10,
+    in_bursts: 55,
+    side_by_side: 20,
+};
+/// The sum of those shares.
+const SHARES: usize = ON_GPUS.total() + ON_CPUS.total();
+/// The collectives in a share of a long soak, on average. A short one has shorter lives.
+const SHARE_CALLS: usize = 100;
 const LEAST_GROUPS: usize = 24;
 
 /// Beyond the deadline of any wait, so that this is a wait without one.
 const HANG: Duration = Duration::from_secs(300);
 
+/// glibc keeps megabytes of free memory for each thread's arena, which would pass for growth.
+pub(crate) const ONE_ARENA: (&str, &str) = ("MALLOC_ARENA_MAX", "1");
+
 pub(crate) struct Soak {
     random: Random,
     faults: Vec<Fault>,
     wanted: usize,
+    /// How many groups have had GPU ranks.
     groups: usize,
-    /// How many collectives were checked, and how often each fault struck.
-    tally: BTreeMap<String, usize>,
+    tally: Tally,
     heartbeat: mpsc::Sender<String>,
 }
 
 impl Soak {
     fn collectives(&self) -> usize {
-        self.tally.get("collectives").copied().unwrap_or(0)
+        self.tally.collectives().iter().sum()
     }
 
-    /// Builds one group and takes it to its end. The faults take turns.
+    /// Builds one group and takes it to its end, beside one of CPU ranks. The faults take turns.
     pub(crate) fn life(&mut self, builder: Builder, stage: &Stage<'_>) -> Result<Fault> {
+        use Fault::{Abort, Dropped, Panic, Return};
         let fault = self.faults[self.groups % self.faults.len()];
-        let (seed, usual) = (self.random.bits(), LIFE.min(self.wanted / LEAST_GROUPS));
+        let cpu_fault = [Dropped, Panic, Return, Abort][self.groups % 4];
         self.groups += 1;
-        let name = format!("group {}, which ends by {fault:?}", self.groups);
+        let name = format!("group {}", self.groups);
         self.heartbeat.send(name.clone()).unwrap();
-        let calls = self.random.below(2 * usual + 1);
-        let mut count = |what: &str, more| *self.tally.entry(what.to_owned()).or_default() += more;
-        let ended = life::live(builder, stage, fault, calls, &mut Random(seed), &mut count);
-        ended.inspect_err(|_| println!("in {name}")).map(|()| fault)
+        let usual = SHARE_CALLS.min(self.wanted.div_ceil(LEAST_GROUPS * SHARES));
+        let factor = 1 + self.random.below(2 * usual - 1);
+        let seeds = [self.random.bits(), self.random.bits()];
+        let live = |builder, fault, shares: Work, seed| {
+            let (work, random) = (shares.times(factor), &mut Random(seed));
+            let live = || life::live(builder, stage, fault, work, random, &self.tally);
+            let ended = catch_unwind(AssertUnwindSafe(live));
+            if !matches!(ended, Ok(Ok(()))) {
+                let kind = if work.is_on_cpus { "CPU" } else { "GPU" };
+                println!("in {name} of {kind} ranks, which ends by {fault:?}");
+            }
+            ended.unwrap_or_else(|panic| resume_unwind(panic))
+        };
+        let cpus = Group::builder().devices("cpu").timeout(HANG / 2);
+        std::thread::scope(|scope| {
+            let on_cpus = scope.spawn(|| live(cpus, cpu_fault, ON_CPUS, seeds[0]));
+            live(builder, fault, ON_GPUS, seeds[1])?;
+            on_cpus.join().unwrap().map(|()| fault)
+        })
     }
 }
 
@@ -84,9 +125,9 @@ pub(crate) fn soak(faults: &[Fault], mut some_lives: impl FnMut(&mut Soak)) {
     let mut soak = Soak {
         random: Random(seed),
         faults: faults.to_vec(),
-        wanted: setting("ALLFOLD_SOAK", 1500) as usize,
+        wanted: setting("ALLFOLD_SOAK", 4800).max(1) as usize,
         groups: 0,
-        tally: BTreeMap::new(),
+        tally: Tally::default(),
         heartbeat,
     };
     // Drivers and the host engine start threads and fill caches on first use.
@@ -99,18 +140,31 @@ pub(crate) fn soak(faults: &[Fault], mut some_lives: impl FnMut(&mut Soak)) {
             }
         }
     });
-    let (groups, tally, time) = (soak.groups, &soak.tally, start.elapsed());
-    println!("seed {seed}: {groups} groups in {time:.0?}: {tally:#?}");
+    let (count, groups, time) = (soak.collectives(), 2 * soak.groups, start.elapsed());
+    println!(
+        "seed {seed}: {count} collectives in {groups} groups and {time:.0?}\n{}",
+        soak.tally
+    );
     warm.unwrap().assert_no_growth(16 << 20);
-    for what in (faults.iter().map(|fault| format!("{fault:?}"))).chain(["Mismatch".to_owned()]) {
-        assert!(tally.get(&what) > Some(&0), "{what} never struck");
+    let faults = (faults.iter().map(|fault| format!("{fault:?}"))).chain(["Mismatch".to_owned()]);
+    let traffic = [
+        Traffic::Alone,
+        Traffic::Burst,
+        Traffic::SideBySide,
+        Traffic::Crowded,
+    ];
+    for row in faults.map(Row::Fault).chain(traffic.map(Row::Collectives)) {
+        assert!(
+            soak.tally.with_gpus(&row) > 0,
+            "GPU ranks never had {row:?}"
+        );
     }
 }
 
 #[test]
 fn mixed_collectives_with_faults_stay_right_and_flat() {
     use Fault::*;
-    in_children(1, &[], |_| {
+    in_children(1, &[ONE_ARENA], |_| {
         let faults = [Dropped, Absent, Panic, Return, Abort, Destroyed];
         // Only wgpu's devices can be destroyed.
         let faults = &faults[..faults.len() - usize::from(crate::harness::has_cuda())];

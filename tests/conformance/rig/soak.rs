@@ -2,7 +2,7 @@
 
 use crate::harness::child::in_children;
 use crate::harness::rig::on_rig;
-use crate::soak::{Fault::*, Stage, soak};
+use crate::soak::{Fault::*, ONE_ARENA, Stage, soak};
 
 #[test]
 #[ignore = "needs tests/rig/run"]
@@ -12,7 +12,7 @@ fn mixed_collectives_with_faults_stay_right_and_flat() {
         "VK_LAYER_MESSAGE_ID_FILTER",
         "VUID-vkResetCommandPool-commandPool-00040",
     );
-    in_children(1, &[filter], |_| {
+    in_children(1, &[filter, ONE_ARENA], |_| {
         let faults = [
             Allocation, Dropped, Absent, Panic, Allocation, Return, Abort, Destroyed, CardLost,
         ];

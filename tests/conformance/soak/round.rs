@@ -3,29 +3,19 @@
 //! Each output has a range of its own, right beside the last, and inputs are often earlier outputs.
 //! So one upload and one download check them all, with their order and their neighbours.
 
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
-use allfold::{Algorithm, Buffer, Error, ErrorKind, Group, Op, Rank, Report, Result};
+use allfold::{Algorithm, Buffer, Error, ErrorKind, Group, Op, Pending, Rank, Report, Result};
 
 use super::Fault;
+use super::step::{Sizes, Step, Style, steps};
 use crate::harness::buffers::{Kind, Placed};
-use crate::harness::case::{Case, Collective, Form};
+use crate::harness::case::{Case, Collective};
 use crate::harness::reference::Scalar;
 use crate::harness::values::{Random, assert_same};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Style {
-    /// A thread for each rank.
-    Threads,
-    /// One thread for all.
-    One,
-    /// All-reduces that each rank's thread starts in an order of its own, and then waits for.
-    Keyed,
-}
 
 #[derive(Clone, Copy)]
 pub(super) enum Event<'a> {
@@ -38,14 +28,6 @@ pub(super) enum Event<'a> {
     Leaves(usize, usize, Fault),
 }
 
-struct Step {
-    case: Case,
-    /// Each rank's input and output.
-    ranges: Vec<[Range<usize>; 2]>,
-    /// The rank that makes another call than its peers.
-    odd_rank: Option<usize>,
-}
-
 pub(super) struct Round<T: Scalar> {
     style: Style,
     steps: Vec<Step>,
@@ -55,78 +37,17 @@ pub(super) struct Round<T: Scalar> {
 }
 
 /// What each rank got from each step that it reached.
-type Outcomes = Vec<Vec<Option<Result<Report>>>>;
-
-impl Step {
-    /// Takes new ranges from `ends`, which says how much of each rank's buffer is in use.
-    fn new(style: Style, ops: &[Op], ends: &mut [usize], random: &mut Random) -> Self {
-        let is_odd = style == Style::Threads && random.below(20) == 0;
-        let collective = match style == Style::Keyed || is_odd {
-            true => Collective::AllReduce,
-            false => random.pick(&Collective::ALL),
-        };
-        let most = match random.below(200) {
-            0 => 30_000,
-            1..10 => 2000,
-            10..50 => 3,
-            _ => 100,
-        };
-        let counts = ends
-            .iter()
-            .map(|_| random.below(most) + usize::from(is_odd));
-        let counts: Vec<_> = counts.collect();
-        let case = Case {
-            op: random.pick(ops),
-            root: random.below(ends.len()),
-            in_place: random.below(2) == 0,
-            form: Form::ALL[random.below(2) + 2 * usize::from(style == Style::One)],
-            seed: random.bits(),
-            ..Case::new(collective, &counts)
-        };
-        let is_aligned = random.below(2) == 0;
-        let place = |(rank, end): (usize, &mut usize)| {
-            let start = end.next_multiple_of(if is_aligned { 256 } else { 1 });
-            let (input, output) = (case.input_len(rank), case.output_len(rank));
-            let ranges = match case.shared_ranges(rank) {
-                Some(ranges) => ranges.map(|range| start + range.start..start + range.end),
-                None if style != Style::Keyed && input < start => {
-                    let earlier = random.below(start - input);
-                    [earlier..earlier + input, start..start + output]
-                }
-                None => [start..start + input, start + input..start + input + output],
-            };
-            *end = ranges[0].end.max(ranges[1].end);
-            ranges
-        };
-        Self {
-            ranges: ends.iter_mut().enumerate().map(place).collect(),
-            odd_rank: is_odd.then_some(case.root),
-            case,
-        }
-    }
-
-    /// Whether `outcome` is what the step gives when there is no fault.
-    fn goes_on(&self, outcome: &Result<Report>) -> bool {
-        assert!(
-            outcome.is_err() || self.odd_rank.is_none(),
-            "a mismatch passed"
-        );
-        let is_due = |error: &Error| self.odd_rank.is_some() && error.kind() == ErrorKind::Mismatch;
-        outcome.as_ref().err().is_none_or(is_due)
-    }
-}
+pub(super) type Outcomes = Vec<Vec<Option<Result<Report>>>>;
 
 impl<T: Scalar> Round<T> {
     pub(super) fn new(
         group: &Group,
-        style: Style,
-        calls: usize,
+        (style, sizes, calls): (Style, Sizes, usize),
         ops: &[Op],
         random: &mut Random,
     ) -> Result<Self> {
         let mut ends = vec![0; group.size()];
-        let steps = (0..calls).map(|_| Step::new(style, ops, &mut ends, random));
-        let steps = steps.collect();
+        let steps = steps::<T>((style, sizes, calls), ops, &mut ends, random);
         let contents: Vec<Vec<T>> = ends.iter().map(|&len| random.values(len + 1)).collect();
         let upload = |(rank, data): (&Rank, &Vec<T>)| {
             Placed::new(rank, random.pick(&Kind::ALL), 0, data).map(|placed| placed.buffer)
@@ -145,11 +66,41 @@ impl<T: Scalar> Round<T> {
         (self.buffers[rank].slice(step.ranges[rank][side].clone())).unwrap()
     }
 
+    /// The inputs and the outputs of all ranks.
+    fn operands(&self, step: &Step) -> [Vec<Buffer<T>>; 2] {
+        let ranks = || 0..self.buffers.len();
+        [0, 1].map(|side| Vec::from_iter(ranks().map(|rank| self.operand(step, rank, side))))
+    }
+
+    /// Starts the calls of a round of [`Style::Started`].
+    pub(super) fn start(&self, group: &Group) -> Vec<Result<Pending>> {
+        let start = |step| {
+            let [x, y] = self.operands(step);
+            group.start().all_reduce_into(&x, &y, step.case.op)
+        };
+        self.steps.iter().map(start).collect()
+    }
+
+    /// A thread that waits may run the calls itself. Awaited ones are left to the group's threads.
+    pub(super) fn wait(&self, started: Vec<Result<Pending>>) -> Outcomes {
+        let wait = Random(self.seed).pick(&[Pending::wait, pollster::block_on::<Pending>]);
+        let outcomes = started
+            .into_iter()
+            .map(|pending| Some(pending.and_then(wait)));
+        vec![outcomes.collect(); self.buffers.len()]
+    }
+
+    /// Whether some call has yet to run on `rank`, which shows in that its buffer can't be read.
+    pub(super) fn is_pending_on(&self, rank: usize) -> bool {
+        (self.buffers[rank].to_vec()).is_err_and(|error| error.kind() == ErrorKind::Invalid)
+    }
+
     /// Makes the calls. A rank stops at its first error.
     pub(super) fn run(&self, group: &Group, event: Event<'_>) -> Outcomes {
         let (begun, leaves) = (AtomicUsize::new(0), event.leaves());
         let calls = || match self.style {
             Style::One => vec![self.call_group(group, &begun); group.size()],
+            Style::Started => self.wait(self.start(group)),
             _ => self.call_ranks(group, &begun, leaves),
         };
         match event {
@@ -180,9 +131,8 @@ impl<T: Scalar> Round<T> {
         let mut outcomes = vec![None; self.steps.len()];
         for (step, outcome) in self.steps.iter().zip(&mut outcomes) {
             begun.fetch_add(1, Ordering::Relaxed);
-            let side =
-                |side| Vec::from_iter((0..group.size()).map(|r| self.operand(step, r, side)));
-            if !step.goes_on(outcome.insert(step.case.call_group(group, &side(0), &side(1)))) {
+            let [x, y] = self.operands(step);
+            if !step.goes_on(outcome.insert(step.case.call_group(group, &x, &y))) {
                 break;
             }
         }
