@@ -1,22 +1,23 @@
 //! Reductions and other collectives across GPUs of any vendor, on wgpu.
 //!
-//! A [`Group`] has a [`Rank`] for each device. Ranks hold [`Buffer`]s and make collectives on them
-//! together. Results have the same bits on every device, calls are ordered with your own work on
-//! each queue, and a mistake is an [`Error`] on every rank, never a hang.
+//! A [`Group`] has a [`Rank`] for each device. Each rank holds [`Buffer`]s. A collective is a call
+//! that all ranks make together, such as [`Rank::all_reduce`], which combines their buffers.
+//! Results have the same bits on every device. A call is ordered with your own work on each rank's
+//! queue, so it needs no fence. A mistake gives an [`Error`] on every rank, never a hang.
 //!
 //! ```
 //! use allfold::{Group, Op};
 //!
 //! let group = Group::builder().ranks(2).build()?;
 //!
-//! // A thread for each rank,
+//! // Each rank can make its calls on a thread of its own.
 //! let buffers = group.run(|rank| {
 //!     let x = rank.upload(&[1.0 + rank.index() as f32; 1024])?;
 //!     rank.all_reduce(&x, Op::Sum)?;
 //!     Ok(x)
 //! })?;
 //!
-//! // or one thread for all; blocking, or started and waited for later.
+//! // Or one thread calls for all ranks. Either call can block, or be started and waited for later.
 //! let pending = group.start().all_reduce(&buffers, Op::Prod)?;
 //! pending.wait()?;
 //! assert_eq!(buffers[1].to_vec()?, [9.0; 1024]);

@@ -10,10 +10,12 @@ use crate::{Element, Error, ErrorKind, Result};
 /// A range of elements on one rank. Clones and slices refer to the same memory, which lives for as
 /// long as any of them, or any call that uses it.
 ///
-/// [`read`](Self::read), [`write`](Self::write) and [`to_vec`](Self::to_vec) stand apart from the
-/// group, so that data can be saved after it has ended. They have its deadline, but passing that
-/// does not end the group, and an abort does not stop them. If a started call failed to fill the
-/// buffer and nothing has returned its error, the next read does.
+/// [`read`](Self::read), [`write`](Self::write) and [`to_vec`](Self::to_vec) still work after the
+/// group has ended, so that you can save your data. They have the group's deadline, but their
+/// timeout does not end the group, and an abort does not stop them.
+///
+/// If a started call failed to fill the buffer and you have not yet received its error, the next
+/// read returns that error in place of stale data.
 ///
 /// ```
 /// # let group = allfold::Group::builder().ranks(1).build()?;
@@ -45,7 +47,8 @@ impl<T: Element> Buffer<T> {
         self.view.bytes == 0
     }
 
-    /// The given elements, as a buffer on the same memory. They need no alignment.
+    /// The given elements, as a buffer on the same memory. The range may start and end at any
+    /// element.
     pub fn slice(&self, elements: impl RangeBounds<usize>) -> Result<Self> {
         let bytes = byte_range::<T>(&elements, self.len())?;
         Ok(Self::new(self.view.slice(bytes)))
@@ -73,8 +76,8 @@ impl<T: Element> Buffer<T> {
         Ok(data)
     }
 
-    /// As [`to_vec`](Self::to_vec), but the last handle to a whole buffer of a CPU rank gives up
-    /// its `Vec` without a copy.
+    /// As [`to_vec`](Self::to_vec), but it can avoid the copy on a CPU rank. It does so if this is
+    /// the whole buffer, and no clone or slice of it is left.
     pub fn into_vec(mut self) -> Result<Vec<T>> {
         self.view.check_reported()?;
         self.view.take_vec().map_or_else(|| self.to_vec(), Ok)

@@ -1,9 +1,11 @@
-//! Your own CUDA streams and memory beside allfold's, as raw handles that any binding can give.
+//! Use allfold with your own CUDA streams and memory. They are passed as raw handles, so any CUDA
+//! binding will do.
 //!
-//! A CUDA rank has one stream of yours: an adopted one, or else [one that allfold
-//! makes](RankExt::stream). A collective sees all that was put on that stream before the call, and
-//! whatever is put there after the call, or its `wait`, sees the result. Everything is in the
-//! device's primary context, and allfold leaves your thread's current context as it was.
+//! Each CUDA rank is ordered with one stream, on which you put your own work. That is either a
+//! stream that you [give it](BuilderExt::adopt_stream), or [one that allfold
+//! makes](RankExt::stream). A collective sees all that was put on that stream before the call.
+//! Whatever you put there after the call or its `wait` has returned sees the result. Everything is
+//! in the device's primary context, and allfold leaves your thread's current context as it was.
 //!
 //! With [cudarc](https://docs.rs/cudarc):
 //!
@@ -97,14 +99,17 @@ pub trait RankExt: sealed::Sealed {
     /// and is valid for as long as the rank.
     fn stream(&self) -> Result<*mut c_void>;
 
-    /// `len` elements of your own device memory at `address`, for collectives. They need only an
-    /// element's alignment. An address that is not within one allocation on this device is an error.
+    /// Makes `len` elements of your own device memory at `address` a buffer for collectives. The
+    /// address needs only the alignment of one element. It is an error unless the elements lie
+    /// within one allocation on this device.
     ///
     /// # Safety
-    /// The memory must stay mapped and writable until `owner` is dropped. That happens on any
-    /// thread, where it must not wait for a call, once the buffer is gone and allfold has seen its
-    /// last copy end, as [`Rank::synchronize`] does. Your own uses of the memory must be ordered
-    /// with the rank's stream, and none may fall between the start and the end of a call on it.
+    /// - The memory must stay mapped and writable until `owner` is dropped. allfold drops it once
+    ///   the buffer is gone and the last copy on it is known to have ended, which
+    ///   [`Rank::synchronize`] ensures. That can happen on any thread, and the destructor must not
+    ///   wait for a call.
+    /// - Your own uses of the memory must be ordered with the rank's stream, and none may fall
+    ///   between the start and the end of a call on that memory.
     unsafe fn wrap_device_ptr<T: Element>(
         &self,
         address: u64,
@@ -113,8 +118,8 @@ pub trait RankExt: sealed::Sealed {
     ) -> Result<Buffer<T>>;
 
     /// Shows the work that `launch` puts on the rank's stream as one span of compute in the trace.
-    /// It only calls `launch` unless the group is [traced](Builder::trace), and while the stream
-    /// is capturing a graph.
+    /// If the group is not [traced](Builder::trace), or the stream is capturing a graph, this calls
+    /// `launch` and records nothing.
     fn stream_scope<T>(&self, name: &str, launch: impl FnOnce() -> T) -> Result<T>;
 }
 
@@ -170,10 +175,10 @@ impl RankExt for Rank {
 
 /// CUDA's side of a [`Buffer`].
 pub trait BufferExt: sealed::Sealed {
-    /// The address of the first element, for your own work on the rank's stream while no call on
-    /// the buffer is pending. If you drop the buffer,
-    /// its memory outlives the work that is on that stream by then. This fails on a rank
-    /// that is not a CUDA device.
+    /// The address of the first element, for your own work on the rank's stream. Do not use it
+    /// while a call on the buffer is pending. You may drop the buffer while your work is still
+    /// queued: its memory is kept until the work that is on the stream by then has finished. This
+    /// fails on a rank that is not a CUDA device.
     fn device_ptr(&self) -> Result<u64>;
 }
 

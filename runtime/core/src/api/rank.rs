@@ -18,8 +18,9 @@ use crate::{Buffer, DeviceInfo, Element, Result, Scope, Start};
 /// [keys](Start::key). A collective sees all that was submitted to the rank's queue before the
 /// call, and whatever is submitted after it returns sees the result.
 ///
-/// allfold's own submits and polls run wgpu's callbacks. There a blocking call is invalid, since it
-/// would wait for itself, but a call can be [started](Self::start).
+/// allfold's own submits and polls run your wgpu callbacks. A blocking call from such a callback is
+/// [`Invalid`](crate::ErrorKind::Invalid), since it would wait for the collective that is waiting
+/// for the callback. You can [start](Self::start) a call there.
 #[derive(Clone)]
 pub struct Rank {
     pub(crate) handle: Arc<Handle>,
@@ -30,7 +31,8 @@ pub struct Rank {
 }
 
 impl Rank {
-    /// This rank's number, from 0, among those of all processes.
+    /// This rank's number in its group, from 0. If the group spans processes, the numbers run
+    /// through all of them.
     pub fn index(&self) -> usize {
         self.index
     }
@@ -65,13 +67,16 @@ impl Rank {
         }
     }
 
-    /// Begins a call that returns at once, with a [`Pending`](crate::Pending).
+    /// Prepares a call that does not block. `rank.start().all_reduce(..)` returns a
+    /// [`Pending`](crate::Pending) at once.
     pub fn start(&self) -> Start<'_, Self> {
         Start::new(self)
     }
 
-    /// Waits for the last copies of calls that have returned. Only timing needs this, or work on
-    /// another queue than the rank's. It has a call's deadline, and fails once the group has ended.
+    /// Waits until the device has finished the calls that have returned. A call can return while
+    /// its last copy is still running, which later work on the rank's queue waits for anyway. So
+    /// you need this only to time a call, or before you use the result on another queue. It has the
+    /// same deadline as a call, and fails once the group has ended.
     ///
     /// If a started call of this rank has failed and its [`Pending`](crate::Pending) was dropped,
     /// this returns that error, once.
@@ -79,9 +84,10 @@ impl Rank {
         self.handle.runtime.synchronize([self.member()].into_iter())
     }
 
-    /// Begins a span for this rank's host code. It does nothing unless the group is
-    /// [traced](crate::Builder::trace). It counts as compute only on a CPU rank: a GPU is idle
-    /// meanwhile.
+    /// Begins a span in the trace for this rank's code on the CPU, which lasts until the [`Scope`]
+    /// is dropped. It does nothing unless the group is [traced](crate::Builder::trace). The
+    /// profiler counts the span as compute only on a CPU rank, since on a GPU rank such code does
+    /// not keep the device busy.
     pub fn scope(&self, name: &str) -> Scope {
         let member = self.member();
         let site = match member.device {

@@ -1,4 +1,5 @@
-//! Everything that names wgpu 30: your own devices, buffers and kernels beside allfold's.
+//! Use allfold with your own wgpu devices, buffers and kernels. Everything whose signature has a
+//! type of wgpu 30 is in this module.
 //!
 //! ```
 //! use allfold::wgpu30::{RankExt, wgpu};
@@ -47,14 +48,16 @@ mod sealed {
     impl<T: crate::Element> Sealed for crate::Buffer<T> {}
 }
 
-/// The Vulkan device extensions that allfold uses, for a framework that opens devices
-/// itself. Enable those that the adapter has; without them an adopted device stages its data.
+/// The Vulkan device extensions that allfold uses, for a framework that opens devices itself.
+/// Enable those that the adapter has. Without them, an adopted device's data goes through staging
+/// buffers, which is slower.
 pub fn vulkan_extensions() -> &'static [&'static CStr] {
     vulkan::EXTENSIONS
 }
 
 /// As `Adapter::request_device`, with the [extensions](vulkan_extensions) for the fast links. On
-/// Vulkan, the device's submits also wait while wgpu resizes or drops a surface.
+/// Vulkan, it also makes submits to the device wait while wgpu resizes or drops a surface, since
+/// wgpu then waits for all queues and Vulkan allows no submit meanwhile.
 pub fn open(
     adapter: &wgpu::Adapter,
     descriptor: &wgpu::DeviceDescriptor<'_>,
@@ -69,8 +72,9 @@ pub trait BuilderExt: sealed::Sealed {
     #[must_use]
     fn instance(self, instance: wgpu::Instance) -> Self;
 
-    /// Says how to open each adapter. The default asks for its best limits, and of the optional
-    /// features only for `SHADER_INT64`, where there is that.
+    /// Sets the features and limits of the devices that allfold opens. `describe` is called with
+    /// each adapter. The default asks for the adapter's best limits, and for `SHADER_INT64` if the
+    /// adapter has it.
     #[must_use]
     fn descriptor(
         self,
@@ -78,7 +82,8 @@ pub trait BuilderExt: sealed::Sealed {
     ) -> Self;
 
     /// Makes an existing device the next rank, with the best link that its extensions allow. Its
-    /// error and loss handlers stay as they are. It needs the [`instance`](Self::instance) too.
+    /// error and loss handlers stay as they are. You must also pass the
+    /// [`instance`](Self::instance) that the device came from.
     ///
     /// Adopted ranks come first, and are the only ones unless [`Builder::devices`] or
     /// [`Builder::ranks`] asks for more.
@@ -103,10 +108,12 @@ pub trait BuilderExt: sealed::Sealed {
     #[must_use]
     fn adopt(self, device: wgpu::Device, queue: wgpu::Queue) -> Self;
 
-    /// As [`adopt`](Self::adopt), for a framework that holds recorded work back. `flush` must
-    /// submit that work; it runs on the calling thread at each collective, kernel and transfer of
-    /// the rank. If it fails, that is [`Invalid`](crate::ErrorKind::Invalid): a collective on every
-    /// rank, and a kernel or transfer in this process.
+    /// As [`adopt`](Self::adopt), for a framework that records work and submits it later. `flush`
+    /// must submit that work. It runs on the calling thread before each of the rank's collectives,
+    /// sharded kernels, and reads or writes of a buffer.
+    ///
+    /// If `flush` fails, the error is [`Invalid`](crate::ErrorKind::Invalid). A collective then
+    /// fails on every rank, while a kernel, read or write fails only in this process.
     #[must_use]
     fn adopt_with_flush(
         self,
@@ -153,8 +160,9 @@ pub trait GroupExt: sealed::Sealed {
     /// The instance that its devices come from.
     fn instance(&self) -> &wgpu::Instance;
 
-    /// [`RankExt::submit_and_all_reduce`] on every rank, from one thread. `commands` has a list for
-    /// each of [`Group::ranks`]; with any other number of lists, none is submitted.
+    /// [`RankExt::submit_and_all_reduce`] on every rank, from one thread. `commands` must have a
+    /// list for each of [`Group::ranks`]. With any other number of lists the call is invalid, and
+    /// no commands are submitted.
     fn submit_and_all_reduce<T: Element>(
         &self,
         commands: impl IntoIterator<Item = impl IntoIterator<Item = wgpu::CommandBuffer>>,
@@ -193,26 +201,30 @@ pub trait RankExt: sealed::Sealed {
     /// Its queue, which collectives are ordered with.
     fn queue(&self) -> Result<&wgpu::Queue>;
 
-    /// A range of elements of your own buffer, for collectives. Bytes outside it keep their values.
+    /// Makes a range of elements of your own buffer a [`Buffer`] for collectives. Bytes outside the
+    /// range keep their values.
     ///
-    /// It is [`Invalid`](crate::ErrorKind::Invalid) unless the buffer is this device's, is unmapped,
-    /// has `COPY_SRC | COPY_DST`, and contains the range rounded out to 4 bytes. With `STORAGE`
-    /// too, kernels can save a copy.
+    /// It is [`Invalid`](crate::ErrorKind::Invalid) unless the buffer is this device's, is
+    /// unmapped, and has `COPY_SRC | COPY_DST`. The buffer must also contain the whole of the first
+    /// and last 4-byte word that the range touches. If it has `STORAGE` too, allfold's kernels can
+    /// work on it directly, which can save a copy.
     fn wrap<T: Element>(
         &self,
         buffer: &wgpu::Buffer,
         elements: impl RangeBounds<usize>,
     ) -> Result<Buffer<T>>;
 
-    /// As a submit of `commands` and then [`Rank::all_reduce`], but the two share one submit. That
-    /// is for small calls that the next kernel waits for, as in decoding a token.
+    /// Submits `commands` and then calls [`Rank::all_reduce`], using one submit for both. That
+    /// helps with small calls that the next kernel waits for, as in decoding a token.
     ///
-    /// The commands are held back until every rank has made the call, with or without commands of
-    /// its own, but for 10 ms at most. In a sub-group, across processes or behind a running call
-    /// they go out at once, in a submit of their own. They follow the work of the rank's flush
-    /// hook, and are submitted even if the call fails. If wgpu refuses them, that is a
+    /// The commands are held back until every rank has made the call, but for 10 ms at most. The
+    /// other ranks may call a plain `all_reduce`. In a sub-group, across processes, or while
+    /// another call is running, the commands get a submit of their own at once.
+    ///
+    /// The commands run after any work that the rank's [`flush`](BuilderExt::adopt_with_flush)
+    /// submits, and are submitted even if the call fails. If wgpu refuses them, that is a
     /// [`Device`](crate::ErrorKind::Device) error, which ends the group. A rank that is not a wgpu
-    /// device can make the call with none.
+    /// device can make this call if `commands` is empty.
     ///
     /// ```
     /// use allfold::wgpu30::{BufferExt, RankExt};
@@ -237,11 +249,12 @@ pub trait RankExt: sealed::Sealed {
     ) -> Result<Report>;
 
     /// Shows the passes that `record` adds to `encoder` as one span of compute in the trace, once
-    /// the encoder has been submitted. It only calls `record` unless the group is
-    /// [traced](Builder::trace).
+    /// the encoder has been submitted. If the group is not [traced](Builder::trace), this calls
+    /// `record` and adds nothing to the trace.
     ///
-    /// A device that you open needs `TIMESTAMP_QUERY | TIMESTAMP_QUERY_INSIDE_ENCODERS` for this
-    /// and for allfold's own steps, or its spans are timed from the host.
+    /// If you open the device yourself, give it `TIMESTAMP_QUERY |
+    /// TIMESTAMP_QUERY_INSIDE_ENCODERS`. Without those, this span and allfold's own are timed by
+    /// the CPU's clock instead of the device's.
     fn device_scope<T>(
         &self,
         name: &str,
@@ -309,12 +322,14 @@ impl RankExt for Rank {
 ///
 /// allfold's own buffers have the usages `STORAGE | COPY_SRC | COPY_DST`.
 pub trait BufferExt: sealed::Sealed {
-    /// The elements as a binding, rounded up to 4 bytes. This fails unless they lie in one part,
-    /// start at an offset that the device can bind, and fit its largest binding.
+    /// The elements as a binding for your own bind group, with its size rounded up to 4 bytes. This
+    /// fails unless they lie in one of the [`parts`](Self::parts), start at an offset that the
+    /// device can bind, and fit its largest binding.
     fn binding(&self) -> Result<wgpu::BindingResource<'_>>;
 
-    /// The buffers that hold the elements, in order, each with its range in bytes. There are
-    /// several only above the device's largest buffer; all but the last have one power-of-two size.
+    /// The wgpu buffers that hold the elements, in order, each with the elements' range in bytes.
+    /// There are several only if the allocation is larger than the device allows one buffer to be.
+    /// All of its buffers but the last then have the same size, which is a power of two.
     fn parts(&self) -> Result<Vec<(&wgpu::Buffer, Range<u64>)>>;
 }
 

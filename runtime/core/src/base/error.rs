@@ -10,7 +10,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The group can't be built as asked: no such device, or a link that a pair lacks.
+    /// The group can't be built as asked. For example, a named device does not exist, or two ranks
+    /// lack the link that was asked for.
     Config,
     /// An argument is wrong on some rank. Buffers are untouched and the group stays usable.
     Invalid,
@@ -18,9 +19,11 @@ pub enum ErrorKind {
     Mismatch,
     /// Memory could not be allocated. Buffers are untouched and the group stays usable.
     OutOfMemory,
-    /// A wait passed its deadline. Every later call on the group returns this error.
+    /// A wait passed its deadline. That ends the group, so every later call returns this error. The
+    /// exception is a timeout in reading or writing a [`Buffer`](crate::Buffer).
     Timeout,
-    /// A rank panicked or left while others needed it. Every later call returns this error.
+    /// A rank panicked, or left while others were waiting for it. Every later call returns this
+    /// error.
     RankLost,
     /// The group was aborted or dropped. Every later call returns this error.
     Aborted,

@@ -59,8 +59,9 @@ choice! {
         Min = "min",
         /// The greatest value. NaN propagates, and +0 is above -0.
         Max = "max",
-        /// The sum divided by the number of ranks: correctly rounded for floats, and for
-        /// integers exact and truncated toward zero. The sum may be too large for the type.
+        /// The sum divided by the number of ranks. For floats it is correctly rounded. For integers
+        /// the sum is exact, and the quotient is truncated toward zero. The average is right even
+        /// if the sum would overflow the type.
         Avg = "avg",
         /// Bitwise and, of integers.
         And = "and",
@@ -75,19 +76,20 @@ choice! {
     /// How two ranks share memory.
     #[derive(Default)]
     Link, "link" {
-        /// The best that each pair has.
+        /// Each pair of ranks uses the best link that it has.
         #[default]
         Auto = "auto",
         /// One CUDA device's memory, read directly by another.
         Peer = "peer",
-        /// Exported device memory, between ranks on one card: Vulkan ones, and CUDA ones beside them.
+        /// Device memory that one rank exports and another imports. It joins Vulkan ranks on the
+        /// same card, and CUDA ranks on that card too.
         OpaqueFd = "opaque-fd",
-        /// The same host pages, imported into devices of any vendor.
+        /// Pages of host memory that both devices import. They may be of different vendors.
         HostImport = "host-import",
         /// Mapped staging buffers and a copy by the host. It works wherever wgpu does.
         Staged = "staged",
-        /// Messages through host memory, between ranks of different processes. They always use
-        /// it, so it can't be asked for.
+        /// MPI messages through host memory. Ranks of different processes always use this link, and
+        /// asking for it is an error.
         Mpi = "mpi",
     }
 }
@@ -99,28 +101,31 @@ choice! {
         /// Whichever the cost model expects to be faster.
         #[default]
         Auto = "auto",
-        /// Kernels. What a device can't compute exactly still goes to the host.
+        /// In GPU kernels. What a device can't compute exactly still runs on the CPU.
         Device = "device",
-        /// The CPU's SIMD units, on several threads.
+        /// On the CPU's SIMD units, with several threads.
         Host = "host",
     }
 }
 
 choice! {
-    /// Which rank folds which data. All but [`Algorithm::Ring`] give the same result.
+    /// How the work of a reduction is shared between the ranks. All but [`Algorithm::Ring`] give
+    /// the same result.
     #[derive(Default)]
     Algorithm, "algorithm" {
         /// Whichever the cost model expects to be fastest. It is never the ring.
         #[default]
         Auto = "auto",
-        /// Every rank folds everything. For small messages.
+        /// Every rank fetches all inputs and computes the whole result. This suits small messages.
         OneShot = "one-shot",
-        /// Each rank folds a share, and hands it to the others.
+        /// Each rank computes a share of the result, and hands it to the others.
         TwoShot = "two-shot",
-        /// The host folds each chunk once; under [`Engine::Device`], one device does.
+        /// The CPU computes each chunk of the result once, for all ranks. Under [`Engine::Device`],
+        /// one device does that.
         Hub = "hub",
-        /// Partial results travel round the ranks. Floats fold in an order of its own, which is
-        /// the same on all ranks and in every run.
+        /// Each rank combines its values with a partial result and passes that to the next rank.
+        /// Floats are thus combined in another order than by the other algorithms, and may round
+        /// differently. The result is still the same on all ranks and in every run.
         Ring = "ring",
     }
 }
@@ -129,12 +134,14 @@ choice! {
     /// How allfold treats the memory of GPU ranks.
     #[derive(Default)]
     Memory, "kind of memory" {
-        /// Where a GPU shares the host's memory, the host works on allfold's buffers directly. AMD's
-        /// GPUs on Linux are left out, since there such buffers slow every submit.
+        /// Where a GPU shares the host's memory, the CPU works on allfold's buffers directly, with
+        /// no copy. The exception is AMD's GPUs on Linux, where buffers that the CPU can reach
+        /// would slow every submit.
         #[default]
         Auto = "auto",
-        /// Ranks behave as separate cards: only its queue touches a rank's buffers. This runs the
-        /// code for discrete GPUs on a software adapter.
+        /// Ranks behave as separate cards, so the CPU never touches a rank's buffers directly: all
+        /// access goes through that rank's device. Use this to run the code for discrete GPUs on a
+        /// software adapter.
         Discrete = "discrete",
     }
 }

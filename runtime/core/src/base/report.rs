@@ -4,8 +4,9 @@ use allfold_plan::{Lane, Links, Pass};
 
 use crate::{Algorithm, Engine, Link};
 
-/// What ran for one call, read from the steps that were executed. It never says `Auto`.
-/// Under MPI, the links and engines are those of this process's steps.
+/// The links, engines and algorithm that one call really used, taken from the steps that were
+/// executed. None of them is ever `Auto`. Under MPI, the links and engines are those that this
+/// process used.
 ///
 /// ```
 /// use allfold::{Engine, Group, Op};
@@ -31,7 +32,8 @@ impl Report {
         self.links.iter().map(Link::from_plan).collect()
     }
 
-    /// The engines that did arithmetic. There are two when only some ranks have exact kernels.
+    /// The engines that did arithmetic. Both are listed if some ranks used kernels while the CPU
+    /// stood in for others, whose devices can't compute the result exactly.
     pub fn engines(&self) -> Vec<Engine> {
         let engines = [
             (self.on_device, Engine::Device),
@@ -43,7 +45,7 @@ impl Report {
         .collect()
     }
 
-    /// The algorithm, if anything was folded.
+    /// The algorithm of the reduction, or `None` for a call that did no arithmetic.
     pub fn algorithm(&self) -> Option<Algorithm> {
         self.algorithm
     }

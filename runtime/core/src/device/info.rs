@@ -53,7 +53,7 @@ impl DeviceInfo {
         self.backend
     }
 
-    /// Its driver's name and version, as far as the API tells them.
+    /// Its driver's name and version, as far as the API reports them.
     pub fn driver(&self) -> &str {
         &self.driver
     }
@@ -63,7 +63,7 @@ impl DeviceInfo {
         self.kind
     }
 
-    /// Its PCI address, where the API tells it.
+    /// Its PCI address, if the API reports one.
     pub fn pci_address(&self) -> Option<&str> {
         self.pci_address.as_deref()
     }

@@ -85,22 +85,27 @@ impl Default for Builder {
 }
 
 impl Builder {
-    /// The device of each rank, as a comma-separated list with repeats allowed. An entry is an
-    /// index into [`devices`](crate::devices()), part of a name, or `cpu`, `vulkan`, `dx12`, `metal`,
-    /// `gl` or `cuda`; `:N` after it picks among several matches. Only `cuda` or its index picks
-    /// a CUDA device.
+    /// The device of each rank, as a comma-separated list in which a device may appear more than
+    /// once. An entry is an index into [`devices`](crate::devices()), part of a device's name, or
+    /// one of `cpu`, `vulkan`, `dx12`, `metal`, `gl` and `cuda`. If several devices match, `:N`
+    /// picks one, counted from 0, as in `"4090:1"`. A name never matches a CUDA device: use `cuda`
+    /// or the device's index.
     ///
-    /// The default is `ALLFOLD_DEVICES`, else each discrete GPU; else each integrated one; else a
-    /// software adapter; else the CPU. A default device that fails to open is left out, with a
-    /// warning; one that is named is an error. The processes of an MPI job that are on one machine
-    /// share the defaults out, but each takes the whole of a list.
+    /// Without this, the list comes from `ALLFOLD_DEVICES`. If that is not set either, each
+    /// discrete GPU is a rank. If there is none, the integrated GPUs are used, then a software
+    /// adapter, and then the CPU. A default device that fails to open is left out, with a warning.
+    /// A named device that fails to open is an error.
+    ///
+    /// Under MPI, the processes on one machine divide the default devices among themselves. A list
+    /// is not divided: each process opens all of its entries.
     pub fn devices(mut self, list: impl Into<String>) -> Self {
         self.devices = Some(list.into());
         self
     }
 
-    /// The number of ranks in this process, dealt over the devices in turn. Ranks that share an
-    /// adapter each get a logical device of their own. The default is one rank for each device.
+    /// The number of ranks in this process. They are assigned to the devices in turn, starting
+    /// again at the first if there are more ranks than devices. Ranks that share an adapter each
+    /// get a logical device of their own. The default is one rank for each device.
     pub fn ranks(mut self, count: usize) -> Self {
         self.ranks = Some(count);
         self
@@ -137,21 +142,25 @@ impl Builder {
     }
 
     /// The size of the chunks that messages are cut into, in place of the cost model's choice. It
-    /// is rounded down to a power of two, of at least 256 and at most what the arena holds. Results
-    /// do not depend on it.
+    /// is rounded down to a power of two. It is raised to 256 if it is smaller, and lowered if
+    /// chunks of that size would not fit the staging memory that allfold allows a rank. Results do
+    /// not depend on it.
     pub fn chunk_bytes(mut self, bytes: usize) -> Self {
         self.chunk_bytes = Some(bytes);
         self
     }
 
     /// Records the group's work for the profiler, as Chrome trace JSON that is gzipped if `path`
-    /// ends in `.gz`. The file grows while the program runs, and is closed when the group is dropped
-    /// or the process exits. The default is `ALLFOLD_TRACE`. A folder gets a new file for each group.
+    /// ends in `.gz`. The file grows while the program runs, and is closed when the group is
+    /// dropped or the process exits. The default is `ALLFOLD_TRACE`. If `path` is a folder, each
+    /// group gets a new file in it.
     ///
-    /// A trace replaces only an earlier trace that is finished; any other file at `path` is an
-    /// error. The later groups of this builder and its clones get `-2`, `-3` and so on added to the
-    /// name. If another writer has the path, this process's id is added. Under MPI each process
-    /// writes a file of its own, with `.p0`, `.p1` and so on added.
+    /// An existing file at `path` is replaced only if it is a finished trace of allfold. Any other
+    /// file is an error. In these cases something is added to the name:
+    ///
+    /// - The later groups of this builder and its clones get `-2`, `-3` and so on.
+    /// - If another writer is still recording to the path, this process's id is added.
+    /// - Under MPI each process writes a file of its own, with `.p0`, `.p1` and so on.
     pub fn trace(mut self, path: impl Into<PathBuf>) -> Self {
         self.trace = Some(Destination::new(path.into()));
         self
@@ -160,10 +169,12 @@ impl Builder {
     /// A preset for your own tests: `ranks` ranks on whatever adapters there are, with
     /// [`Memory::Discrete`] and a deadline of 30 seconds. Options set afterwards override these.
     ///
-    /// Calls and their execution are delayed at random, from `seed`, so that a missing
-    /// [`wait`](crate::Pending::wait) shows. With no GPU that opens, not even a software one,
-    /// building fails, so that a CI job can't pass on nothing. So it does if `ALLFOLD_DEVICES` puts every
-    /// rank on the CPU; only [`devices`](Self::devices) can ask for that.
+    /// Calls and their execution are delayed at random, from `seed`, so that a test which forgets a
+    /// [`wait`](crate::Pending::wait) is likely to fail.
+    ///
+    /// Building fails if no GPU opens, not even a software one, so that a CI job can't pass without
+    /// running any GPU code. It also fails if `ALLFOLD_DEVICES` puts every rank on the CPU. To test
+    /// on CPU ranks alone, name them with [`devices`](Self::devices).
     pub fn for_tests(mut self, ranks: usize, seed: u64) -> Self {
         self.seed = Some(seed);
         // A seed should bring the same plans back.
@@ -171,16 +182,16 @@ impl Builder {
         (self.ranks(ranks).memory(Memory::Discrete)).timeout(Duration::from_secs(30))
     }
 
-    /// Keeps the group to this process. By default, under a launcher such as `mpirun`, it has the
-    /// ranks of every process of the job. That needs the `mpi` feature and a launcher that offers
-    /// MPI, and is an error without them.
+    /// Keeps the group to this process. Without this, a group that is built under a launcher such
+    /// as `mpirun` has the ranks of every process of the job. Building such a group is an error
+    /// unless allfold has the `mpi` feature and the launcher offers MPI.
     pub fn one_process(mut self) -> Self {
         self.reach = Reach::OneProcess;
         self
     }
 
-    /// Joins the ranks of the processes in a communicator of the application's, given as the
-    /// integer from `MPI_Comm_c2f`. The group works on a duplicate of it.
+    /// Builds the group from the processes of your own MPI communicator. `handle` is the integer
+    /// that `MPI_Comm_c2f` gives for it. The group works on a duplicate of the communicator.
     ///
     /// MPI must be initialised with `MPI_THREAD_MULTIPLE`, and the application finalises it.
     #[cfg(feature = "mpi")]

@@ -112,16 +112,17 @@ collectives! {
     fn all_reduce<T>(buffer: Buffer<T>; op: Op)
         = AllReduce, |part| part.data(Some(buffer), Some(buffer)).op(op);
 
-    /// As [`all_reduce`](Self::all_reduce), with the result in `output`. The two have one length,
-    /// and are the same range or apart.
+    /// As [`all_reduce`](Self::all_reduce), with the result in `output`. The two must have the same
+    /// length, and must either be exactly the same range or not overlap.
     fn all_reduce_into<T>(input: Buffer<T>, output: Buffer<T>; op: Op)
         = AllReduce, |part| part.data(Some(input), Some(output)).same_lengths().op(op);
 
-    /// [`all_reduce`](Self::all_reduce) of each of `tensors`, in one call and one plan.
+    /// [`all_reduce`](Self::all_reduce) of each of `tensors`, in one call that moves them together.
     ///
-    /// The bits are those of separate calls, except for floats under [`Ring`](crate::Algorithm::Ring).
-    /// Its order depends on where an element lies in the message, and a list is one message, with
-    /// each tensor padded to 16 bytes.
+    /// The results have the same bits as those of separate calls, except for floats under
+    /// [`Ring`](crate::Algorithm::Ring). The ring's order depends on where an element lies in the
+    /// message, and the whole list is one message, with each tensor padded to a multiple of 16
+    /// bytes.
     fn all_reduce_list<T>(tensors: [Buffer<T>]; op: Op)
         = AllReduce, |part| part.tensors::<T>(tensors).op(op);
 
@@ -156,7 +157,8 @@ collectives! {
 
     /// Joins the ranks' inputs, in rank order, into every rank's `output`.
     ///
-    /// Inputs may differ in length, and an input may be its own part of the output.
+    /// Inputs may differ in length. `input` must not overlap `output`, unless it is exactly the
+    /// slice of `output` that this rank fills.
     ///
     /// ```
     /// # let group = allfold::Group::builder().ranks(3).build()?;
@@ -179,9 +181,11 @@ collectives! {
             part.data(Some(input), output).root(root)
         };
 
-    /// Combines the ranks' inputs element by element, and deals the result out in rank order.
+    /// Combines the ranks' inputs element by element, and gives each rank one slice of the result,
+    /// in rank order.
     ///
-    /// Each rank gets as many elements as its `output` has, which may be its own part of the input.
+    /// Each rank gets as many elements as its `output` has. `output` must not overlap `input`,
+    /// unless it is exactly the slice of `input` whose result this rank gets.
     ///
     /// ```
     /// # let group = allfold::Group::builder().ranks(2).build()?;
@@ -196,17 +200,20 @@ collectives! {
     fn reduce_scatter<T>(input: Buffer<T>, output: Buffer<T>; op: Op)
         = ReduceScatter, |part| part.data(Some(input), Some(output)).op(op);
 
-    /// Deals the root's `input` out in rank order. Each rank gets as many elements as its `output`
-    /// has. Only the root needs an input, and its output may be its own part of it.
+    /// Gives each rank one slice of the root's `input`, in rank order. Each rank gets as many
+    /// elements as its `output` has. Only the root needs an input. The root's `output` must not
+    /// overlap it, unless it is exactly the slice that the root gets.
     fn scatter<T>([input: Option<&Buffer<T>>], output: Buffer<T>; root: usize)
         = Scatter, |part| {
             let input = input.filter(|_| part.rank.index == root);
             part.data(input, Some(output)).root(root)
         };
 
-    /// Cuts `input` into a part for each rank, and joins the parts for this rank into `output`.
+    /// Cuts `input` into a part for each rank, and sends part `i` to rank `i`. The parts that this
+    /// rank receives are joined into `output`, in rank order.
     ///
-    /// Inputs have one length. If the ranks do not divide it, the first parts have an element more.
+    /// All inputs must have the same length. If that is not a multiple of the number of ranks, the
+    /// first parts are one element longer than the rest.
     ///
     /// ```
     /// # let group = allfold::Group::builder().ranks(2).build()?;
@@ -228,6 +235,7 @@ collectives! {
     fn all_to_all_uneven<T>(input: Buffer<T>, send: [usize], output: Buffer<T>, receive: [usize];)
         = AllToAll, |part| part.data(Some(input), Some(output)).counts(send, receive);
 
-    /// Waits until every rank has made this call, and its queue has finished all that came before.
+    /// Waits until every rank has made this call, and has finished all the work that was on its
+    /// queue before.
     fn barrier(;) = Barrier, |part| part;
 }

@@ -24,8 +24,9 @@ fn receive<'a, T: Element>(rank: &'a Rank, buffer: &Buffer<T>, from: usize) -> P
 impl Rank {
     /// Copies `buffer` to rank `to`, which must [`receive`](Self::receive) as many elements.
     ///
-    /// This returns once the peer has made its call. Ranks that both send first must use
-    /// [`send_receive`](Self::send_receive) or [`start`](Self::start).
+    /// This blocks until the peer has called `receive`. So two ranks that both `send` first would
+    /// wait for each other until the deadline. They must use [`send_receive`](Self::send_receive)
+    /// or [`start`](Self::start) instead.
     pub fn send<T: Element>(&self, buffer: &Buffer<T>, to: usize) -> Result<Report> {
         Start::blocking(self).send(buffer, to)?.wait()
     }
@@ -36,7 +37,7 @@ impl Rank {
     }
 
     /// Sends `input` to rank `to` and receives `output` from rank `from`, both at once, so that a
-    /// ring of such calls can't deadlock. The two buffers must lie apart.
+    /// ring of such calls can't deadlock. The two buffers must not overlap.
     ///
     /// ```
     /// # let group = allfold::Group::builder().ranks(3).build()?;

@@ -15,10 +15,12 @@ fn split(on: &impl Sized, parts: Parts<'_>) -> Result<Split> {
 }
 
 impl Rank {
-    /// Joins the sub-group of all ranks that pass the same `color`, or none. Every rank must call.
+    /// Joins the sub-group of all ranks that pass the same `color`. A rank that passes `None` joins
+    /// none, and gets `None`. Every rank of the group must make this call.
     ///
-    /// The result is this rank as a member of the sub-group, where ranks keep their order. It works
-    /// on the same buffers, and its calls are matched apart from the parent's.
+    /// The result is this rank as a member of the sub-group, whose ranks are numbered from 0 in
+    /// their old order. It can use the same buffers. A sub-group's calls are matched only with each
+    /// other, so they need no fixed order relative to the parent's calls.
     ///
     /// ```
     /// # let group = allfold::Group::builder().ranks(4).build()?;
@@ -48,8 +50,9 @@ impl Rank {
 }
 
 impl Group {
-    /// [`Rank::split`] on every rank, from one thread: a sub-group for each of these colors, in
-    /// their order.
+    /// [`Rank::split`] on every rank, from one thread. `colors` has an entry for each rank of this
+    /// process. The result has a sub-group for each different color in it, from the lowest color to
+    /// the highest.
     pub fn split(&self, colors: &[Option<usize>]) -> Result<Vec<Self>> {
         let lengths = [("colors", colors.len())];
         let teams = split(
