@@ -41,11 +41,12 @@ pub(super) fn tuned(
         };
         // Each round costs a round trip, and filling the pipeline costs a chunk's transfer. So the
         // best length is the geometric mean of a share and a round trip's worth of the link.
-        let share_bytes = longest.unwrap_or(0) / shares;
-        let bytes = (share_bytes as f64 * card.round_trip_ns * bytes_per_ns).sqrt() as u64;
+        let mean = |bytes: u64| (bytes as f64 * card.round_trip_ns * bytes_per_ns).sqrt() as u64;
+        let bytes = longest.unwrap_or(0);
         match card.on_host_cores {
-            true => (2 * bytes).clamp(OVERLAP_BYTES, cached_bytes(request, engine)),
-            false => bytes.clamp(least_bytes, SLOT_BYTES),
+            // Its stages share the cores, so they gain less by overlapping.
+            true => (2 * mean(bytes)).clamp(OVERLAP_BYTES, cached_bytes(request, engine)),
+            false => mean(bytes / shares).clamp(least_bytes, SLOT_BYTES),
         }
     };
     let wanted_bytes = match forced_bytes {

@@ -19,7 +19,7 @@ use crate::{DeviceInfo, Error, Group, Link, Memory, Result};
 
 impl Builder {
     /// Opens the devices and proves the links between them. The first group of a process on a set of
-    /// GPUs also measures their speed and the host's, which takes some milliseconds.
+    /// GPUs also measures their speed and the host's, which takes tens of milliseconds.
     ///
     /// Under MPI every process must build its groups in the same order, one at a time, with the
     /// same algorithm and chunk size. What fails in one process is an error in all.
