@@ -217,6 +217,9 @@ fn fail_each_allocation_of_a_collective(machine: &str, link: Link, engine: Engin
         fail_each_allocation(rig, |start| {
             let group = builder.build()?;
             let buffers = upload(&group, |rank| vec![rank as u8 + 1; 1001])?;
+            // This takes the upload's staging block, or the call would free that and try again.
+            rig.set("0.fail-allocation=1");
+            let _large = group.ranks()[0].zeros::<u8>(65 << 20)?;
             start();
             let result = group.all_reduce(&buffers, Op::Sum);
             rig.set("fail-allocation=0");
@@ -228,6 +231,22 @@ fn fail_each_allocation_of_a_collective(machine: &str, link: Link, engine: Engin
             expect_all(&buffers, &[3; 1001])?;
             ran_out(&result)
         })
+    });
+}
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn a_slot_gets_the_memory_that_transfers_have_kept() {
+    on_rig("radv", |rig, builder| {
+        let group = builder.link(Link::OpaqueFd).ranks(2).build()?;
+        let buffers = upload(&group, |_| vec![1u32; 1000])?;
+        // The first call proves its kernels, and the second needs only larger slots.
+        group.all_reduce(&buffers, Op::Sum)?;
+        let buffers = upload(&group, |_| vec![1u32; 10_000])?;
+        rig.set("fail-allocation=1");
+        group.all_reduce(&buffers, Op::Sum)?;
+        assert_eq!(rig.count(0, "failed allocations"), 1);
+        expect_all(&buffers, &[2; 10_000])
     });
 }
 

@@ -25,7 +25,11 @@ pub(super) fn commands<'a>(
 ///   need no marker.
 ///
 /// If this fails, the executor submits a marker of its own, and reports a failure that lasts.
-pub(crate) fn submit_early(work: &Work, will_wait: bool) -> Option<Ticket> {
+pub(crate) fn submit_early(
+    work: &Work,
+    will_wait: bool,
+    group_has_ended: impl FnOnce() -> bool,
+) -> Option<Ticket> {
     let views = || work.inputs.iter().chain(&work.outputs);
     let device = views().next()?.storage.member.device.as_deref()?;
     let bytes = |views: &[View]| views.iter().map(|view| view.bytes).sum::<u64>();
@@ -36,6 +40,10 @@ pub(crate) fn submit_early(work: &Work, will_wait: bool) -> Option<Ticket> {
     };
     // An earlier call that has yet to run may rewrite the edge word of a ragged range.
     if work.user_commands.is_some() || !views().all(|view| gains(view) && !view.is_ragged()) {
+        return None;
+    }
+    // A submit can block behind the user's work, and the call's error should not wait for that.
+    if group_has_ended() {
         return None;
     }
     let commands = SmallVec::<[_; 2]>::from_iter(commands(views()));

@@ -24,6 +24,10 @@ impl Runtime {
         failure.map_or(Ok(()), |cause| Err(self.report_end(cause)))
     }
 
+    pub(crate) fn has_ended(&self) -> bool {
+        self.state.lock().failure.is_some()
+    }
+
     /// Notes that this thread learns of the group's end, which covers every call that failed.
     pub(super) fn report_end(&self, cause: Error) -> Error {
         (self.members.iter()).for_each(|member| member.unreported.inform());

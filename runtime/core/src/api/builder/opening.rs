@@ -78,7 +78,7 @@ impl Builder {
             let jobs = Vec::from_iter(indices.iter().map(|&index| openers[index](timed)));
             side_by_side::run(
                 jobs,
-                opening_threads(indices.iter().map(|&index| &all[index])),
+                self.opening_threads(indices.iter().map(|&index| &all[index])),
             )
         };
         // The devices that were opened to see whether they can be.
@@ -181,12 +181,22 @@ impl Builder {
     }
 }
 
-/// One thread for each GPU, unless one is GL's: see [`LISTING`].
-fn opening_threads<'a>(mut devices: impl Iterator<Item = &'a DeviceInfo> + Clone) -> usize {
-    let gpus = (devices.clone()).filter(|device| device.kind != DeviceKind::Cpu);
-    match devices.any(|device| device.backend == "gl") {
-        true => 1,
-        false => gpus.count().min(MAX_OPENING_THREADS),
+impl Builder {
+    /// One thread for each GPU, unless one is GL's: see [`LISTING`]. An instance of the user's gets
+    /// one too, since with the `DEBUG` flag each new object walks the loader's list of devices.
+    fn opening_threads<'a>(
+        &self,
+        mut devices: impl Iterator<Item = &'a DeviceInfo> + Clone,
+    ) -> usize {
+        #[cfg(feature = "wgpu-30")]
+        if self.wgpu.instance.is_some() {
+            return 1;
+        }
+        let gpus = (devices.clone()).filter(|device| device.kind != DeviceKind::Cpu);
+        match devices.any(|device| device.backend == "gl") {
+            true => 1,
+            false => gpus.count().min(MAX_OPENING_THREADS),
+        }
     }
 }
 

@@ -129,7 +129,7 @@ impl<'a, S> Start<'a, S> {
             token.start_ns = member.recorder.as_deref().map_or(0, Recorder::now_ns);
             token.completion = Some(completion.clone());
             if refusal.is_none() && (!self.will_wait || has_own_thread) {
-                token.marker = submit_early_marker(&token, self.will_wait);
+                token.marker = submit_early_marker(&token, self.will_wait, || runtime.has_ended());
             }
             let post = Post {
                 call: part.call,

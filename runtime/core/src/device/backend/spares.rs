@@ -17,7 +17,7 @@ use crate::Result;
 /// stays below 64.
 const KEPT_BYTES: u64 = 20 << 20;
 
-/// A block that stands in for a busy one is kept only while its kind has no more than this. Writes
+/// A block that stands in for a busy one is kept only while those like it come to no more than this. Writes
 /// behind a long kernel make wgpu's allocator grow, and their blocks would hold on to all of that.
 const STAND_IN_BYTES: u64 = 8 << 20;
 
@@ -48,10 +48,10 @@ pub(crate) struct Spare<'a> {
 }
 
 impl Spares {
-    /// Frees all blocks, for an allocation that needs their memory.
-    pub(crate) fn clear(&self) {
+    /// Frees all blocks, for an allocation that needs their memory, and says whether there were any.
+    pub(crate) fn clear(&self) -> bool {
         let all = std::mem::take(&mut *self.0.lock());
-        drop(all);
+        !all.is_empty()
     }
 
     /// The oldest block of this kind and size, which is the first to be idle.
@@ -61,9 +61,13 @@ impl Spares {
         kept.remove(index)
     }
 
-    fn bytes_of(&self, kind: SlotKind) -> u64 {
+    fn bytes_like(&self, kind: SlotKind, bytes: u64) -> u64 {
         let kept = self.0.lock();
-        (kept.iter().filter(|it| it.kind == kind).map(|it| it.bytes)).sum()
+        bytes
+            * kept
+                .iter()
+                .filter(|it| (it.kind, it.bytes) == (kind, bytes))
+                .count() as u64
     }
 
     fn put(&self, spare: Kept) {
@@ -116,7 +120,7 @@ impl<'a> Spare<'a> {
             busy => {
                 if let Some(busy) = busy {
                     spares.0.lock().push_front(busy);
-                    is_surplus = spares.bytes_of(kind) + bytes > STAND_IN_BYTES;
+                    is_surplus = spares.bytes_like(kind, bytes) + bytes > STAND_IN_BYTES;
                 }
                 (device.allocate(bytes, Role::Slot(kind))?, 0)
             }

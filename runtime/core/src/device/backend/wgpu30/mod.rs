@@ -308,7 +308,14 @@ impl Device for Gpu {
         let check = || self.check_budget(bytes, role);
         let block = match role {
             Role::User => self.reclaiming(|| check().and_then(|()| allocate())),
-            Role::Slot(_) => self.reclaiming(check).and_then(|()| allocate()),
+            // A batch does not wait for the queue to let go of memory.
+            Role::Slot(_) => self.reclaiming(check).and_then(|()| match allocate() {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && self.spares.clear() => {
+                    self.free_finished();
+                    allocate()
+                }
+                outcome => outcome,
+            }),
         };
         let block = block.map_err(|error| self.lane.cause(error));
         block.map_err(|error| error.context(format_args!("could not allocate {bytes} bytes")))

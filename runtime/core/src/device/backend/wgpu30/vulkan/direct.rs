@@ -13,7 +13,7 @@ use super::{Vulkan, logical};
 use crate::Result;
 use crate::device::backend::wgpu30::errors::guarded;
 use crate::device::backend::wgpu30::lane::Lane;
-use crate::device::backend::{Command, Ticket};
+use crate::device::backend::{Block, Command, Ticket};
 
 /// More command buffers than this are pending only in a burst, and are not kept.
 const SPARE_FRAMES: usize = 8;
@@ -46,21 +46,33 @@ impl Vulkan {
         // SAFETY: only a device of ours has spare frames, and the lane keeps this one and the blocks.
         let submitted =
             unsafe { logical::append(self.raw.handle(), frame.commands, || lane.submit(users)) };
-        let spares = Arc::downgrade(spares);
-        lane.afterwards(move || {
-            recycle(frame, &spares);
-            drop(blocks);
-        });
+        let pending = Pending {
+            frame,
+            spares: Arc::downgrade(spares),
+            _blocks: blocks,
+            _device: self.device.clone(),
+        };
+        lane.afterwards(move || pending.finish());
         submitted
     }
 }
 
-/// wgpu's device is alive while it runs a callback, so the frame may also be destroyed here.
-fn recycle(frame: Frame, spares: &Weak<SpareFrames>) {
-    if let Some(spares) = spares.upgrade()
-        && let mut spares = spares.lock()
-        && spares.len() < SPARE_FRAMES
-    {
-        spares.push(frame);
+/// A frame that has been submitted, and what must outlive its run.
+struct Pending {
+    frame: Frame,
+    spares: Weak<SpareFrames>,
+    _blocks: Vec<Block>,
+    /// It is dropped last. `Instance::poll_all` runs callbacks without holding their devices.
+    _device: wgpu::Device,
+}
+
+impl Pending {
+    fn finish(self) {
+        if let Some(spares) = self.spares.upgrade()
+            && let mut spares = spares.lock()
+            && spares.len() < SPARE_FRAMES
+        {
+            spares.push(self.frame);
+        }
     }
 }

@@ -25,7 +25,8 @@ use crate::{Error, Result};
 /// Held while a device is created and its functions are loaded, and while one is destroyed. The
 /// Vulkan loader reads its list of devices for the one, and frees from it with no lock for the
 /// other (Vulkan-Loader issue 2018). It lets only one thread into `vkCreateDevice` anyway, so
-/// creations gain nothing from sharing this lock. wgpu's setup and allfold's own need none.
+/// creations gain nothing from sharing this lock. The rest of a device's setup needs none, unless an
+/// instance with the `DEBUG` flag names its objects.
 pub(super) static LOADER: ReentrantMutex<()> = ReentrantMutex::new(());
 
 /// Each live device, under its own handle and those of its queues.
