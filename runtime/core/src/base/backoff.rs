@@ -5,6 +5,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::sync::{Stopwatch, thread};
+
 /// The longest sleep of a thread that nothing can wake.
 const LONGEST_NAP: Duration = Duration::from_millis(2);
 
@@ -40,18 +42,18 @@ impl Pace {
 /// One wait.
 pub(crate) struct Backoff {
     pace: Pace,
-    start: Instant,
+    start: Stopwatch,
 }
 
 impl Backoff {
     pub(crate) fn new(pace: Pace) -> Self {
-        let start = Instant::now();
+        let start = Stopwatch::now();
         Self { pace, start }
     }
 
     /// Begins again, since what it waits for has come closer.
     pub(crate) fn reset(&mut self) {
-        self.start = Instant::now();
+        self.start = Stopwatch::now();
     }
 
     pub(crate) fn waited(&self) -> Duration {
@@ -69,7 +71,7 @@ impl Backoff {
         if waited < spin_time {
             std::hint::spin_loop();
         } else if waited < poll_time {
-            std::thread::yield_now();
+            thread::yield_now();
         }
         waited < poll_time
     }
@@ -92,7 +94,7 @@ impl Backoff {
     /// Pauses before another look at something that can't wake the thread.
     pub(crate) fn poll_or_nap(&self) {
         if !self.poll() {
-            std::thread::sleep(self.nap_time());
+            thread::sleep(self.nap_time());
         }
     }
 }

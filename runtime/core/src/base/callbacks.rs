@@ -16,7 +16,7 @@ pub(crate) enum Duty {
     DropsGuards,
 }
 
-thread_local! {
+super::sync::thread_local! {
     static DUTY: Cell<Option<Duty>> = const { Cell::new(None) };
 }
 

@@ -1,15 +1,15 @@
 //! The outcome of a started call, shared by its handle and its parts in the sequencer.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use allfold_plan::Split;
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::callbacks::{self, Duty};
+use super::sync::{Mutex, OnceLock};
 use crate::{Report, Result};
 
 /// Something of the user's that must outlive a call.

@@ -9,3 +9,5 @@ pub(crate) mod error;
 pub(crate) mod options;
 pub(crate) mod report;
 pub(crate) mod stall;
+#[cfg_attr(loom, path = "tests/loom.rs")]
+pub(crate) mod sync;

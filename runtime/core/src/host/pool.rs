@@ -9,14 +9,14 @@
 
 use std::num::NonZero;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{self, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::{mem, process, thread};
-
-use crossbeam_channel::{Receiver, Sender};
-use parking_lot::{Condvar, Mutex};
+use std::{mem, process};
 
 use crate::base::backoff::{Backoff, Pace};
+use crate::base::sync::{
+    AtomicBool, AtomicUsize, Condvar, Mutex, Receiver, Sender, bounded, thread,
+};
 
 /// Fewer threads than this fill the memory bus of a workstation.
 const MAX_THREADS: usize = 16;
@@ -35,7 +35,7 @@ static POOL: LazyLock<Pool> = LazyLock::new(|| Pool::start(*THREADS - 1));
 thread_local! {
     /// Which share of a job this thread prefers, so that a repeated call finds its data in the cache.
     static HOME: usize = {
-        static THREADS_SEEN: AtomicUsize = AtomicUsize::new(0);
+        static THREADS_SEEN: atomic::AtomicUsize = atomic::AtomicUsize::new(0);
         THREADS_SEEN.fetch_add(1, Ordering::Relaxed)
     };
 }
@@ -89,7 +89,7 @@ impl Pool {
     /// Starts as many of `workers` threads as the system allows.
     pub(super) fn start(workers: usize) -> Self {
         let spawn = |number| {
-            let (offers, received) = crossbeam_channel::bounded(MAX_OFFERS);
+            let (offers, received) = bounded(MAX_OFFERS);
             let awake = Arc::new(AtomicBool::new(false));
             let flag = Arc::clone(&awake);
             thread::Builder::new()
@@ -101,7 +101,7 @@ impl Pool {
         Self {
             workers: (1..=workers).map_while(spawn).collect(),
             guests: AtomicUsize::new(0),
-            guest_offers: crossbeam_channel::bounded(MAX_OFFERS),
+            guest_offers: bounded(MAX_OFFERS),
             since_last_job: Mutex::new(None),
         }
     }

@@ -1,6 +1,8 @@
 //! Every level of this processor against a scalar reference.
 
 mod case;
+#[cfg(loom)]
+mod models;
 mod reference;
 mod threads;
 

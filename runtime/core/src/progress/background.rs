@@ -4,12 +4,12 @@
 //! starts with one, and gets another whenever there is work and all are busy.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::Instant;
 
 use super::{Completion, Locked, Runtime, State};
 use crate::Result;
 use crate::base::error::no_thread;
+use crate::base::sync::thread::{self, JoinHandle};
 
 #[derive(Default)]
 pub(super) struct Background {
@@ -27,7 +27,7 @@ pub(super) struct Background {
 impl Runtime {
     pub(super) fn add_thread(&self, background: &mut Background) -> Result<()> {
         let runtime = self.this.upgrade().expect("its caller holds it");
-        let thread = std::thread::Builder::new().name("allfold group".to_owned());
+        let thread = thread::Builder::new().name("allfold group".to_owned());
         let thread = thread.spawn(move || runtime.serve()).map_err(no_thread)?;
         background.threads.push(thread);
         background.alive += 1;

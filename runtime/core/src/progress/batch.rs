@@ -3,12 +3,12 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use allfold_plan::{Batch, Collective, Detail, Grant, Post, Turn};
-use parking_lot::MutexGuard;
 
 use super::{Endings, Locked, Runtime, State, Work};
 use crate::base::callbacks::{self, Duty};
 use crate::base::delays::Delays;
 use crate::base::error::panic_text;
+use crate::base::sync::MutexGuard;
 use crate::executor::{Execution, Failure};
 use crate::transport::Ask;
 use crate::{Error, ErrorKind, Report, Result};

@@ -2,10 +2,9 @@
 
 use std::time::Instant;
 
-use parking_lot::MutexGuard;
-
 use super::{Locked, Runtime, State};
 use crate::base::callbacks::{self, Duty};
+use crate::base::sync::MutexGuard;
 
 impl Runtime {
     /// Sets the background threads an alarm, if they need one and have none. So calls that follow

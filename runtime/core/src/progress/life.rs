@@ -1,13 +1,10 @@
 //! How a group's runtime and its threads begin and end.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use allfold_plan::{Algorithm, Preferences, Schedule, Sequencer, Teams};
-use parking_lot::{Condvar, Mutex};
 
 use super::background::Background;
 use super::deadlines::Alarm;
@@ -16,6 +13,8 @@ use super::runs::RunLog;
 use super::{Locked, Runtime, State};
 use crate::base::callbacks::{self, Duty};
 use crate::base::delays::Delays;
+use crate::base::sync::thread::{self, JoinHandle};
+use crate::base::sync::{AtomicBool, Condvar, Mutex};
 use crate::device::links::Topology;
 use crate::executor::Executor;
 use crate::memory::member::Member;
@@ -87,7 +86,7 @@ impl Runtime {
         self.chores.notify_all();
         // A guard or a callback of the user's can hold the last handle. The threads can't end what
         // is left while one of them is here, or while a batch is.
-        let is_this = |it: &JoinHandle<()>| it.thread().id() == std::thread::current().id();
+        let is_this = |it: &JoinHandle<()>| it.thread().id() == thread::current().id();
         let may_join = callbacks::duty() != Some(Duty::RunsBatch)
             && !state.background.threads.iter().any(is_this);
         while may_join && let Some(thread) = state.background.threads.pop() {

@@ -23,12 +23,10 @@ mod timelines;
 mod wait;
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use allfold_plan::{Channel, Post, Schedule, Sequencer, Teams};
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::background::Background;
 use self::deadlines::Alarm;
@@ -38,6 +36,7 @@ pub(crate) use self::runs::Exit;
 use self::runs::RunLog;
 use crate::base::completion::Completion;
 use crate::base::delays::Delays;
+use crate::base::sync::{AtomicBool, Condvar, Mutex, MutexGuard};
 use crate::device::links::Topology;
 use crate::executor::Executor;
 use crate::memory::member::Member;

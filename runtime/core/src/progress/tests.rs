@@ -1,5 +1,8 @@
 //! What the conformance suite, with the public API and its own instances, does not see.
 
+#[cfg(loom)]
+mod models;
+
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -1,7 +1,9 @@
 //! What a thread does while it waits for a call: it runs batches, polls for a moment, and sleeps.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+#[cfg(feature = "wgpu-30")]
+use std::time::Duration;
+use std::time::Instant;
 
 use super::{Completion, Locked, Runtime};
 use crate::Result;
