@@ -4,7 +4,7 @@
 //! granted to batches in the order in which those were added. So batches on different ranks run
 //! side by side, no two can wait for each other, and none is overtaken for ever: the oldest batch
 //! always has all of its ranks. The one exception is a batch that spans processes. Those wait for
-//! it with a deadline, so it goes before all local batches that have not begun.
+//! it with a deadline, so it goes before the local batches that have not begun, but only so often.
 //!
 //! Like the sequencer, this is a pure state machine. Each operation takes time in proportion to the
 //! ranks of one batch, however many wait.
@@ -21,6 +21,10 @@ use crate::{Collective, DType, Op, Turn};
 const FUSED_CALL_BYTES: u64 = 256 << 10;
 /// A fused batch ends at this many calls, so that its first call is not held up for long.
 const FUSED_CALLS: usize = 1024;
+
+/// After so many batches that span processes have overtaken local ones, those that wait by then keep
+/// their places.
+const MOST_OVERTAKINGS: u32 = 256;
 
 /// The pause that ends a burst of started calls.
 const BURST_GAP: Duration = Duration::from_micros(100);
@@ -79,6 +83,9 @@ pub struct Schedule<T> {
     /// The waiting batches with no blockers.
     runnable: VecDeque<u64>,
     last_number: u64,
+    /// No batch up to this number is overtaken any more, and so many have overtaken since it was set.
+    protected: u64,
+    overtakings: u32,
     running: usize,
     fuses: bool,
     burst: Option<Burst>,
@@ -92,6 +99,8 @@ impl<T> Schedule<T> {
             queues: vec![VecDeque::new(); ranks + 1],
             runnable: VecDeque::new(),
             last_number: 0,
+            protected: 0,
+            overtakings: 0,
             running: 0,
             fuses,
             burst: None,
@@ -123,11 +132,13 @@ impl<T> Schedule<T> {
             spans_processes,
         };
         self.last_number += 1;
-        let mut blockers = 0;
+        let (mut blockers, mut overtakes) = (0, false);
         for queue in grant.queues() {
             let queue = &mut self.queues[queue];
-            let stays_ahead =
-                |number: &u64| (self.waiting.get(number)).is_none_or(|it| it.grant.spans_processes);
+            let stays_ahead = |number: &u64| {
+                *number <= self.protected
+                    || (self.waiting.get(number)).is_none_or(|it| it.grant.spans_processes)
+            };
             let position = match spans_processes {
                 true => queue.partition_point(stays_ahead),
                 false => queue.len(),
@@ -139,7 +150,12 @@ impl<T> Schedule<T> {
                     .and_modify(|it| it.blockers += 1);
             }
             blockers += usize::from(position > 0);
+            overtakes |= position < queue.len();
             queue.insert(position, self.last_number);
+        }
+        self.overtakings += u32::from(overtakes);
+        if self.overtakings == MOST_OVERTAKINGS {
+            (self.protected, self.overtakings) = (self.last_number, 0);
         }
         (self.runnable).extend((blockers == 0).then_some(self.last_number));
         let waiting = Waiting {
@@ -202,11 +218,6 @@ impl<T> Schedule<T> {
     /// Whether no batch waits or runs.
     pub fn is_idle(&self) -> bool {
         self.waiting.is_empty() && self.running == 0
-    }
-
-    /// Whether no batch waits, and none that spans processes runs.
-    pub fn is_drained(&self) -> bool {
-        self.waiting.is_empty() && !self.has_spanning()
     }
 
     /// Whether a batch that spans processes waits or runs.

@@ -147,6 +147,21 @@ fn h5_processes_may_divide_their_calls_into_runs_as_they_like() {
             expect_error(each(&group, |_| Err(Error::other("no"))), Other, &[]);
             each(&group, sum)?;
 
+            // Nor does one that fails after its last call, whatever its process does next.
+            if place.process == 0 {
+                let fail = |rank: &Rank| sum(rank).and(Err(Error::other("no")));
+                expect_error(each(&group, fail), Other, &[]);
+                for _ in 0..3 {
+                    sleep(A_MOMENT);
+                    group.barrier()?;
+                }
+            } else {
+                each(&group, sum)?;
+                each(&group, |rank| {
+                    (0..3).try_for_each(|_| rank.barrier().map(drop))
+                })?;
+            }
+
             // A rank that returns is missed for certain only when its process lets go.
             if place.process == 0 {
                 return each(&group, |_| Ok(()));

@@ -157,13 +157,16 @@ fn fail_each_allocation(
 ) -> Result<()> {
     let mut errors = 0;
     for nth in 1.. {
-        let before = rig.count(0, "failed allocations");
-        let outcome = attempt(&|| rig.set(&format!("0.fail-allocation={nth}")));
+        let before = std::cell::Cell::new(0);
+        let outcome = attempt(&|| {
+            before.set(rig.count(0, "failed allocations"));
+            rig.set(&format!("0.fail-allocation={nth}"));
+        });
         errors += usize::from(
             outcome.unwrap_or_else(|error| panic!("after allocation {nth} failed: {error:?}")),
         );
         assert_eq!(rig.leaks(), [""; 0], "after allocation {nth} failed");
-        if rig.count(0, "failed allocations") == before {
+        if rig.count(0, "failed allocations") == before.get() {
             break;
         }
     }

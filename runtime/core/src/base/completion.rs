@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::Waker;
 
 use allfold_plan::Split;
@@ -20,7 +20,11 @@ type Ranks = SmallVec<[u32; 4]>;
 pub(crate) struct Completion {
     /// The ranks that made the call.
     pub(crate) ranks: Ranks,
-    pub(crate) has_guards: bool,
+    has_guards: bool,
+    /// How many of its parts are neither running nor ended. The runtime's lock orders this.
+    waiting_parts: AtomicUsize,
+    /// Whether it has been polled, and so may have a waker. Likewise.
+    is_polled: AtomicBool,
     progress: Mutex<Progress>,
     outcome: OnceLock<Result<Report>>,
     /// Whether the program has a handle for it, or had, and has not been given the outcome.
@@ -45,6 +49,8 @@ impl Completion {
         Arc::new(Self {
             ranks,
             has_guards: !guards.is_empty(),
+            waiting_parts: AtomicUsize::new(parts),
+            is_polled: AtomicBool::new(false),
             progress: Mutex::new(Progress {
                 parts_left: parts,
                 so_far: Ok(Report::default()),
@@ -65,6 +71,23 @@ impl Completion {
 
     pub(crate) fn is_done(&self) -> bool {
         self.outcome.get().is_some()
+    }
+
+    pub(crate) fn begin_part(&self) {
+        self.waiting_parts.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn has_waiting_parts(&self) -> bool {
+        self.waiting_parts.load(Ordering::Relaxed) > 0
+    }
+
+    pub(crate) fn expect_waker(&self) {
+        self.is_polled.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether its end may run a destructor or a waker of the user's.
+    pub(crate) fn runs_user_code(&self) -> bool {
+        self.has_guards || self.is_polled.load(Ordering::Relaxed)
     }
 
     /// Says that the program will get a handle, which it may drop without a look.
@@ -92,6 +115,8 @@ impl Completion {
     pub(crate) fn register(&self, waker: &Waker) {
         let waker = waker.clone();
         let _old = self.progress.lock().waker.replace(waker);
+        // Left here, it could be dropped with the last handle, under the runtime's lock.
+        let _late = self.is_done().then(|| self.progress.lock().waker.take());
     }
 
     /// Ends one part. This runs the user's code, so no lock of the runtime may be held.

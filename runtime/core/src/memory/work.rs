@@ -34,6 +34,8 @@ pub(crate) struct Work {
     pub(crate) marker: Option<Ticket>,
     /// `None` for a rank of another process.
     pub(crate) completion: Option<Arc<Completion>>,
+    /// Whether it is running, or has ended.
+    pub(crate) has_begun: bool,
     pub(crate) runs: Runs,
     /// Who made it, and when on the clock of a trace.
     pub(crate) rank: u32,
@@ -53,15 +55,22 @@ impl Work {
         }
     }
 
+    /// Notes, under the runtime's lock, that no thread needs to take its batch any more.
+    pub(crate) fn begin(&mut self) {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.completion.iter().for_each(|call| call.begin_part());
+        }
+    }
+
     pub(crate) fn is_part_of(&self, call: &Arc<Completion>) -> bool {
         (self.completion.as_ref()).is_some_and(|own| Arc::ptr_eq(own, call))
     }
 
-    /// Whether ending it may run a destructor of the user's: a guard's, or that of a CUDA pointer's
-    /// owner.
-    pub(crate) fn has_destructors(&self) -> bool {
+    /// Whether ending it may run the user's code: a waker, or the destructor of a guard or of a
+    /// CUDA pointer's owner.
+    pub(crate) fn runs_user_code(&self) -> bool {
         let mut views = self.inputs.iter().chain(&self.outputs);
-        (self.completion.as_ref()).is_some_and(|call| call.has_guards)
+        (self.completion.as_ref()).is_some_and(|call| call.runs_user_code())
             || views.any(|view| view.storage.member.info.backend == "cuda")
     }
 

@@ -66,6 +66,9 @@ impl Runtime {
         state.background.is_urgent = true;
         let (alarm, patience) = self.first_alarm();
         let is_next = state.watch(Arc::downgrade(completion), alarm, patience);
+        // The thread that ends this call may be about to run its waker.
+        completion.expect_waker();
+        self.hand_over(&mut state);
         self.guard_alarms(&mut state);
         if is_next || state.background.is_lingering {
             self.chores.notify_all();
@@ -132,6 +135,6 @@ impl Runtime {
 impl State {
     /// Whether a closing group needs its threads no more.
     fn is_drained(&self) -> bool {
-        self.schedule.is_drained() && self.remote.is_idle()
+        self.schedule.is_idle() && self.remote.is_idle()
     }
 }

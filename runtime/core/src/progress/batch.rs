@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use allfold_plan::{Batch, Collective, Detail, Grant, Post, Turn};
 
-use super::{Endings, Locked, Runtime, State, Work};
+use super::{Completion, Endings, Locked, Runtime, State, Work};
 use crate::base::callbacks::{self, Duty};
 use crate::base::delays::Delays;
 use crate::base::error::panic_text;
@@ -15,16 +15,17 @@ use crate::{Error, ErrorKind, Report, Result};
 
 impl Runtime {
     /// Acts on a verdict of the leader's, or runs a batch, and says whether there was either.
-    /// A caller gives the `ranks` of the call that it waits for, and gets only a batch of theirs.
-    pub(super) fn drive(&self, state: &mut Locked<'_>, ranks: Option<&[u32]>) -> bool {
+    /// A caller gives the call that it waits for, and gets only that call's batch or one in front.
+    pub(super) fn drive(&self, state: &mut Locked<'_>, awaited: Option<&Completion>) -> bool {
         let mut endings = Endings::new();
         if let Some(verdict) = state.remote.next_verdict() {
             self.obey(state, verdict, &mut endings);
-        } else if let Some((batch, grant)) = match ranks {
-            Some(ranks) => state.schedule.take_for(ranks),
+        } else if let Some((batch, grant)) = match awaited {
+            Some(call) if call.has_waiting_parts() => state.schedule.take_for(&call.ranks),
+            Some(_) => None,
             None => state.schedule.take(),
         } {
-            self.run(state, batch, grant, ranks.is_some(), &mut endings);
+            self.run(state, batch, grant, awaited.is_some(), &mut endings);
         } else {
             return false;
         }
@@ -64,12 +65,14 @@ impl Runtime {
     fn run(
         &self,
         state: &mut Locked<'_>,
-        batch: Batch<Box<Work>>,
+        mut batch: Batch<Box<Work>>,
         grant: Grant,
         is_awaited: bool,
         endings: &mut Endings,
     ) {
         state.background.is_urgent = false;
+        let posts = batch.iter_mut().flat_map(|turn| &mut turn.posts);
+        posts.for_each(|post| post.token.begin());
         self.share_out(state, &batch[0]);
         self.hand_over(state);
         self.guard_alarms(state);

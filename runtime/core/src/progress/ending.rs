@@ -58,6 +58,7 @@ impl Runtime {
                 let member = &self.members[work.rank as usize];
                 member.unreported.add(call, &work.outputs, error);
             }
+            work.begin();
             work.claims.clear();
         }
         endings.push((posts, outcome));
@@ -70,7 +71,7 @@ impl Runtime {
             return;
         }
         let mut calls = endings.iter().flat_map(|(posts, _)| posts);
-        if calls.any(|post| post.token.has_destructors()) {
+        if calls.any(|post| post.token.runs_user_code()) {
             self.hand_over(state);
             self.guard_alarms(state);
         }

@@ -28,12 +28,8 @@ fn memory_outlives_the_claims_on_its_address() {
             claims: view.claim(true).unwrap().into_iter().collect(),
             inputs: smallvec![view.clone()],
             outputs: smallvec![view],
-            user_commands: None,
-            marker: None,
             completion: Some(Completion::new(1, smallvec![0], Vec::new())),
-            runs: [None; 2],
-            rank: 0,
-            start_ns: 0,
+            ..Work::default()
         };
         // No claim can go while its table is locked.
         let table = member.claims.lock();

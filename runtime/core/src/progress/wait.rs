@@ -23,7 +23,7 @@ impl Runtime {
             }
             let from_now = |(alarm, patience)| (alarm, Instant::now() + patience);
             let (alarm, at) = *next_alarm.get_or_insert_with(|| from_now(self.first_alarm()));
-            if !self.drive(&mut state, Some(&completion.ranks)) {
+            if !self.drive(&mut state, Some(completion)) {
                 self.pause(&mut state, completion, &mut backoff, at);
             }
             if !completion.is_done() && Instant::now() >= at {
@@ -52,7 +52,7 @@ impl Runtime {
                 drop(state);
                 return Some(callbacks::during(callbacks::Duty::RunsBatch, release));
             }
-            if !self.drive(&mut state, Some(&completion.ranks)) {
+            if !self.drive(&mut state, Some(completion)) {
                 self.pause(&mut state, completion, &mut backoff, until);
             }
         }
@@ -80,7 +80,7 @@ impl Runtime {
         state.remote.pollers += usize::from(is_remote);
         Locked::unlocked(state, || match is_remote {
             true => _ = backoff.poll(),
-            false => host::help_until(backoff, || completion.is_done()),
+            false => host::help_until(backoff, || completion.is_done() || Instant::now() >= until),
         });
         state.remote.pollers -= usize::from(is_remote);
     }

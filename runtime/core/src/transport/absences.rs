@@ -55,8 +55,19 @@ impl Absences {
     /// Notes a collective of a whole team, which shows how the processes' runs line up.
     pub(super) fn meet(&mut self, turn: &Turn<CallId>) {
         let ids = || turn.posts.iter().map(|post| post.token);
-        if ids().all(|id| id.place.team == turn.team) {
-            (self.last_meetings).extend(ids().map(|id| ((turn.team, id.rank), id.place.run)));
+        if ids().any(|id| id.place.team != turn.team) {
+            return;
+        }
+        for id in ids() {
+            (self.last_meetings).insert((turn.team, id.rank), id.place.run);
+            // The others have come past any run that this rank left before the call.
+            let is_over = |it: &Departure| {
+                matches!(it.absence, Absence::SameRuns(place) if place.team == turn.team)
+                    && it.last_call < id.number
+            };
+            if let Some(departures) = self.departures.get_mut(&id.rank) {
+                departures.retain(|it| !is_over(it));
+            }
         }
     }
 

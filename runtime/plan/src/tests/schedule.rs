@@ -86,6 +86,20 @@ fn a_burst_ends_at_a_pause_or_after_4_ms() {
     assert_eq!(add(4000, 1), None);
 }
 
+#[test]
+fn a_stream_of_batches_that_span_processes_starves_no_local_one() {
+    let mut schedule = Schedule::new(3, true);
+    schedule.add_spanning(vec![turn(1, &[0, 2], LARGE)]);
+    schedule.add(turn(0, &[0, 1], LARGE));
+    let is_local = |_: &u32| {
+        schedule.add_spanning(vec![turn(1, &[0, 2], LARGE)]);
+        let (batch, grant) = schedule.take().unwrap();
+        schedule.release(grant);
+        serials(&batch) == [0]
+    };
+    assert_eq!((0..1000).find(is_local), Some(257));
+}
+
 #[derive(Clone, Debug)]
 enum Event {
     Add(Vec<u32>, u64, bool),

@@ -189,3 +189,32 @@ fn a_destructor_that_blocks_holds_up_no_later_call() {
         held.wait().unwrap();
     });
 }
+
+#[test]
+fn a_waiter_does_not_run_a_batch_that_follows_its_own() {
+    check(3, || {
+        let (group, (opener, gate)) = (cpus(2), bounded(1));
+        let first = group.start().barrier().unwrap();
+        let later = group.start().hold(Gate(gate)).barrier().unwrap();
+        first.wait().unwrap();
+        drop(opener);
+        later.wait().unwrap();
+    });
+}
+
+#[test]
+fn a_waker_that_blocks_holds_up_no_later_call() {
+    impl Wake for Gate {
+        fn wake(self: Arc<Self>) {}
+    }
+    check(2, || {
+        let (group, (opener, gate)) = (cpus(2), bounded(1));
+        let mut first = pin!(group.ranks()[0].start().barrier().unwrap());
+        let waker = Arc::new(Gate(gate)).into();
+        assert!((first.as_mut().poll(&mut Context::from_waker(&waker))).is_pending());
+        drop(waker);
+        let _other = group.ranks()[1].start().barrier().unwrap();
+        detach(&group).recv().unwrap_err();
+        drop(opener);
+    });
+}
