@@ -202,11 +202,13 @@ fn a_waiter_does_not_run_a_batch_that_follows_its_own() {
     });
 }
 
+/// Waking drops the last handle, and so blocks.
+impl Wake for Gate {
+    fn wake(self: Arc<Self>) {}
+}
+
 #[test]
 fn a_waker_that_blocks_holds_up_no_later_call() {
-    impl Wake for Gate {
-        fn wake(self: Arc<Self>) {}
-    }
     check(2, || {
         let (group, (opener, gate)) = (cpus(2), bounded(1));
         let mut first = pin!(group.ranks()[0].start().barrier().unwrap());
