@@ -100,6 +100,10 @@ fn wrap_refuses_a_buffer_whose_map_is_pending_or_partial_and_leaves_the_map_alon
         let group = builder.build()?;
         let (rank, device) = (&group.ranks()[0], group.ranks()[0].device()?);
         let plain = gpu::buffer(device, 32, COPYABLE | Usage::MAP_READ);
+        // Otherwise wgpu zeroes it on the queue, with no barrier to the host, which the rig reports.
+        plain.map_async(wgpu::MapMode::Read, .., |it| it.unwrap());
+        device.poll(wgpu::PollType::wait_indefinitely()).unwrap();
+        plain.unmap();
         let (sender, mapped) = mpsc::channel();
         plain.map_async(wgpu::MapMode::Read, 16.., move |it| {
             sender.send(it).unwrap()

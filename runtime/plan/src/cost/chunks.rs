@@ -9,6 +9,10 @@ const DIRECT_CHUNK_BYTES: u64 = 256 << 20;
 /// The largest slot that an arena holds. One dispatch covers as much, whatever the kernel.
 const SLOT_BYTES: u64 = 1 << ARENA_BYTES.ilog2();
 
+/// The longest chunk for kernels on a rank that stages. Its slots are of three memory types, and
+/// wgpu's allocator keeps the most that each has ever held.
+const STAGED_KERNEL_BYTES: u64 = 4 << 20;
+
 /// On a software driver, a chunk of this size stays in the host's caches through its stages.
 const CACHED_CHUNK_BYTES: u64 = 1 << 20;
 
@@ -54,7 +58,12 @@ pub(super) fn tuned(
         None if slotless => DIRECT_CHUNK_BYTES,
         None => (cards(machine, request).map(best_for).min()).unwrap_or(CACHED_CHUNK_BYTES),
     };
-    let chunk_bytes = 1 << wanted_bytes.max(BIND_ALIGNMENT).ilog2();
+    let stages = |buffer: &UserBuffer| !machine.node(buffer.rank).reaches_pages;
+    let most_bytes = match engine {
+        Engine::Device if !is_on_card && request.buffers.iter().any(stages) => STAGED_KERNEL_BYTES,
+        _ => u64::MAX,
+    };
+    let chunk_bytes = 1 << wanted_bytes.clamp(BIND_ALIGNMENT, most_bytes).ilog2();
     let runs_ahead = match cards(machine, request).any(|card| !card.on_host_cores) {
         // A real queue idles during the relay unless it already holds the next chunk. But within a
         // card, the arena is better spent on chunks of twice the length.
