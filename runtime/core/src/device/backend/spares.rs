@@ -13,11 +13,13 @@ use parking_lot::Mutex;
 use super::{Block, Device, Role, Ticket};
 use crate::Result;
 
+const MIB: u64 = 1 << 20;
+
 /// Enough for two staging blocks each way and a reduction's scratch. With the arena's 40 MiB, a rank
 /// stays below 64.
 const KEPT_BYTES: u64 = 20 << 20;
 
-/// A block that stands in for a busy one is kept only while those like it come to no more than this. Writes
+/// A block that stands in for a busy one is kept only while its rivals come to no more than this. Writes
 /// behind a long kernel make wgpu's allocator grow, and their blocks would hold on to all of that.
 const STAND_IN_BYTES: u64 = 8 << 20;
 
@@ -61,13 +63,12 @@ impl Spares {
         kept.remove(index)
     }
 
-    fn bytes_like(&self, kind: SlotKind, bytes: u64) -> u64 {
+    /// The kept bytes that count against a stand-in. Large blocks don't count against a small one,
+    /// or one large write would leave every later small one to allocate.
+    fn rival_bytes(&self, kind: SlotKind, bytes: u64) -> u64 {
+        let is_rival = |it: &&Kept| it.kind == kind && (bytes >= MIB || it.bytes < MIB);
         let kept = self.0.lock();
-        bytes
-            * kept
-                .iter()
-                .filter(|it| (it.kind, it.bytes) == (kind, bytes))
-                .count() as u64
+        kept.iter().filter(is_rival).map(|it| it.bytes).sum()
     }
 
     fn put(&self, spare: Kept) {
@@ -120,7 +121,7 @@ impl<'a> Spare<'a> {
             busy => {
                 if let Some(busy) = busy {
                     spares.0.lock().push_front(busy);
-                    is_surplus = spares.bytes_like(kind, bytes) + bytes > STAND_IN_BYTES;
+                    is_surplus = spares.rival_bytes(kind, bytes) + bytes > STAND_IN_BYTES;
                 }
                 (device.allocate(bytes, Role::Slot(kind))?, 0)
             }
@@ -166,7 +167,6 @@ impl Drop for Spare<'_> {
 /// Blocks come in few sizes, so that calls of about one size share them. No size is rounded beyond
 /// a power of two, which a device's limit is.
 fn rounded(bytes: u64) -> u64 {
-    const MIB: u64 = 1 << 20;
     match bytes {
         ..MIB => bytes.next_power_of_two().max(4 << 10),
         _ => bytes.next_multiple_of(MIB),
