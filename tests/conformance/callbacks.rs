@@ -93,15 +93,23 @@ fn h2_a_guard_that_waits_for_a_call_of_its_own_batch_gets_an_error() {
     }
     on(&[Cpu; 2], |builder| {
         let group = builder.build()?;
-        let [x, y] = [0, 1].map(|_| upload(&group, |_| vec![1u32; 4]));
-        let (x, y) = (x?, y?);
-        let ((give, taken), (tell, told)) = (mpsc::channel(), mpsc::channel());
-        let first = (group.start().hold(Waiter(taken, tell))).all_reduce(&x, Op::Sum)?;
-        give.send(group.start().all_reduce(&y, Op::Sum)?).unwrap();
-        let waited = told.recv_timeout(Duration::from_secs(60)).unwrap();
-        expect_error(waited, Invalid, &["wait", "guard"]);
-        first.wait().and(group.barrier())?;
-        expect_all(&y, &[2; 4])
+        // On a busy machine the first call may run before the second is started. Then they are
+        // two batches, and the wait succeeds.
+        for _ in 0..100 {
+            let [x, y] = [0, 1].map(|_| upload(&group, |_| vec![1u32; 4]));
+            let (x, y) = (x?, y?);
+            let ((give, taken), (tell, told)) = (mpsc::channel(), mpsc::channel());
+            let first = (group.start().hold(Waiter(taken, tell))).all_reduce(&x, Op::Sum)?;
+            give.send(group.start().all_reduce(&y, Op::Sum)?).unwrap();
+            let waited = told.recv_timeout(Duration::from_secs(60)).unwrap();
+            first.wait().and(group.barrier())?;
+            expect_all(&y, &[2; 4])?;
+            if waited.is_err() {
+                expect_error(waited, Invalid, &["wait", "guard"]);
+                return Ok(());
+            }
+        }
+        panic!("two calls that were started in a row never shared a batch");
     });
 }
 
