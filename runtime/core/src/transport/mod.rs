@@ -6,6 +6,8 @@
 //! plans and runs its own part of a batch, and the chunks travel straight between them.
 
 mod absences;
+#[expect(dead_code, reason = "not wired yet")]
+mod job;
 mod launcher;
 mod leader;
 mod line;
