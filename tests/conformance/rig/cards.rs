@@ -4,7 +4,6 @@
 use std::collections::HashSet;
 use std::os::fd::{FromRawFd, OwnedFd};
 
-use ash::khr;
 use ash::vk::{self, QUEUE_FAMILY_EXTERNAL as EXTERNAL, QueueFlags};
 
 use super::raw::Step::{Fill, Pass};
@@ -12,7 +11,7 @@ use super::raw::{Card, GENERAL, Pages, Source, TO_HOST, TRANSFER, physical};
 use crate::harness::layer;
 use crate::harness::rig::on_rig;
 
-const REFUSED: vk::Result = vk::Result::ERROR_INVALID_EXTERNAL_HANDLE;
+pub(super) const REFUSED: vk::Result = vk::Result::ERROR_INVALID_EXTERNAL_HANDLE;
 
 #[test]
 #[ignore = "needs tests/rig/run"]
@@ -63,23 +62,8 @@ fn memory_and_timelines_import_into_the_same_card_only() {
     on_rig("nvidia,nvidia", |rig, _| {
         let [giver, taker, twin] = [0, 0, 1].map(|card| Card::open(rig, card));
         let (exported, written) = (giver.buffer(Source::Exportable), giver.point());
-        let handle = vk::ExternalSemaphoreHandleTypeFlags::OPAQUE_FD;
-        let functions =
-            |card: &Card| khr::external_semaphore_fd::Device::new(&card.instance, &card.device);
-        let info = vk::SemaphoreGetFdInfoKHR::default()
-            .semaphore(written.0)
-            .handle_type(handle);
-        // SAFETY: the semaphore is the giver's, and can be exported.
-        let timeline_fd = unsafe { functions(&giver).get_semaphore_fd(&info) }.unwrap();
-        let import = |card: &Card| {
-            let point = card.point();
-            let info = vk::ImportSemaphoreFdInfoKHR::default()
-                .semaphore(point.0)
-                .handle_type(handle)
-                .fd(timeline_fd);
-            // SAFETY: the semaphore is unused, and the descriptor open until an import succeeds.
-            unsafe { functions(card).import_semaphore_fd(&info) }.map(|()| point)
-        };
+        let timeline_fd = giver.export_point(written);
+        let import = |card: &Card| card.import_point(timeline_fd);
         let memory_fd = giver.export(exported);
         let _expected = layer::messages_of(|| {
             assert_eq!(twin.try_buffer(Source::Fd(memory_fd)).err(), Some(REFUSED));

@@ -4,6 +4,7 @@
 mod cards;
 mod queues;
 mod raw;
+mod sharing;
 mod violations;
 
 // allfold on the rig.

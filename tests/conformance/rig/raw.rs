@@ -195,6 +195,27 @@ impl Card {
         }
     }
 
+    pub(super) fn export_point(&self, (semaphore, _): Point) -> i32 {
+        let info = vk::SemaphoreGetFdInfoKHR::default()
+            .semaphore(semaphore)
+            .handle_type(vk::ExternalSemaphoreHandleTypeFlags::OPAQUE_FD);
+        let functions = khr::external_semaphore_fd::Device::new(&self.instance, &self.device);
+        // SAFETY: see `open`.
+        unsafe { functions.get_semaphore_fd(&info) }.unwrap()
+    }
+
+    /// The first value of the timeline `fd`, which stays the caller's if this fails.
+    pub(super) fn import_point(&self, fd: i32) -> VkResult<Point> {
+        let point = self.point();
+        let info = vk::ImportSemaphoreFdInfoKHR::default()
+            .semaphore(point.0)
+            .handle_type(vk::ExternalSemaphoreHandleTypeFlags::OPAQUE_FD)
+            .fd(fd);
+        let functions = khr::external_semaphore_fd::Device::new(&self.instance, &self.device);
+        // SAFETY: see `open`. The semaphore is unused.
+        unsafe { functions.import_semaphore_fd(&info) }.map(|()| point)
+    }
+
     pub(super) fn signal(&self, (semaphore, value): Point) {
         let info = vk::SemaphoreSignalInfo::default()
             .semaphore(semaphore)

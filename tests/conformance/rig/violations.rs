@@ -11,12 +11,12 @@ use super::raw::{BYTES, COMPUTE, Card, GENERAL, Pages, Source, TO_HOST, TRANSFER
 use crate::harness::rig::{Rig, on_rig};
 use crate::harness::{gpu, layer};
 
-const NO_BARRIER: Option<&str> = Some("no barrier from that write to HOST_READ");
-const NO_RELEASE: Option<&str> = Some("never released");
-const NO_ACQUIRE: Option<&str> = Some("no matching acquire");
+pub(super) const NO_BARRIER: Option<&str> = Some("no barrier from that write to HOST_READ");
+pub(super) const NO_RELEASE: Option<&str> = Some("never released");
+pub(super) const NO_ACQUIRE: Option<&str> = Some("no matching acquire");
 
 #[track_caller]
-fn expect(rig: &Rig, violation: Option<&str>, case: usize) {
+pub(super) fn expect(rig: &Rig, violation: Option<&str>, case: usize) {
     let found = rig.take_violations();
     let is_right = match violation {
         Some(words) => found.len() == 1 && found[0].contains(words),

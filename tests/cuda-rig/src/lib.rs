@@ -11,6 +11,8 @@
 )]
 
 mod abi;
+#[path = "../../rig/src/backing.rs"]
+mod backing;
 mod calls;
 mod context;
 mod control;

@@ -40,6 +40,8 @@ pub(crate) struct Settings {
     pub(crate) delay_us: u64,
     pub(crate) peer: Sharing,
     pub(crate) host_import: Sharing,
+    /// Whether only private anonymous pages are registered.
+    pub(crate) refuses_shared_pages: bool,
     pub(crate) opaque_fd: Sharing,
     pub(crate) kernels: Kernels,
     /// These four count down, and strike on the way from 1 to 0.
@@ -81,6 +83,7 @@ impl Settings {
             ("peer", "corrupt") => self.peer = Sharing::Corrupt,
             ("peer", _) => self.peer = sharing?,
             ("host-import", _) => self.host_import = sharing?,
+            ("shared-pages", "works" | "refused") => self.refuses_shared_pages = value == "refused",
             ("opaque-fd", _) => self.opaque_fd = sharing?,
             ("kernels", "exact") => self.kernels = Kernels::Exact,
             ("kernels", "wrong") => self.kernels = Kernels::Wrong,

@@ -20,7 +20,7 @@ use crate::physical::OWN_EXTENSIONS;
 use crate::queries::Queries;
 use crate::queue::Queue;
 use crate::record::Recording;
-use crate::sync::Timeline;
+use crate::timeline::Timeline;
 
 pub(crate) struct Device {
     pub(crate) id: u64,

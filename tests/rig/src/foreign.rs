@@ -4,43 +4,39 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use memmap2::MmapRaw;
+use crate::export::Export;
+use crate::timeline::{Point, Timeline};
 
-use crate::export::{self, Payload};
-use crate::sync::Point;
+/// The stand-in's share in an export.
+struct Payload(Arc<Export>);
 
-/// Null unless the card of that number exported `fd`, which stays open.
+/// Null unless the card of that number exported `fd`, in any process. The descriptor stays open.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn allfold_rig_payload_open(card: usize, fd: RawFd) -> Option<Box<Arc<Payload>>> {
-    let (owner, payload) = export::find(fd)?;
-    (owner.index == card).then(|| Box::new(payload))
+unsafe extern "C" fn allfold_rig_payload_open(card: usize, fd: RawFd) -> Option<Box<Payload>> {
+    Export::open(card, fd).map(|export| Box::new(Payload(export)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn allfold_rig_payload_close(_: Box<Arc<Payload>>) {}
+extern "C" fn allfold_rig_payload_close(_: Box<Payload>) {}
 
 /// Gives the address and the size, if it is memory.
 #[unsafe(no_mangle)]
-extern "C" fn allfold_rig_payload_extent(payload: &Arc<Payload>, extent: &mut [u64; 2]) {
-    if let Some(pages) = payload.downcast_ref::<MmapRaw>() {
-        *extent = [pages.as_mut_ptr() as u64, pages.len() as u64];
+extern "C" fn allfold_rig_payload_extent(payload: &Payload, extent: &mut [u64; 2]) {
+    if payload.0.bytes() > 0 {
+        *extent = [payload.0.data() as u64, payload.0.bytes()];
     }
 }
 
-fn point(payload: &Arc<Payload>, value: u64) -> Point {
-    Point(payload.clone().downcast().expect("a timeline"), value)
+fn point(payload: &Payload, value: u64) -> Point {
+    Point(Arc::new(Timeline::Exportable(payload.0.clone())), value)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn allfold_rig_payload_signal(payload: &Arc<Payload>, value: u64) {
+extern "C" fn allfold_rig_payload_signal(payload: &Payload, value: u64) {
     point(payload, value).signal();
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn allfold_rig_payload_wait(
-    payload: &Arc<Payload>,
-    value: u64,
-    timeout_ns: u64,
-) -> bool {
+extern "C" fn allfold_rig_payload_wait(payload: &Payload, value: u64, timeout_ns: u64) -> bool {
     point(payload, value).wait_for(Duration::from_nanos(timeout_ns))
 }

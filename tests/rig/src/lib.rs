@@ -12,6 +12,7 @@
 )]
 
 mod abi;
+mod backing;
 mod checks;
 mod control;
 mod device;
@@ -28,3 +29,4 @@ mod queue;
 mod record;
 mod settings;
 mod sync;
+mod timeline;

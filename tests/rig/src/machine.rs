@@ -28,6 +28,8 @@ pub(crate) struct Profile {
     pub(crate) serial_submits: bool,
     /// Whether allocations succeed on full heaps, and a submit then loses the card.
     pub(crate) overcommits: bool,
+    /// How the setting of this name begins.
+    refuses_shared_pages: bool,
 }
 
 static PROFILES: [Profile; 3] = [
@@ -35,6 +37,7 @@ static PROFILES: [Profile; 3] = [
         name: "nvidia",
         vendor: 0x10de,
         serial_submits: true,
+        refuses_shared_pages: false,
         overcommits: false,
         families: &[
             (Family::General, 16),
@@ -47,6 +50,7 @@ static PROFILES: [Profile; 3] = [
         vendor: 0x1002,
         serial_submits: false,
         overcommits: true,
+        refuses_shared_pages: true,
         families: &[(Family::General, 1), (Family::Compute, 4)],
     },
     Profile {
@@ -54,6 +58,7 @@ static PROFILES: [Profile; 3] = [
         vendor: 0x8086,
         serial_submits: false,
         overcommits: false,
+        refuses_shared_pages: false,
         families: &[(Family::General, 1)],
     },
 ];
@@ -171,11 +176,15 @@ impl Machine {
 impl Card {
     fn new(index: usize, name: &str) -> Result<Arc<Self>, String> {
         let profile = PROFILES.iter().find(|profile| profile.name == name);
+        let profile = profile.ok_or_else(|| format!("{name:?} is not nvidia, radv or intel"))?;
         let names = BATCHES.into_iter().chain(BYTES).chain(OTHER_COUNTS);
         Ok(Arc::new(Self {
             index,
-            profile: profile.ok_or_else(|| format!("{name:?} is not nvidia, radv or intel"))?,
-            settings: Mutex::default(),
+            profile,
+            settings: Mutex::new(Settings {
+                refuses_shared_pages: profile.refuses_shared_pages,
+                ..Settings::default()
+            }),
             counts: Mutex::new(names.map(|name| (name, 0)).collect()),
             lost: AtomicBool::new(false),
             running: RwLock::new(()),

@@ -9,13 +9,14 @@ use memmap2::{MmapMut, MmapRaw};
 use parking_lot::Mutex;
 
 use crate::abi::{array, find, hooks, status};
+use crate::backing::Backing;
 use crate::device::Device;
-use crate::export;
+use crate::export::{self, Export};
 use crate::machine::{Card, unique};
 use crate::physical::{ALL_TYPES, CACHED_TYPE, DEVICE_LOCAL_TYPE};
 use crate::settings::Import;
 
-const PAGE_BYTES: u64 = 4096;
+pub(crate) const PAGE_BYTES: u64 = 4096;
 
 #[derive(Clone)]
 pub(crate) struct Memory {
@@ -23,8 +24,25 @@ pub(crate) struct Memory {
     bytes: u64,
     pub(crate) on_host: bool,
     is_imported: bool,
-    /// `None` for the program's own pages.
-    pages: Option<Arc<MmapRaw>>,
+    pages: Pages,
+}
+
+#[derive(Clone)]
+enum Pages {
+    /// The program's own, at this address.
+    Programs(u64, Backing),
+    Private(Arc<MmapRaw>),
+    Exportable(Arc<Export>),
+}
+
+impl Pages {
+    fn address(&self) -> u64 {
+        match self {
+            Self::Programs(address, _) => *address,
+            Self::Private(pages) => pages.as_mut_ptr() as u64,
+            Self::Exportable(export) => export.data() as u64,
+        }
+    }
 }
 
 pub(crate) struct Buffer {
@@ -70,6 +88,15 @@ impl Buffer {
 }
 
 impl Region {
+    /// Whether another process may write it, which this one would not see.
+    pub(crate) fn spans_processes(&self) -> bool {
+        match self.buffer.bound.get().map(|(memory, _)| &memory.pages) {
+            Some(Pages::Programs(_, backing)) => *backing == Backing::Shared,
+            Some(Pages::Exportable(export)) => export.spans_processes(),
+            _ => false,
+        }
+    }
+
     pub(crate) fn data(&self) -> *mut u8 {
         self.addresses.start as *mut u8
     }
@@ -116,31 +143,34 @@ unsafe extern "system" fn allocate(
     let settings = *card.settings.lock();
     let host = find::<vk::ImportMemoryHostPointerInfoEXT<'_>>(info.p_next);
     let fd = find::<vk::ImportMemoryFdInfoKHR<'_>>(info.p_next).map(|import| import.fd);
+    let export = find::<vk::ExportMemoryAllocateInfo<'_>>(info.p_next);
+    let is_exportable = export.is_some_and(|export| !export.handle_types.is_empty());
     status(|| {
         card.allocate()?;
         let on_host = info.memory_type_index != DEVICE_LOCAL_TYPE;
         card.check_heap(bytes, on_host)?;
-        let exported = fd
-            .map(|fd| export::lookup::<MmapRaw>(card, fd))
-            .transpose()?;
-        if (host.is_some() && settings.host_import == Import::Refused)
-            || exported
-                .as_ref()
-                .is_some_and(|pages| pages.len() as u64 != bytes)
+        let exported = fd.map(|fd| Export::import(card, fd, bytes)).transpose()?;
+        let given = host.map(|host| host.p_host_pointer as u64);
+        let given = given.map(|address| (address, Backing::of(address..address + bytes)));
+        if let Some((_, backing)) = given
+            && (settings.host_import == Import::Refused
+                || (settings.refuses_shared_pages && backing != Backing::Anonymous))
         {
             return Err(vk::Result::ERROR_INVALID_EXTERNAL_HANDLE);
         }
-        let (pointer, pages) = match (host, exported) {
-            (Some(host), _) if settings.host_import == Import::Works => (host.p_host_pointer, None),
-            (_, Some(pages)) if settings.opaque_fd == Import::Works => {
-                (pages.as_mut_ptr().cast(), Some(pages))
+        let pages = match (given, exported) {
+            (Some((address, backing)), _) if settings.host_import == Import::Works => {
+                Pages::Programs(address, backing)
             }
+            (_, Some(export)) if settings.opaque_fd == Import::Works => Pages::Exportable(export),
+            _ if is_exportable => Pages::Exportable(Export::create(card, bytes)?),
             _ => {
                 let pages = MmapMut::map_anon(bytes as usize).map(MmapRaw::from);
                 let pages = pages.map_err(|_| vk::Result::ERROR_OUT_OF_DEVICE_MEMORY)?;
-                (pages.as_mut_ptr().cast(), Some(Arc::new(pages)))
+                Pages::Private(Arc::new(pages))
             }
         };
+        let pointer = pages.address() as *mut c_void;
         let mut import = vk::ImportMemoryHostPointerInfoEXT::default()
             .handle_type(HandleType::HOST_ALLOCATION_EXT)
             .host_pointer(pointer);
@@ -205,7 +235,10 @@ unsafe extern "system" fn get_fd(
     let device = Device::of(device);
     let pages = device.objects.lock().memory[&(*info).memory].pages.clone();
     status(|| {
-        *out = export::export(&device.card, pages.ok_or(vk::Result::ERROR_UNKNOWN)?)?;
+        let Pages::Exportable(export) = pages else {
+            return Err(vk::Result::ERROR_UNKNOWN);
+        };
+        *out = export.share()?;
         device.card.add("exported memory", 1);
         Ok(())
     })

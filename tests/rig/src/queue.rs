@@ -12,7 +12,8 @@ use crate::abi::{array, find, hooks, status};
 use crate::device::Device;
 use crate::execute::Executor;
 use crate::record::Command;
-use crate::sync::{Point, Timeline, wait};
+use crate::sync::wait;
+use crate::timeline::{Point, Timeline};
 
 const IDLING: &str = "one thread uses a queue while another is in vkDeviceWaitIdle";
 

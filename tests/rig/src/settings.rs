@@ -30,6 +30,8 @@ pub(crate) struct Settings {
     pub(crate) watchdog_workgroups: Option<u64>,
     pub(crate) watchdog_mb: Option<u64>,
     pub(crate) host_import: Import,
+    /// Whether only private anonymous pages are imported.
+    pub(crate) refuses_shared_pages: bool,
     pub(crate) opaque_fd: Import,
     /// These two count down, and strike on the way from 1 to 0.
     pub(crate) fail_allocation: u64,
@@ -60,6 +62,7 @@ impl Settings {
             ("watchdog-mb", _) => self.watchdog_mb = Some(value.parse().ok()?),
             ("timestamp-bits", "36" | "64") => self.short_timestamps = value == "36",
             ("host-import", _) => self.host_import = import?,
+            ("shared-pages", "works" | "refused") => self.refuses_shared_pages = value == "refused",
             ("opaque-fd", _) => self.opaque_fd = import?,
             ("fail-allocation", _) => self.fail_allocation = value.parse().ok()?,
             ("lose-at-batch", _) => self.lose_at_batch = value.parse().ok()?,

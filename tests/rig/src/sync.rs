@@ -2,59 +2,20 @@
 //! fence is at 0 or 1.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use ash::vk::{self, AllocationCallbacks, Handle};
-use parking_lot::{Condvar, Mutex};
 
 use crate::abi::{array, find, hooks, status};
 use crate::device::Device;
-use crate::export;
+use crate::export::{self, Export};
 use crate::machine::unique;
+use crate::timeline::{Point, Timeline};
 
 /// How often a wait looks at what can't wake it: a lost card, or the other timelines of a wait
 /// for any.
 const LOOK_AROUND: Duration = Duration::from_millis(5);
-
-#[derive(Default)]
-pub(crate) struct Timeline {
-    value: Mutex<u64>,
-    changed: Condvar,
-    /// For a binary semaphore, the signals submitted so far.
-    binary_signals: Option<AtomicU64>,
-}
-
-/// A value of a timeline.
-pub(crate) struct Point(pub(crate) Arc<Timeline>, pub(crate) u64);
-
-impl Point {
-    /// What a submit means that waits for or `signals` a semaphore.
-    pub(crate) fn submitted(timeline: Arc<Timeline>, value: u64, signals: bool) -> Self {
-        let (count, added) = (timeline.binary_signals.as_ref(), u64::from(signals));
-        let value = count.map_or(value, |count| {
-            count.fetch_add(added, Ordering::Relaxed) + added
-        });
-        Self(timeline, value)
-    }
-
-    pub(crate) fn signal(&self) {
-        let mut value = self.0.value.lock();
-        *value = self.1.max(*value);
-        self.0.changed.notify_all();
-    }
-
-    /// Sleeps until it is reached or `timeout` has passed, and says whether it is reached.
-    pub(crate) fn wait_for(&self, timeout: Duration) -> bool {
-        let mut value = self.0.value.lock();
-        (self.0.changed).wait_while_for(&mut value, |value| *value < self.1, timeout);
-        *value >= self.1
-    }
-
-    fn is_reached(&self) -> bool {
-        *self.0.value.lock() >= self.1
-    }
-}
 
 /// Waits for all of `points`, or for any.
 pub(crate) fn wait(device: &Device, points: &[Point], all: bool, timeout_ns: u64) -> vk::Result {
@@ -62,8 +23,7 @@ pub(crate) fn wait(device: &Device, points: &[Point], all: bool, timeout_ns: u64
     status(|| {
         loop {
             device.alive()?;
-            let Some(Point(timeline, wanted)) = points.iter().find(|point| !point.is_reached())
-            else {
+            let Some(point) = points.iter().find(|point| !point.is_reached()) else {
                 return Ok(());
             };
             if !all && points.iter().any(Point::is_reached) {
@@ -71,10 +31,7 @@ pub(crate) fn wait(device: &Device, points: &[Point], all: bool, timeout_ns: u64
             }
             let left = Duration::from_nanos(timeout_ns).checked_sub(start.elapsed());
             let left = left.ok_or(vk::Result::TIMEOUT)?;
-            let mut value = timeline.value.lock();
-            if *value < *wanted {
-                timeline.changed.wait_for(&mut value, left.min(LOOK_AROUND));
-            }
+            point.wait_for(left.min(LOOK_AROUND));
         }
     })
 }
@@ -87,24 +44,26 @@ impl Device {
     /// Counts a queue's wait for `semaphore`, unless that is a binary one.
     pub(crate) fn count_wait(&self, semaphore: vk::Semaphore) {
         let is_imported = self.objects.lock().imported.contains(&semaphore.as_raw());
-        let is_timeline = self.timeline(semaphore).binary_signals.is_none();
+        let is_timeline = !self.timeline(semaphore).is_binary.load(SeqCst);
         self.card.add("timeline waits", is_timeline.into());
         self.card.add("imported waits", is_imported.into());
     }
 
     unsafe fn create_timeline<H: Handle>(
         &self,
-        value: u64,
-        is_binary: bool,
+        kind: vk::SemaphoreTypeCreateInfo<'_>,
+        is_exportable: bool,
         out: *mut H,
     ) -> vk::Result {
-        let timeline = Timeline {
-            value: Mutex::new(value),
-            changed: Condvar::new(),
-            binary_signals: is_binary.then(AtomicU64::default),
-        };
         status(|| {
             self.card.allocate()?;
+            let timeline = match is_exportable {
+                true => Timeline::Exportable(Export::create(&self.card, 0)?),
+                false => Timeline::default(),
+            };
+            let is_binary = kind.semaphore_type == vk::SemaphoreType::BINARY;
+            timeline.is_binary.store(is_binary, SeqCst);
+            timeline.value.store(kind.initial_value, SeqCst);
             let handle = unique();
             self.objects
                 .lock()
@@ -141,8 +100,9 @@ unsafe extern "system" fn create_semaphore(
     let kind = find::<vk::SemaphoreTypeCreateInfo<'_>>((*info).p_next)
         .copied()
         .unwrap_or_default();
-    let is_binary = kind.semaphore_type == vk::SemaphoreType::BINARY;
-    Device::of(device).create_timeline(kind.initial_value, is_binary, out)
+    let export = find::<vk::ExportSemaphoreCreateInfo<'_>>((*info).p_next);
+    let is_exportable = export.is_some_and(|export| !export.handle_types.is_empty());
+    Device::of(device).create_timeline(kind, is_exportable, out)
 }
 
 unsafe extern "system" fn destroy<H: Handle>(
@@ -193,7 +153,7 @@ unsafe extern "system" fn counter_value(
     out: *mut u64,
 ) -> vk::Result {
     let device = Device::of(device);
-    *out = *device.timeline(semaphore).value.lock();
+    *out = device.timeline(semaphore).value.load(SeqCst);
     status(|| device.alive())
 }
 
@@ -204,7 +164,10 @@ unsafe extern "system" fn get_fd(
 ) -> vk::Result {
     let device = Device::of(device);
     status(|| {
-        *out = export::export(&device.card, device.timeline((*info).semaphore))?;
+        let Timeline::Exportable(export) = &*device.timeline((*info).semaphore) else {
+            return Err(vk::Result::ERROR_UNKNOWN);
+        };
+        *out = export.share()?;
         device.card.add("exported timelines", 1);
         Ok(())
     })
@@ -216,7 +179,11 @@ unsafe extern "system" fn import_fd(
 ) -> vk::Result {
     let (device, info) = (Device::of(device), &*info);
     status(|| {
-        let timeline = export::lookup(&device.card, info.fd)?;
+        let timeline = Arc::new(Timeline::Exportable(Export::import(
+            &device.card,
+            info.fd,
+            0,
+        )?));
         let mut objects = device.objects.lock();
         objects.timelines.insert(info.semaphore.as_raw(), timeline);
         objects.imported.insert(info.semaphore.as_raw());
@@ -233,7 +200,10 @@ unsafe extern "system" fn create_fence(
     out: *mut vk::Fence,
 ) -> vk::Result {
     let is_signalled = (*info).flags.contains(vk::FenceCreateFlags::SIGNALED);
-    Device::of(device).create_timeline(is_signalled.into(), false, out)
+    let kind = vk::SemaphoreTypeCreateInfo::default()
+        .semaphore_type(vk::SemaphoreType::TIMELINE)
+        .initial_value(is_signalled.into());
+    Device::of(device).create_timeline(kind, false, out)
 }
 
 unsafe extern "system" fn reset_fences(
@@ -242,7 +212,7 @@ unsafe extern "system" fn reset_fences(
     fences: *const vk::Fence,
 ) -> vk::Result {
     for &fence in array(fences, count) {
-        *Device::of(device).timeline(fence).value.lock() = 0;
+        Device::of(device).timeline(fence).value.store(0, SeqCst);
     }
     vk::Result::SUCCESS
 }

@@ -8,6 +8,7 @@ use cudarc::driver::sys::{CUdeviceptr, CUstream};
 use parking_lot::Mutex;
 
 use crate::abi::{Result, calls, fail_if, give, require, violation};
+use crate::backing::Backing;
 use crate::context::current;
 use crate::machine::Card;
 use crate::memory::{self, Allocation, Kind, Pages};
@@ -117,6 +118,9 @@ calls!(
         );
         let sharing = card.settings().host_import;
         fail_if(sharing == Sharing::Refused, CUDA_ERROR_OPERATING_SYSTEM)?;
+        let is_unfit = card.settings().refuses_shared_pages
+            && Backing::of(data..data + bytes) != Backing::Anonymous;
+        fail_if(is_unfit, CUDA_ERROR_INVALID_VALUE)?;
         let _lock = REGISTERING.lock();
         let is_known = memory::last_before(data + bytes, data).is_some();
         fail_if(is_known, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)?;

@@ -1,5 +1,10 @@
 //! The faults that settings inject. None of them is a violation.
 
+use std::fs::File;
+use std::os::fd::FromRawFd;
+
+use memmap2::MmapRaw;
+
 use super::rules::{copy_by_kernel, copying};
 use super::*;
 use crate::control::*;
@@ -116,5 +121,32 @@ fn registered_pages_and_kernels_can_be_silently_wrong() {
         copy_by_kernel(memory, memory, 1, stream);
         assert_eq!(download(memory, 16, stream), 1_u128.to_le_bytes());
         ok!(cuMemHostUnregister(pointer));
+    });
+}
+
+#[test]
+fn shared_pages_are_registered_unless_the_card_refuses_them() {
+    on_cards("", |_| {
+        unsafe extern "C" {
+            fn memfd_create(name: *const std::ffi::c_char, flags: u32) -> i32;
+        }
+        // SAFETY: the name is a C string, and the descriptor is new.
+        let file = unsafe { File::from_raw_fd(memfd_create(c"pages".as_ptr(), 0)) };
+        file.set_len(4096).unwrap();
+        let [here, elsewhere] = [(); 2].map(|()| MmapRaw::map_raw(&file).unwrap());
+        let (shared, mut private) = (here.as_mut_ptr().cast(), [0_u8; 16]);
+        let (stream, memory) = (stream(), upload(&[7; 16], 0));
+        ok!(cuMemHostRegister_v2(shared, 4096, 0));
+        ok!(cuMemcpyAsync(shared as u64, memory, 16, stream));
+        ok!(cuStreamSynchronize(stream));
+        // SAFETY: the page is mapped, and the copy has ended.
+        assert_eq!(unsafe { *elsewhere.as_ptr().cast::<[u8; 16]>() }, [7; 16]);
+        ok!(cuMemHostUnregister(shared));
+
+        set("shared-pages=refused");
+        let status = status!(cuMemHostRegister_v2(shared, 4096, 0));
+        assert_eq!(status, CUDA_ERROR_INVALID_VALUE);
+        ok!(cuMemHostRegister_v2(private.as_mut_ptr().cast(), 16, 0));
+        ok!(cuMemHostUnregister(private.as_mut_ptr().cast()));
     });
 }

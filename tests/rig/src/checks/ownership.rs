@@ -2,6 +2,9 @@
 //! holds between devices always, and within a device for `EXCLUSIVE` buffers.
 //!
 //! Overwriting needs no transfer: it takes the bytes over, and only their old contents are lost.
+//!
+//! Each process knows only its own queues. Where another may have overwritten and released the
+//! bytes since, an acquire from outside is believed. A read with no acquire is still a violation.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -146,6 +149,7 @@ impl Ownership {
             return;
         }
         let is_release = from == party.family || from == QUEUE_FAMILY_IGNORED;
+        let is_believed = is_outside(from) && region.spans_processes();
         for data in self.within(&region.addresses) {
             if is_release {
                 let held = data.holders.len();
@@ -160,7 +164,8 @@ impl Ownership {
                     && party.means(from, giver)
                     && giver.means(given_to, party)
             };
-            if data.releases.iter().any(matches) && !data.holders.contains(&party) {
+            if (is_believed || data.releases.iter().any(matches)) && !data.holders.contains(&party)
+            {
                 data.holders.push(party);
                 // Between families a release serves one acquire.
                 data.releases
