@@ -201,3 +201,135 @@ fn a_sharded_array_lives_on_a_sub_group() {
         Ok(())
     });
 }
+
+#[test]
+fn members_make_their_groups_alone_and_in_any_order() {
+    on_cpus_and_gpus(4, |builder| {
+        let group = builder.build()?;
+        let sums = group.run(|rank| {
+            let r = rank.index();
+            let mut lists = vec![&[3, 0, 1][..], &[1, 2], &[0, 1, 2, 3], &[2]];
+            lists.rotate_left(r);
+            let mut calls = Vec::new();
+            for members in lists.into_iter().filter(|members| members.contains(&r)) {
+                let (team, x) = (rank.subgroup(members)?, rank.upload(&[1u32 << r])?);
+                let before = members.iter().filter(|&&other| other < r).count();
+                assert_eq!((team.index(), team.size()), (before, members.len()));
+                calls.push((team.start().all_reduce(&x, Op::Sum)?, x));
+            }
+            let mut sums = Vec::new();
+            for (pending, x) in calls {
+                sums.extend(pending.wait().and_then(|_| x.to_vec())?);
+            }
+            sums.sort();
+            Ok(sums)
+        })?;
+        let expected = [&[11, 15][..], &[6, 11, 15], &[4, 6, 15], &[11, 15]];
+        assert_eq!(sums, expected[here(&group)]);
+        Ok(())
+    });
+}
+
+#[test]
+fn each_subgroup_of_the_same_members_is_a_new_one() {
+    on(&[Cpu; 4], |builder| {
+        let group = builder.build()?;
+        let (odd, split) = ([1, 3], group.split(&COLUMNS[here(&group)])?);
+        if !here(&group).any(|r| odd.contains(&r)) {
+            return group.barrier().map(drop);
+        }
+        let (first, second) = (group.subgroup(&odd)?, group.subgroup(&odd)?);
+        let teams = [
+            &first,
+            &second,
+            &first.subgroup(&[0, 1])?,
+            split.last().unwrap(),
+        ];
+        let mut calls = Vec::new();
+        for local in 0..first.ranks().len() {
+            let index = first.ranks()[local].index();
+            for turn in [[0, 1, 2, 3], [3, 2, 1, 0]][index] {
+                let rank = &teams[turn].ranks()[local];
+                let x = rank.upload(&[10 * turn as u32 + index as u32])?;
+                calls.push((turn as u32, rank.start().all_reduce(&x, Op::Sum)?, x));
+            }
+        }
+        for (turn, pending, x) in calls {
+            pending.wait()?;
+            assert_eq!(x.to_vec()?, [20 * turn + 1]);
+        }
+        group.barrier().map(drop)
+    });
+}
+
+#[test]
+fn a_member_may_come_after_another_has_dropped_the_subgroup() {
+    on(&[Cpu; 3], |builder| {
+        let group = builder.build()?;
+        let (early, late) = (&group.ranks()[0], &group.ranks()[2]);
+        // Enough that the dropped teams are looked for many times.
+        for round in 0..100u32 {
+            let team = early.subgroup(&[0, 2])?;
+            if round % 3 == 0 {
+                drop(team.start().send(&early.upload(&[round])?, 1)?);
+            }
+        }
+        let x = late.zeros::<u32>(1)?;
+        for round in 0..100u32 {
+            let team = late.subgroup(&[0, 2])?;
+            if round % 3 == 0 {
+                team.receive(&x, 0)?;
+                assert_eq!(x.to_vec()?, [round]);
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_bad_list_of_members_is_refused_and_counts_for_nothing() {
+    on(&[Cpu; 3], |builder| {
+        let group = builder.build()?;
+        let ranks = group.ranks();
+        for (members, words) in [
+            (&[0, 3][..], "a member is 3, but there are 3 ranks"),
+            (&[1, 0, 1], "has 1 twice"),
+            (&[], "none of the callers"),
+        ] {
+            expect_error(ranks[0].subgroup(members), Invalid, &[words]);
+            expect_error(group.subgroup(members), Invalid, &[words]);
+        }
+        expect_error(ranks[2].subgroup(&[0, 1]), Invalid, &["callers [2]"]);
+        let ahead = ranks[0].subgroup(&[0, 1])?;
+        let words = ["rank 0 has made 1", "rank 1 has made 0"];
+        expect_error(group.subgroup(&[0, 1]), Invalid, &words);
+        let pending = ahead.start().barrier()?;
+        ranks[1].subgroup(&[1, 0])?.barrier()?;
+        pending.wait()?;
+        group.subgroup(&[0, 1])?.barrier().map(drop)
+    });
+}
+
+#[test]
+fn a_subgroup_is_within_its_parents_run_and_ends_with_its_parent() {
+    on(&[Cpu; 4], |builder| {
+        for depth in 0..3 {
+            let group = builder.build()?;
+            let sibling = group.subgroup(&[0, 1])?;
+            let run = group.subgroup(&[1, 2, 3])?.run(|rank| {
+                if rank.index() != 0 {
+                    return Ok(());
+                }
+                let mut inner = rank.subgroup(&[0, 2])?;
+                for _ in 0..20 * depth {
+                    inner = inner.subgroup(&[0, 1])?;
+                }
+                inner.barrier().map(drop)
+            });
+            expect_error(run, RankLost, &["barrier #1", "rank 3", "returned"]);
+            expect_error(sibling.barrier(), RankLost, &["rank 3"]);
+            expect_error(group.subgroup(&[0]), RankLost, &["rank 3"]);
+        }
+        Ok(())
+    });
+}

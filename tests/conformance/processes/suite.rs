@@ -131,6 +131,14 @@ const QUICK: &[Test] = &[
     ),
     ("sub_groups::each_sub_group_has_keys_of_its_own", 4),
     (
+        "sub_groups::each_subgroup_of_the_same_members_is_a_new_one",
+        4,
+    ),
+    (
+        "sub_groups::members_make_their_groups_alone_and_in_any_order",
+        4,
+    ),
+    (
         "sub_groups::rows_and_columns_run_on_threads_of_their_own",
         4,
     ),

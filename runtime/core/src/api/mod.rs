@@ -11,5 +11,6 @@ pub mod internal;
 pub(crate) mod pending;
 pub(crate) mod rank;
 pub(crate) mod sharded;
+mod subgroup;
 #[cfg(feature = "wgpu-30")]
 pub mod wgpu30;

@@ -10,7 +10,6 @@ use crate::base::delays::Delays;
 use crate::base::error::panic_text;
 use crate::base::sync::MutexGuard;
 use crate::executor::{Execution, Failure};
-use crate::transport::Ask;
 use crate::{Error, ErrorKind, Report, Result};
 
 impl Runtime {
@@ -41,11 +40,7 @@ impl Runtime {
         let completions = (turn.posts.iter()).flat_map(|post| &post.token.completion);
         match turn.name.collective {
             Collective::Split => {
-                let forgotten = state.teams.forget_dropped(&mut state.sequencer);
-                if let Some(processes) = self.processes.as_ref().filter(|_| !forgotten.is_empty()) {
-                    state.runs.forget(&forgotten);
-                    processes.ask(Ask::Forget(forgotten));
-                }
+                self.forget_dropped_teams(state);
                 let split = state.teams.split(turn);
                 completions.for_each(|call| _ = call.split.set(split.clone()));
             }

@@ -17,6 +17,7 @@ mod life;
 mod remote;
 mod runs;
 mod spans;
+mod teams;
 #[cfg(test)]
 mod tests;
 mod timelines;

@@ -58,6 +58,23 @@ fn splitting_in_a_loop_leaves_nothing_behind() {
     );
 }
 
+#[test]
+fn making_subgroups_in_a_loop_leaves_nothing_behind() {
+    let whole = two_cpus();
+    let mut nested = whole.clone();
+    for _ in 0..1000 {
+        whole.subgroup(&[0, 1]).unwrap().barrier().unwrap();
+        nested = nested.subgroup(&[0, 1]).unwrap();
+        nested.barrier().unwrap();
+    }
+    let state = whole.ranks()[0].handle.runtime.state.lock();
+    let (teams, channels) = (state.teams.count(), state.sequencer.teams().count());
+    assert!(
+        teams < 96 && channels < 32,
+        "{teams} teams, {channels} channels"
+    );
+}
+
 /// As the tests of a user's program do, with the default instance.
 #[test]
 fn threads_build_groups_at_once() {

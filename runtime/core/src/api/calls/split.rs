@@ -34,18 +34,11 @@ impl Rank {
     /// # Ok::<(), allfold::Error>(())
     /// ```
     pub fn split(&self, color: Option<usize>) -> Result<Option<Self>> {
-        let rank = self.member().rank;
         let teams = split(
             self,
             smallvec::smallvec![Part::new(self, Collective::Split).color(color)],
         )?;
-        let team = color.map(|color| teams[&(color as u64)].clone());
-        Ok(team.map(|team| Self {
-            handle: self.handle.clone(),
-            index: team.ranks.partition_point(|&other| other < rank),
-            team,
-            run: self.run,
-        }))
+        Ok(color.map(|color| self.within(teams[&(color as u64)].clone())))
     }
 }
 
