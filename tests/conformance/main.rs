@@ -47,3 +47,4 @@ mod types;
 mod unreported;
 mod validation;
 mod values;
+mod wrapped;

@@ -147,6 +147,12 @@ const QUICK: &[Test] = &[
         4,
     ),
     ("types::the_host_engine_has_every_type_and_operation", 17),
+    ("wrapped::a_read_only_output_is_invalid_on_every_rank", 3),
+    (
+        "wrapped::an_input_and_an_output_that_are_wrapped_apart_work_in_place",
+        3,
+    ),
+    ("wrapped::slices_are_read_and_written_where_they_lie", 3),
 ];
 
 /// These run only under `tests/run --mpi`.

@@ -1,13 +1,13 @@
 //! The buffers of one call on every rank of this process.
 
 use allfold::wgpu30::RankExt;
-use allfold::{Buffer, Group, Pending, Rank, Report, Start};
+use allfold::{Buffer, Element, Group, Pending, Rank, Report, Start};
 
 use super::case::{Case, Part};
 use super::gpu;
 use super::pattern::{Pattern, Sample, spoil};
 use crate::base::collective::Collective::*;
-use crate::base::error::Result;
+use crate::base::error::{Result, failed, usage};
 use crate::group::of_root;
 
 /// The case's collective, made on a group or a rank, or on the `start` of either. Only the root's
@@ -36,6 +36,30 @@ pub(crate) enum Buffers {
     Own,
     /// wgpu, with STORAGE | COPY_SRC | COPY_DST
     Plain,
+    /// the program, as ordinary memory that CPU ranks wrap in place
+    Wrapped,
+}
+
+impl Buffers {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Own => "own",
+            Self::Plain => "plain",
+            Self::Wrapped => "wrapped",
+        }
+    }
+
+    /// Refuses wrapped buffers unless every rank is the CPU.
+    pub(crate) fn check_wrappable(self, group: &Group) -> Result<()> {
+        let is_gpu = |rank: &&Rank| rank.info().backend() != "cpu";
+        match group.ranks().iter().find(is_gpu) {
+            Some(rank) if self == Self::Wrapped => Err(usage!(
+                "--buffers wrapped is for CPU ranks, and rank {} is a GPU; try --devices cpu",
+                rank.index()
+            )),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// A rank that has no input, or no output, has an empty one.
@@ -160,11 +184,23 @@ impl<T: Sample> Operands<T> {
     }
 }
 
-fn allocate<T: Sample>(rank: &Rank, len: usize, buffers: Buffers) -> Result<Buffer<T>> {
-    if buffers == Buffers::Own {
-        return Ok(rank.zeros(len)?);
-    }
-    let bytes = (len.max(1) * size_of::<T>()) as u64;
-
-    Ok(rank.wrap(&gpu::buffer(rank, "operand", bytes, gpu::PLAIN)?, ..len)?)
+/// `len` zeros.
+pub(crate) fn allocate<T: Element>(rank: &Rank, len: usize, buffers: Buffers) -> Result<Buffer<T>> {
+    Ok(match buffers {
+        Buffers::Own => rank.zeros(len)?,
+        Buffers::Plain => {
+            let bytes = (len.max(1) * size_of::<T>()) as u64;
+            rank.wrap(&gpu::buffer(rank, "operand", bytes, gpu::PLAIN)?, ..len)?
+        }
+        Buffers::Wrapped => {
+            let mut array = bytemuck::allocation::try_zeroed_vec::<T>(len)
+                .map_err(|()| failed!("the host has no memory for {len} elements more"))?;
+            #[expect(
+                unsafe_code,
+                reason = "wraps a pointer, as other languages' bindings do"
+            )]
+            // SAFETY: moving a `Vec` leaves its elements in place, and only the buffer reaches them.
+            unsafe { rank.wrap_host_ptr_mut(array.as_mut_ptr(), len, array) }?
+        }
+    })
 }

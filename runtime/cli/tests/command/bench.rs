@@ -83,6 +83,31 @@ fn every_type_and_operation_passes_its_check() {
 }
 
 #[test]
+fn cpu_ranks_take_wrapped_memory_and_gpus_refuse_it() {
+    for workload in [
+        "all-reduce",
+        "all-gather -u 1",
+        "scatter",
+        "keyed --calls 5",
+    ] {
+        let arguments = format!("{workload} --devices cpu -g 3 --buffers wrapped -b 3K -e 3K");
+        let (rows, table) = program::bench(&arguments);
+        assert!(
+            !rows.is_empty() && table.contains("wrapped buffers"),
+            "{table}"
+        );
+    }
+    let (rows, _) = bench("fold --devices cpu -g 2 --buffers wrapped -b 4K");
+    assert_eq!(rows[0]["bytes"], 4096);
+    if has_adapter() {
+        for workload in ["all-reduce", "fold"] {
+            let arguments = format!("bench {workload} --devices 0 --buffers wrapped");
+            Folder::new().refuses(&arguments, &["rank 0 is a GPU"]);
+        }
+    }
+}
+
+#[test]
 fn unchecked_rows_do_not_claim_to_be_right() {
     let folder = Folder::new();
     let table = folder.run("bench --devices cpu -e 64 -n 1 -c 0 -J rows.json");

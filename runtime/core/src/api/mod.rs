@@ -14,3 +14,4 @@ pub(crate) mod sharded;
 mod subgroup;
 #[cfg(feature = "wgpu-30")]
 pub mod wgpu30;
+pub(crate) mod wrap;

@@ -11,7 +11,9 @@ use allfold_plan::Channel;
 use foldhash::HashSet;
 use iset::IntervalMap;
 
+use crate::base::completion::Completion;
 use crate::device::backend::Extents;
+use crate::memory::lease::Use;
 use crate::memory::member::Member;
 use crate::memory::storage::View;
 use crate::{Error, Result};
@@ -84,14 +86,44 @@ pub(crate) fn positions(&(memory, start, end): &(u64, u64, u64)) -> Range<Positi
 pub(crate) struct Claim {
     member: Arc<Member>,
     what: Claimed,
+    /// Keeps the lender of a borrowed slice waiting.
+    lease_use: Option<Use>,
 }
 
 enum Claimed {
-    Bytes { extents: Extents, writes: bool },
+    Bytes {
+        extents: Extents,
+        writes: bool,
+    },
     Name(Arc<Name>),
+    /// Nothing but the lease.
+    Lease,
 }
 
 impl Claim {
+    fn new(member: Arc<Member>, what: Claimed) -> Self {
+        Self {
+            member,
+            what,
+            lease_use: None,
+        }
+    }
+
+    pub(crate) fn with(mut self, lease_use: Option<Use>) -> Self {
+        self.lease_use = lease_use;
+        self
+    }
+
+    /// Keeps a borrowed slice for `call`. Other memory needs no such claim.
+    pub(crate) fn lease(view: &View, call: &Arc<Completion>) -> Result<Option<Self>> {
+        let Some(lease) = view.lease() else {
+            return Ok(None);
+        };
+        let lease_use = lease.begin_use(Arc::downgrade(call))?;
+        let claim = Self::new(view.storage.member.clone(), Claimed::Lease);
+        Ok(Some(claim.with(Some(lease_use))))
+    }
+
     /// An empty view needs no claim. `key` is the claim on the key of the same call.
     pub(crate) fn bytes(view: &View, writes: bool, key: Option<&Self>) -> Result<Option<Self>> {
         if view.bytes == 0 {
@@ -122,8 +154,7 @@ impl Claim {
         };
         (extents.iter()).for_each(|extent| claims.add(positions(extent), writes, name.clone()));
         drop(claims);
-        let what = Claimed::Bytes { extents, writes };
-        Ok(Some(Self { member, what }))
+        Ok(Some(Self::new(member, Claimed::Bytes { extents, writes })))
     }
 
     /// A channel without a key needs no claim.
@@ -141,8 +172,7 @@ impl Claim {
                 "a call with the key {key:?} is still pending"
             )));
         }
-        let (member, what) = (member.clone(), Claimed::Name(name));
-        Ok(Some(Self { member, what }))
+        Ok(Some(Self::new(member.clone(), Claimed::Name(name))))
     }
 }
 
@@ -150,6 +180,7 @@ impl Drop for Claim {
     fn drop(&mut self) {
         let mut claims = self.member.claims.lock();
         match &self.what {
+            Claimed::Lease => {}
             Claimed::Name(name) => drop(claims.names.remove(name)),
             Claimed::Bytes { extents, writes } => {
                 (extents.iter()).for_each(|extent| claims.remove(positions(extent), *writes));

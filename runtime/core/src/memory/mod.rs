@@ -1,6 +1,7 @@
 //! A rank's buffers, and who may use them.
 
 pub(crate) mod claims;
+pub(crate) mod lease;
 pub(crate) mod member;
 pub(crate) mod storage;
 pub(crate) mod unreported;

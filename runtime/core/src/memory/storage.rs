@@ -6,32 +6,46 @@
 
 use std::any::Any;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use allfold_plan::{BIND_ALIGNMENT, WORD_BYTES};
 
 use crate::device::backend::{Block, Command, Extents, Pages, Role, Span, transfer};
 use crate::memory::claims::Claim;
+use crate::memory::lease::Lease;
 use crate::memory::member::Member;
 use crate::{Element, Error, ErrorKind, Result, host};
 
 /// No machine has more, and offsets below it can be added without overflow.
 const MAX_BYTES: u64 = 1 << 48;
 
+/// All buffers of a CPU rank are one memory, in which a byte's position is its address. So those
+/// that the user wraps one by one are still seen to overlap.
+const HOST_IDENTITY: u64 = 0;
+
 /// A rank's memory as the host sees it, as its device does, or both.
 pub(crate) struct Storage {
     pub(crate) member: Arc<Member>,
     pub(crate) block: Option<Block>,
     host: Option<HostMemory>,
+    /// `None` unless it is host memory that the user has wrapped.
+    terms: Option<Terms>,
+}
+
+/// What may be done with the user's host memory, and for how long.
+pub(crate) struct Terms {
+    pub(crate) is_writable: bool,
+    /// That of a borrowed slice. Other memory has an owner of the user's.
+    pub(crate) lease: Option<Arc<Lease>>,
 }
 
 struct HostMemory {
     data: *mut u8,
-    /// A `Vec<T>` or an `Arc<Pages>`, which is not touched until the storage goes.
+    /// What keeps the memory, such as a `Vec<T>`. It is not touched until the storage goes.
     owner: Box<dyn Any + Send + Sync>,
 }
 
-// SAFETY: `data` points into `owner`, which is `Send`.
+// SAFETY: `data` points to plain elements that `owner` or a lease keeps, and both are `Send`.
 unsafe impl Send for HostMemory {}
 // SAFETY: every access through `data` holds a claim, and claims exclude races.
 unsafe impl Sync for HostMemory {}
@@ -87,6 +101,55 @@ impl View {
         Self::whole(member, None, Some(HostMemory { data, owner }), bytes)
     }
 
+    /// The `len` elements of the user's at `data`, for a CPU rank.
+    ///
+    /// # Safety
+    /// They must allow what `terms` do, until `owner` is dropped or the lease is revoked and unused.
+    /// Nothing but this rank's claims may race with the accesses.
+    pub(crate) unsafe fn of_host<T: Element>(
+        member: &Arc<Member>,
+        data: *mut T,
+        len: usize,
+        terms: Terms,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        let refuse = |why: String| Err(member.blame(Error::invalid(why)));
+        if member.device.is_some() {
+            let why = "only a CPU rank can wrap host memory; a GPU rank copies it with `upload`";
+            return refuse(why.to_owned());
+        }
+        // Other libraries give an empty array any pointer.
+        let data = if len == 0 {
+            std::ptr::dangling_mut()
+        } else {
+            data
+        };
+        let (dtype, bytes) = (T::DTYPE, (len as u64).saturating_mul(T::DTYPE.bytes()));
+        if data.is_null() {
+            return refuse(format!("the pointer to {len} {dtype} is null"));
+        }
+        if !data.is_aligned() {
+            return refuse(format!("{data:p} is not aligned for {dtype}"));
+        }
+        if bytes > MAX_BYTES.min((usize::MAX - data.addr()) as u64) {
+            return refuse(format!(
+                "{len} {dtype} at {data:p} are more than memory can hold"
+            ));
+        }
+        let (data, owner) = (data.cast(), Box::new(owner));
+        let storage = Arc::new(Storage {
+            member: member.clone(),
+            block: None,
+            host: Some(HostMemory { data, owner }),
+            terms: Some(terms),
+        });
+        Ok(Self {
+            storage,
+            offset_bytes: 0,
+            bytes,
+        })
+    }
+
     /// A range of memory that the user allocated on `member`'s device.
     #[cfg(any(feature = "wgpu-30", feature = "cuda"))]
     pub(crate) fn of_block(member: &Arc<Member>, block: Block, bytes: Range<u64>) -> Self {
@@ -105,6 +168,7 @@ impl View {
                 member,
                 block,
                 host,
+                terms: None,
             }),
             offset_bytes: 0,
             bytes,
@@ -113,7 +177,8 @@ impl View {
 
     /// The `Vec` behind this view, if the view is all of it and nothing else refers to it.
     pub(crate) fn take_vec<T: Element>(&mut self) -> Option<Vec<T>> {
-        let host = Arc::get_mut(&mut self.storage)?.host.as_mut()?;
+        let storage = Arc::get_mut(&mut self.storage).filter(|it| it.terms.is_none())?;
+        let host = storage.host.as_mut()?;
         let vec = host.owner.downcast_mut::<Vec<T>>()?;
         let is_whole = size_of_val(&vec[..]) as u64 == self.bytes;
         is_whole.then(|| {
@@ -141,7 +206,15 @@ impl View {
         match &self.storage.block {
             _ if bytes.is_empty() => Extents::new(),
             Some(block) => block.extents(bytes),
-            None => smallvec::smallvec![(self.storage.identity(), bytes.start, bytes.end)],
+            None => smallvec::smallvec![(HOST_IDENTITY, self.start(), self.start() + self.bytes)],
+        }
+    }
+
+    /// Where it starts in the memory of its identity.
+    fn start(&self) -> u64 {
+        match (&self.storage.block, self.host_data()) {
+            (None, Some(data)) => data.addr() as u64,
+            _ => self.offset_bytes,
         }
     }
 
@@ -149,9 +222,11 @@ impl View {
         self.storage.identity() == other.storage.identity()
     }
 
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        let (a, b) = (self.range(), other.range());
-        self.same_memory(other) && a.start.max(b.start) < a.end.min(b.end)
+    /// If the two share bytes, how many bytes after `other` this starts.
+    pub(crate) fn overlap_bytes(&self, other: &Self) -> Option<i64> {
+        let (a, b) = (self.start(), other.start());
+        let overlaps = self.same_memory(other) && a.max(b) < (a + self.bytes).min(b + other.bytes);
+        overlaps.then(|| a.wrapping_sub(b) as i64)
     }
 
     /// Where the view starts, if the host can reach it.
@@ -184,10 +259,30 @@ impl View {
 
     /// Claims the view for a transfer or a kernel.
     pub(crate) fn claim(&self, writes: bool) -> Result<Option<Claim>> {
-        self.claim_for_call(writes, None)
+        if writes {
+            self.check_writable()?;
+        }
+        let lease_use = self.lease().map(|lease| lease.begin_use(Weak::new()));
+        let lease_use = lease_use.transpose()?;
+        let claim = self.claim_for_call(writes, None)?;
+        Ok(claim.map(|claim| claim.with(lease_use)))
     }
 
-    /// Claims the view for a call, which has claimed its `key` if it has one.
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        match &self.storage.terms {
+            Some(terms) if !terms.is_writable => Err(Error::invalid(
+                "the buffer wraps read-only memory, so it can't be an output",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn lease(&self) -> Option<&Arc<Lease>> {
+        self.storage.terms.as_ref()?.lease.as_ref()
+    }
+
+    /// Claims the bytes for a call. That has claimed its `key` if it has one, and must itself check
+    /// that its outputs are writable and claim the view's lease.
     pub(crate) fn claim_for_call(
         &self,
         writes: bool,
@@ -294,10 +389,13 @@ impl View {
 
 impl Storage {
     /// Equal for two storages of one rank exactly when they are the same memory.
-    pub(crate) fn identity(&self) -> u64 {
-        match &self.block {
-            Some(block) => block.identity(),
-            None => std::ptr::from_ref(self).addr() as u64,
-        }
+    fn identity(&self) -> u64 {
+        (self.block.as_ref()).map_or(HOST_IDENTITY, |block| block.identity())
+    }
+
+    /// Whether dropping it may run the destructor of an owner that came with a pointer.
+    pub(crate) fn runs_user_code(&self) -> bool {
+        (self.terms.as_ref()).is_some_and(|terms| terms.lease.is_none())
+            || self.member.info.backend == "cuda"
     }
 }

@@ -67,11 +67,11 @@ impl Work {
     }
 
     /// Whether ending it may run the user's code: a waker, or the destructor of a guard or of a
-    /// CUDA pointer's owner.
+    /// pointer's owner.
     pub(crate) fn runs_user_code(&self) -> bool {
         let mut views = self.inputs.iter().chain(&self.outputs);
         (self.completion.as_ref()).is_some_and(|call| call.runs_user_code())
-            || views.any(|view| view.storage.member.info.backend == "cuda")
+            || views.any(|view| view.storage.runs_user_code())
     }
 
     /// Lets go of the memory, so that it is free by the time that anyone learns the `outcome`.

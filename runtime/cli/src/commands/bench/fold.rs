@@ -14,8 +14,7 @@ use crate::base::error::{Result, failed, usage};
 use crate::base::fold::Fold;
 use crate::group::{Reports, show_ranks};
 use crate::job;
-use crate::measure::gpu;
-use crate::measure::operands::Buffers;
+use crate::measure::operands::{Buffers, allocate};
 use crate::measure::timing::{Average, warn_of_debug_build};
 use crate::terminal::say;
 
@@ -60,6 +59,7 @@ pub(super) fn run(options: &Options) -> Result<()> {
     if options.buffers == Buffers::Plain && !has_kernels(&group)? {
         return Err(usage!("--buffers plain needs a wgpu device on every rank"));
     }
+    options.buffers.check_wrappable(&group)?;
     warn_of_debug_build();
 
     let (engine, memory) = (options.group.engine, options.group.memory);
@@ -193,10 +193,7 @@ fn upload<T: Element>(group: &Group, buffers: Buffers, data: &[T]) -> Result<Sha
     let mut shards = Vec::new();
     let parts = data.chunks(data.len() / group.size());
     for (rank, data) in (group.ranks().iter()).zip(parts.skip(group.ranks()[0].index())) {
-        let shard = rank.wrap(
-            &gpu::buffer(rank, "shard", size_of_val(data) as u64, gpu::PLAIN)?,
-            ..,
-        )?;
+        let shard = allocate(rank, data.len(), buffers)?;
         shard.write(data)?;
         shards.push(shard);
     }

@@ -118,11 +118,7 @@ impl<'a> Bench<'a> {
         let Options {
             workload, group, ..
         } = self.options;
-        let buffers = if self.options.buffers == Buffers::Own {
-            "own"
-        } else {
-            "plain"
-        };
+        let buffers = self.options.buffers.name();
         let each = match self.calls {
             1 => String::new(),
             calls => format!(" of {calls} calls"),
@@ -152,6 +148,7 @@ impl<'a> Bench<'a> {
                  call it for one rank or for all"
             ));
         }
+        self.options.buffers.check_wrappable(group)?;
         let needs_wgpu = match self.wgpu_baseline() {
             Some(baseline) => format!("the {baseline} baseline"),
             None if self.options.buffers == Buffers::Plain => "--buffers plain".to_owned(),

@@ -4,7 +4,9 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 
 use allfold_plan::{Call, Channel, Collective, DType, Detail};
+use smallvec::SmallVec;
 
+use crate::base::completion::Completion;
 use crate::memory::claims::Claim;
 use crate::memory::storage::View;
 use crate::memory::work::Work;
@@ -44,8 +46,7 @@ impl<'a> Part<'a> {
             buffer.inspect(|buffer| views.push(buffer.view.clone()));
         }
         if let (Some(input), Some(output)) = (self.work.inputs.first(), self.work.outputs.first()) {
-            let after_bytes = input.offset_bytes as i64 - output.offset_bytes as i64;
-            self.call.overlap_bytes = input.overlaps(output).then_some(after_bytes);
+            self.call.overlap_bytes = input.overlap_bytes(output);
         }
         self
     }
@@ -191,7 +192,11 @@ impl<'a> Part<'a> {
     }
 
     /// Checks the call's memory, and reserves it and the key of its `place`.
-    pub(super) fn claim(&mut self, place: Option<&(Channel, usize)>) -> Result<()> {
+    pub(super) fn claim(
+        &mut self,
+        place: Option<&(Channel, usize)>,
+        completion: &Arc<Completion>,
+    ) -> Result<()> {
         if let Some(why) = &self.call.invalid {
             return Err(Error::invalid(why));
         }
@@ -210,6 +215,12 @@ impl<'a> Part<'a> {
                 "a buffer belongs to rank {}{group}",
                 owner.rank
             )));
+        }
+        (self.work.outputs.iter()).try_for_each(View::check_writable)?;
+        // The address of a slice whose loan has ended may be another buffer's, so this comes first.
+        let mut leases = SmallVec::<[Claim; 2]>::new();
+        for view in self.work.inputs.iter().chain(&self.work.outputs) {
+            leases.extend(Claim::lease(view, completion)?);
         }
         let key = match place {
             Some((channel, party)) => Claim::key(member, channel, *party)?,
@@ -230,6 +241,8 @@ impl<'a> Part<'a> {
             }
         }
         work.claims.extend(key);
+        // Claims go in order, and a lender that wakes may claim the same bytes or key at once.
+        work.claims.extend(leases);
         Ok(())
     }
 }

@@ -120,7 +120,7 @@ impl<'a, S> Start<'a, S> {
         for mut part in parts {
             let (member, collective) = (part.rank.member(), part.call.collective);
             let place = part.has_turn().then(|| part.place(self.key.clone()));
-            if let Err(error) = part.claim(place.as_ref()) {
+            if let Err(error) = part.claim(place.as_ref(), &completion) {
                 let error = error.context(format_args!("rank {}", member.rank));
                 refusal.get_or_insert((collective, error));
             }
