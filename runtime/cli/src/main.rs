@@ -30,12 +30,19 @@ struct Cli {
 
 #[expect(unsafe_code, reason = "changes the environment")]
 fn main() -> ExitCode {
-    // SAFETY: nothing has started a thread yet.
-    unsafe { environment::prepare() };
+    if !is_launcher() {
+        // SAFETY: nothing has started a thread yet.
+        unsafe { environment::prepare() };
+    }
     terminal::show_warnings();
     let outcome = job::finish(parse().and_then(Command::run));
     job::leave();
     outcome.map_or_else(report, |()| ExitCode::SUCCESS)
+}
+
+/// `launch` hands on the environment as it found it, and joins no job, even to report bad usage.
+fn is_launcher() -> bool {
+    std::env::args_os().nth(1).is_some_and(|it| it == "launch")
 }
 
 /// Reads the arguments, and joins the other processes of a job if the command opens a group.
@@ -50,7 +57,8 @@ fn parse() -> Result<Command> {
                 .try_get_matches_from(safe)
                 .err()
                 .unwrap_or(error);
-            if !error.use_stderr() || job::join(group::TIMEOUT).is_err() || process::count() == 1 {
+            let is_own = !error.use_stderr() || is_launcher();
+            if is_own || job::join(group::TIMEOUT).is_err() || process::count() == 1 {
                 error.exit();
             }
             let text = error.to_string();

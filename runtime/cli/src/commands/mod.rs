@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod demo;
 mod devices;
+mod launch;
 mod predict;
 mod run;
 mod trace;
@@ -23,6 +24,8 @@ pub(crate) enum Command {
     Check(check::Options),
     /// Run a collective on .npy or .safetensors files, one for each rank
     Run(run::Options),
+    /// Start several processes on this machine, as one job
+    Launch(launch::Options),
     /// Time a collective, with the flags and columns of nccl-tests
     Bench(bench::Options),
     /// Say how fast each algorithm would be, here or on a described machine, and what limits it
@@ -39,6 +42,7 @@ impl Command {
             Self::Devices(options) => devices::run(&options),
             Self::Check(options) => check::run(&options),
             Self::Run(options) => run::run(&options),
+            Self::Launch(options) => launch::run(&options),
             Self::Bench(options) => bench::run(&options),
             Self::Predict(options) => {
                 process::require_alone("predict").and_then(|()| predict::run(&options))

@@ -9,6 +9,8 @@ mod cuda;
 mod escapes;
 mod first_use;
 mod fold;
+#[cfg(target_os = "linux")]
+mod launch;
 mod models;
 #[cfg(all(feature = "mpi", target_os = "linux"))]
 mod mpi;
