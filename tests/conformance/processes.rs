@@ -1,4 +1,4 @@
-//! Groups that span the processes of an MPI job. Each test has `mpirun` start this same binary.
+//! Groups that span the processes of a job. Each test starts this same binary as those.
 
 mod building;
 mod endings;

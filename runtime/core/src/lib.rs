@@ -36,10 +36,6 @@ mod host;
 mod memory;
 mod progress;
 mod record;
-#[cfg_attr(
-    not(feature = "mpi"),
-    expect(dead_code, reason = "no line is ever made")
-)]
 mod transport;
 
 pub use half::{bf16, f16};
@@ -55,6 +51,7 @@ pub use self::api::internal;
 pub use self::api::pending::Pending;
 pub use self::api::rank::Rank;
 pub use self::api::sharded::{Arguments, Kernel, OnDevices, Scalar, Sharded};
+pub use self::api::shrink::Survivors;
 #[cfg(feature = "wgpu-30")]
 pub use self::api::wgpu30;
 pub use self::api::wrap::{Loan, lend};
@@ -65,3 +62,4 @@ pub use self::base::report::Report;
 pub use self::device::info::{DeviceInfo, DeviceKind};
 pub use self::device::links::LinkInfo;
 pub use self::record::Scope;
+pub use self::transport::{Arrival, Transport};

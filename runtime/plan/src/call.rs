@@ -112,6 +112,23 @@ impl Call {
         }
     }
 
+    /// Whether a rank could have made it among so many `parties`. Another process's may be damaged.
+    pub fn is_well_formed(&self, parties: usize) -> bool {
+        let fits = |length: &u64| *length <= 1 << 48;
+        let has_counts = matches!(self.detail, Detail::Counts { .. });
+        let is_sound = self.root.is_none_or(|root| (root as usize) < parties)
+            && self.input.iter().chain(&self.output).all(fits)
+            && has_counts == (self.collective == Collective::AllToAll)
+            && (self.op.zip(self.dtype)).is_none_or(|(op, dtype)| op.accepts(dtype))
+            && match &self.detail {
+                Detail::Counts { send, receive } => [send, receive]
+                    .iter()
+                    .all(|counts| counts.len() == parties && counts.iter().all(fits)),
+                _ => true,
+            };
+        is_sound || self.invalid.is_some()
+    }
+
     /// The length of the buffer that every rank must agree on, where there is one.
     fn common_length(&self) -> Option<u64> {
         use Collective::*;

@@ -14,6 +14,7 @@ mod flows;
 mod machine;
 mod network;
 mod numeric;
+mod order;
 mod pass;
 mod plan;
 mod request;
@@ -36,8 +37,9 @@ pub use cost::{
 };
 pub use flows::{Ports, even_split, flows};
 pub use machine::{Device, Link, Links, Machine, Node};
-pub use network::Network;
+pub use network::{COPIED_BYTES, Network, Process};
 pub use numeric::{DType, Kernel, MAX_RANKS, Op, Reduction, scale, tree_split};
+pub use order::{Order, Vote};
 pub use pass::Pass;
 pub use plan::{
     Access, Action, Algorithm, Choice, Chunk, Direction, Engine, HOST_RUN_BYTES, Lane, Message,

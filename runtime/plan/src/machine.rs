@@ -15,18 +15,21 @@ pub enum Link {
     HostImport,
     /// Mapped staging buffers and the host between them.
     Staged,
-    /// Messages between two processes.
+    /// MPI's messages between two machines.
     Mpi,
+    /// Those of the program's own transport.
+    Transport,
 }
 
 impl Link {
     /// Every link, best first.
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
         Self::Peer,
         Self::OpaqueFd,
         Self::HostImport,
         Self::Staged,
         Self::Mpi,
+        Self::Transport,
     ];
 }
 
@@ -65,6 +68,8 @@ pub struct Node {
     pub device: Option<Device>,
     /// Whether the rank reaches host pages without staging.
     pub reaches_pages: bool,
+    /// Whether it also reaches those that processes share.
+    pub reaches_shared: bool,
     /// Ranks with the same value can import each other's device memory.
     pub clique: Option<u32>,
     /// Whether its clique is one of CUDA devices with peer access, which may be several cards.
@@ -96,9 +101,16 @@ pub struct Machine {
 impl Machine {
     /// The best link between two ranks.
     pub fn link(&self, a: u32, b: u32) -> Link {
-        let are_apart = |network: &Network| network.process_of(a) != network.process_of(b);
-        if self.network.as_ref().is_some_and(are_apart) {
-            Link::Mpi
+        if let Some(network) = &self.network
+            && let [p, q] = [a, b].map(|rank| network.process_of(rank))
+            && p != q
+        {
+            let [first, second] = [p, q].map(|process| network.peers[process as usize]);
+            match first.machine == second.machine {
+                false => network.distant_link,
+                true if first.card.is_some() && first.card == second.card => Link::OpaqueFd,
+                true => self.shared_link(a, b),
+            }
         } else if self.same_clique(a, b) {
             self.clique_link(a)
         } else {
@@ -112,6 +124,14 @@ impl Machine {
             Link::HostImport
         } else {
             Link::Staged
+        }
+    }
+
+    /// The same, for ranks of two processes on one machine.
+    pub(crate) fn shared_link(&self, a: u32, b: u32) -> Link {
+        match self.node(a).reaches_shared && self.node(b).reaches_shared {
+            true => Link::HostImport,
+            false => Link::Staged,
         }
     }
 

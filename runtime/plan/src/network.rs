@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::{
-    ARENA_BYTES, Algorithm, BIND_ALIGNMENT, Choice, Endpoint, Engine, Flow, Machine, OVERLAP_BYTES,
-    Preferences, Request, tree_split,
+    ARENA_BYTES, Algorithm, BIND_ALIGNMENT, Choice, Endpoint, Engine, Flow, Link, Machine,
+    OVERLAP_BYTES, Preferences, Request, tree_split,
 };
 
 /// Shares cost each rank more submits, and each process more messages. That pays once a process
@@ -26,11 +26,48 @@ const CHUNK_BYTES: Range<u64> = 16 << 10..1 << 20;
 /// stages of two rounds.
 const SLOTS_PER_SHARE: u64 = 24;
 
+/// Within a machine a second hop costs next to nothing, and each share is folded only once.
+const UNSHARED_LOCAL_BYTES: u64 = 32 << 10;
+
+/// Flows up to this size are copied between the processes of a machine, since a loan's release
+/// costs more than that.
+pub const COPIED_BYTES: u64 = 16 << 10;
+
+/// Between the CPU ranks of a machine, a chunk of this size is still cached when its result returns.
+const CACHED_CHUNK_BYTES: u64 = 256 << 10;
+
+/// What all processes know of one.
+#[derive(Clone, Copy, Debug)]
+pub struct Process {
+    /// Processes with the same value share memory.
+    pub machine: u32,
+    /// Whether any of its ranks is a GPU.
+    pub has_devices: bool,
+    /// Processes of a machine with the same value have all their ranks on one card, fold there, and
+    /// import each other's device memory.
+    pub card: Option<u32>,
+}
+
+/// How a message gets to another process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Delivery {
+    /// From host pages of the sender's into host pages of the receiver's.
+    Copied,
+    /// The receiver reads the sender's host memory.
+    Lent,
+    /// It reads the sender's device memory.
+    Exported,
+}
+
 /// Which process has which ranks.
 #[derive(Clone, Debug)]
 pub struct Network {
     /// The first rank of each process, and then the number of ranks.
     pub starts: Arc<[u32]>,
+    /// Each process.
+    pub peers: Arc<[Process]>,
+    /// The link between two machines.
+    pub distant_link: Link,
     /// The process that plans.
     pub here: u32,
     /// The least [`Device::max_slot_bytes`](crate::Device::max_slot_bytes) of any process.
@@ -71,6 +108,31 @@ impl Network {
         processes
     }
 
+    /// Whether two processes share memory.
+    pub fn are_neighbours(&self, a: u32, b: u32) -> bool {
+        self.machine_of(a) == self.machine_of(b)
+    }
+
+    pub(crate) fn machine_of(&self, process: u32) -> u32 {
+        self.peers[process as usize].machine
+    }
+
+    /// How the messages of `request` get to a neighbour.
+    pub(crate) fn local_delivery(&self, request: &Request) -> Delivery {
+        let card = |buffer: &crate::UserBuffer| {
+            let process = self.peers[self.process_of(buffer.rank) as usize];
+            process.card.map(|card| (process.machine, card))
+        };
+        let first = card(&request.buffers[0]);
+        if first.is_some() && request.buffers.iter().all(|buffer| card(buffer) == first) {
+            Delivery::Exported
+        } else if request.flows.iter().all(|flow| flow.bytes <= COPIED_BYTES) {
+            Delivery::Copied
+        } else {
+            Delivery::Lent
+        }
+    }
+
     /// Whether the planning process has an end of `flow`.
     pub(crate) fn carries(&self, request: &Request, flow: &Flow) -> bool {
         let is_here = |&end: &Endpoint| self.is_here(request.rank_of(end));
@@ -86,27 +148,42 @@ impl Network {
     ) -> Choice {
         let bytes: u64 = request.flows.iter().map(|flow| flow.bytes).sum();
         let ranks = request.buffers.chunk_by(|a, b| a.rank == b.rank).count() as u64;
-        let parties = self.parties(request);
+        let processes = self.processes_of(request.buffers.iter().map(|buffer| buffer.rank));
+        let (parties, machines) = (processes.len() as u64, self.machines(&processes) as u64);
+        let is_in_caches = machines == 1
+            && (processes.iter()).all(|&process| !self.peers[process as usize].has_devices);
+        let unshared_bytes = match is_in_caches {
+            true => UNSHARED_LOCAL_BYTES,
+            false => UNSHARED_BYTES * ranks / parties,
+        };
         let algorithm = match preferences.algorithm {
             Some(algorithm) if request.reduction.is_some() => algorithm,
-            _ if bytes * (parties - 1) > UNSHARED_BYTES * ranks / parties => Algorithm::TwoShot,
+            _ if bytes * (parties - 1) > unshared_bytes => Algorithm::TwoShot,
+            // Each machine's processes fold their values before any crosses the network.
+            _ if (2..parties).contains(&machines) => Algorithm::Hub,
             _ if parties <= ONE_HOP_PROCESSES => Algorithm::OneShot,
             _ => Algorithm::Hub,
         };
         let widening = (request.reduction).map_or(1, |r| r.partial_bytes() / r.dtype.bytes());
         let planes = 1 + u64::from(request.reduction.is_some_and(|r| r.has_scaled_plane()));
         // A process with one rank sends elements, unless they travel round a ring.
-        let sends_partials = algorithm == Algorithm::Ring || self.size() > self.processes();
+        let sends_partials = algorithm == Algorithm::Ring
+            || self.size() > self.processes()
+            || (2..parties).contains(&machines);
         let slots = SLOTS_PER_SHARE * self.width(request, algorithm);
         let room_bytes = ARENA_BYTES / (slots * if sends_partials { planes } else { 1 });
         let room_bytes = room_bytes.clamp(CHUNK_BYTES.start, CHUNK_BYTES.end);
         let most_bytes = room_bytes.min(self.max_slot_bytes / planes) / widening;
-        let wanted_bytes = (preferences.chunk_bytes.unwrap_or(most_bytes)).min(most_bytes);
+        let cached_bytes = is_in_caches.then_some(CACHED_CHUNK_BYTES);
+        let wanted_bytes = preferences.chunk_bytes.or(cached_bytes);
+        let wanted_bytes = wanted_bytes.unwrap_or(most_bytes).min(most_bytes);
         let chunk_bytes = 1 << wanted_bytes.max(BIND_ALIGNMENT).ilog2();
         let engine = match preferences.engine {
             _ if machine.devices().next().is_none() => Engine::Host,
             Some(engine) => engine,
-            None if machine.exported_only => Engine::Device,
+            None if machine.exported_only || self.local_delivery(request) == Delivery::Exported => {
+                Engine::Device
+            }
             // The data is in host memory anyway.
             None => Engine::Host,
         };
@@ -114,7 +191,8 @@ impl Network {
             algorithm,
             engine,
             chunk_bytes,
-            lead: 2,
+            // Only a device or a network needs the next chunk while the host works on this one.
+            lead: 2 - u32::from(is_in_caches),
             copy_queues: bytes >= OVERLAP_BYTES.min(chunk_bytes + 1),
         }
     }
@@ -123,13 +201,16 @@ impl Network {
     /// the peers could not serve unless theirs ended there too.
     pub(crate) fn pass_rounds(&self, request: &Request, algorithm: Algorithm, steps: usize) -> u64 {
         let most_ranks = (self.starts.windows(2).map(|pair| pair[1] - pair[0])).max();
-        let round_steps = self.width(request, algorithm) * (4 + 2 * most_ranks.unwrap_or(1) as u64);
+        let round_steps = self.width(request, algorithm) * (6 + 2 * most_ranks.unwrap_or(1) as u64);
         (steps as u64 / round_steps).max(16)
     }
 
-    fn parties(&self, request: &Request) -> u64 {
-        let ranks = request.buffers.iter().map(|buffer| buffer.rank);
-        self.processes_of(ranks).len() as u64
+    /// How many machines `processes` are on.
+    pub(crate) fn machines(&self, processes: &[u32]) -> usize {
+        let mut machines = Vec::from_iter(processes.iter().map(|&it| self.machine_of(it)));
+        machines.sort_unstable();
+        machines.dedup();
+        machines.len()
     }
 
     /// About how many shares pass through one rank in a round. Each whole subtree counts as one.
@@ -144,18 +225,27 @@ impl Network {
 
     /// The largest subtrees over `ranks` that each lie in one process, as positions, in order.
     pub(crate) fn whole_subtrees(&self, ranks: &[u32]) -> Vec<Range<usize>> {
-        let (mut whole, mut open) = (Vec::new(), Vec::new());
-        open.push(0..ranks.len());
-        while let Some(Range { start, end }) = open.pop() {
-            if self.process_of(ranks[start]) == self.process_of(ranks[end - 1]) {
-                whole.push(start..end);
-            } else {
-                let middle = start + tree_split(end - start);
-                open.extend([middle..end, start..middle]);
-            }
-        }
-        whole
+        subtrees(0..ranks.len(), |all| {
+            self.process_of(ranks[all.start]) == self.process_of(ranks[all.end - 1])
+        })
     }
+}
+
+/// The largest subtrees of `tree` that are whole, in order.
+pub(crate) fn subtrees(
+    tree: Range<usize>,
+    is_whole: impl Fn(Range<usize>) -> bool,
+) -> Vec<Range<usize>> {
+    let (mut whole, mut open) = (Vec::new(), vec![tree]);
+    while let Some(Range { start, end }) = open.pop() {
+        if is_whole(start..end) {
+            whole.push(start..end);
+        } else {
+            let middle = start + tree_split(end - start);
+            open.extend([middle..end, start..middle]);
+        }
+    }
+    whole
 }
 
 impl Machine {

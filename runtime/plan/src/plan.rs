@@ -116,6 +116,19 @@ pub enum SlotKind {
     Download,
     /// A staging buffer that the host writes and the owner copies from.
     Upload,
+    /// Host pages that the other processes of this machine can map.
+    Lent,
+    /// Host memory of another process, from its receive until its release. It takes no arena.
+    Borrowed,
+    /// Likewise, device memory that another process on the same card has exported.
+    BorrowedExport,
+}
+
+impl SlotKind {
+    /// Whether it stands for another process's memory.
+    pub fn is_borrowed(self) -> bool {
+        matches!(self, Self::Borrowed | Self::BorrowedExport)
+    }
 }
 
 /// Interchangeable slots.
@@ -206,8 +219,10 @@ impl Reduce {
 /// One end of a message. Two processes pair theirs up in the order of their steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message {
-    /// A slot of host pages, which the network can keep alive if the call fails.
+    /// Where its bytes are, or will be.
     pub place: Place,
+    /// Whether the receiver reads the sender's own memory. The send then lasts until the release.
+    pub is_lent: bool,
     /// Its length.
     pub bytes: u64,
     /// The process at the other end.
@@ -253,6 +268,9 @@ pub enum Action {
     Send(Message),
     /// Receives, on [`Lane::Receive`].
     Receive(Message),
+    /// Gives borrowed memory back, on [`Lane::Host`]. It counts as a write, and so follows all
+    /// that reads it.
+    Release(Message),
 }
 
 /// A range that a step touches.
@@ -289,7 +307,9 @@ impl Action {
                 reads.chain(writes).collect()
             }
             (Self::Send(message), _) => smallvec![access(message.place, message.bytes, false)],
-            (Self::Receive(message), _) => smallvec![access(message.place, message.bytes, true)],
+            (Self::Receive(message) | Self::Release(message), _) => {
+                smallvec![access(message.place, message.bytes, true)]
+            }
             _ => SmallVec::new(),
         }
     }
@@ -306,7 +326,9 @@ impl Action {
         match self {
             Self::Marker { .. } => {}
             Self::Write { .. } => unreachable!("writes are made of copies that have their slots"),
-            Self::Send(message) | Self::Receive(message) => visit(&mut message.place),
+            Self::Send(message) | Self::Receive(message) | Self::Release(message) => {
+                visit(&mut message.place)
+            }
             Self::Copy { from, to, .. } => [from, to].into_iter().for_each(visit),
             Self::Reduce(fold) => {
                 fold.inputs.iter_mut().for_each(|i| visit(&mut i.place));
@@ -373,7 +395,7 @@ impl Plan {
     /// The most arena that any one rank gives it.
     pub fn arena_bytes(&self) -> u64 {
         let mut owned = Vec::new();
-        for slot in &self.slots {
+        for slot in self.slots.iter().filter(|it| !it.pool.kind.is_borrowed()) {
             let owner = slot.pool.owner as usize;
             owned.resize(owned.len().max(owner + 1), 0);
             owned[owner] += slot.bytes;

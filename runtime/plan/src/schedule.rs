@@ -20,7 +20,7 @@ use crate::{Collective, DType, Op, Turn};
 /// Calls up to this size are fused. A larger one is past the latency that fusing saves.
 const FUSED_CALL_BYTES: u64 = 256 << 10;
 /// A fused batch ends at this many calls, so that its first call is not held up for long.
-const FUSED_CALLS: usize = 1024;
+pub(crate) const FUSED_CALLS: usize = 1024;
 
 /// After so many batches that span processes have overtaken local ones, those that wait by then keep
 /// their places.
@@ -65,12 +65,32 @@ struct Waiting<T> {
 
 /// A batch of small started calls that is held back while more of them come.
 #[derive(Clone, Copy, Debug)]
-struct Burst {
+pub(crate) struct Burst {
     number: u64,
     turns: usize,
     /// When it was first seen, and when it was first seen with so many turns.
     start: Instant,
     grown: Instant,
+}
+
+impl Burst {
+    /// Notes in `last` that batch `number` has so many `turns`, and says until when to hold it.
+    pub(crate) fn hold(
+        last: &mut Option<Self>,
+        number: u64,
+        turns: usize,
+        now: Instant,
+    ) -> Option<Instant> {
+        let known = last.filter(|burst| burst.number == number);
+        let burst = last.insert(Self {
+            number,
+            turns,
+            start: known.map_or(now, |burst| burst.start),
+            grown: (known.filter(|burst| burst.turns == turns)).map_or(now, |burst| burst.grown),
+        });
+        let end = (burst.grown + BURST_GAP).min(burst.start + LONGEST_BURST);
+        (now < end).then_some(end)
+    }
 }
 
 /// The batches of one group that wait or run.
@@ -238,15 +258,7 @@ impl<T> Schedule<T> {
         if !(self.fuses && self.waiting.len() == 1 && next.can_grow() && is_burst) {
             return None;
         }
-        let known = self.burst.filter(|burst| burst.number == number);
-        let burst = self.burst.insert(Burst {
-            number,
-            turns,
-            start: known.map_or(now, |burst| burst.start),
-            grown: (known.filter(|burst| burst.turns == turns)).map_or(now, |burst| burst.grown),
-        });
-        let end = (burst.grown + BURST_GAP).min(burst.start + LONGEST_BURST);
-        (now < end).then_some(end)
+        Burst::hold(&mut self.burst, number, turns, now)
     }
 }
 
@@ -258,14 +270,14 @@ impl<T> Waiting<T> {
     }
 }
 
-fn can_fuse<T>(first: &Turn<T>, next: &Turn<T>) -> bool {
+pub(crate) fn can_fuse<T>(first: &Turn<T>, next: &Turn<T>) -> bool {
     fusion_kind(next) == fusion_kind(first)
         && next.ranks == first.ranks
         && in_place(next).eq(in_place(first))
 }
 
 /// Turns of equal kind can share a plan, as one all-reduce of all their elements.
-fn fusion_kind<T>(turn: &Turn<T>) -> Option<(DType, Op)> {
+pub(crate) fn fusion_kind<T>(turn: &Turn<T>) -> Option<(DType, Op)> {
     let call = &turn.posts[0].call;
     let (dtype, op) = (call.dtype?, call.op?);
     let small = call.input? * dtype.bytes() <= FUSED_CALL_BYTES;

@@ -71,6 +71,25 @@ pub struct Turn<T> {
     pub posts: Vec<Post<T>>,
 }
 
+impl<T> Turn<T> {
+    /// The same turn with other tokens, and without the calls that get none.
+    pub fn filter_map<U>(self, mut token: impl FnMut(T) -> Option<U>) -> Turn<U> {
+        let post = |post: Post<T>| {
+            Some(Post {
+                token: token(post.token)?,
+                call: post.call,
+            })
+        };
+        Turn {
+            posts: self.posts.into_iter().filter_map(post).collect(),
+            serial: self.serial,
+            name: self.name,
+            team: self.team,
+            ranks: self.ranks,
+        }
+    }
+}
+
 /// A call that some parties have made and others have not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unmatched {
@@ -140,9 +159,9 @@ impl<T> Default for Sequencer<T> {
 }
 
 impl<T> Sequencer<T> {
-    /// Numbers its turns apart from process 0's matching of the whole job, and from the others'.
-    pub fn within_process(mut self, process: u32) -> Self {
-        self.last_serial = (u64::from(process) + 1) << 40;
+    /// Numbers its turns apart from those of the other processes, and after `first_number`.
+    pub fn within_process(mut self, process: Option<u32>, first_number: u64) -> Self {
+        self.last_serial = process.map_or(0, |it| (u64::from(it) + 1) << 40) + first_number;
         self
     }
 
@@ -253,6 +272,13 @@ impl<T> Sequencer<T> {
             let _ = write!(message, " (meanwhile {})", others.join("; "));
         }
         Some(message)
+    }
+
+    /// How many collectives without a key have been matched on `team`.
+    pub fn turns_taken(&self, team: u64) -> u64 {
+        let is_it = |it: &Channel| it.team == team && !it.point_to_point && it.key.is_none();
+        let queues = self.channels.iter().find(|(channel, _)| is_it(channel));
+        queues.map_or(0, |(_, queues)| queues.turns_taken)
     }
 
     /// The team of each channel that it keeps.

@@ -1,4 +1,4 @@
-//! Lets a test run unchanged in each process of an MPI job, with the ranks that it asks for dealt
+//! Lets a test run unchanged in each process of a job, with the ranks that it asks for dealt
 //! over those. Outside a job, this process has them all.
 
 use std::fmt::Debug;
@@ -22,10 +22,11 @@ pub(crate) struct Place {
 
 pub(crate) static PLACE: LazyLock<Option<Place>> = LazyLock::new(|| {
     let number = |name| Some(std::env::var(name).ok()?.parse().unwrap());
+    let either = |own, open_mpis| number(own).or_else(|| number(open_mpis));
     let place = Place {
         job: number(NUMBER)?,
-        process: number("OMPI_COMM_WORLD_RANK")?,
-        processes: number("OMPI_COMM_WORLD_SIZE")?,
+        process: either("ALLFOLD_PROCESS", "OMPI_COMM_WORLD_RANK")?,
+        processes: either("ALLFOLD_PROCESSES", "OMPI_COMM_WORLD_SIZE")?,
     };
     // After a failure the processes would be in different tests, and wait for each other.
     let usual = std::panic::take_hook();
@@ -84,7 +85,8 @@ pub(crate) fn entry<'a, T>(group: &Group, entries: &'a [T], rank: &Rank) -> &'a 
 #[track_caller]
 pub(crate) fn assert_links(report: Report, links: &[Link], what: impl Debug) {
     let mut found = report.links();
-    found.retain(|&link| link != Link::Mpi || PLACE.is_none() || links.is_empty());
+    let is_between = |link| matches!(link, Link::Mpi | Link::HostImport | Link::Staged);
+    found.retain(|&link| !is_between(link) || PLACE.is_none() || links.is_empty());
     assert_used(&found, links, what);
 }
 
@@ -104,12 +106,17 @@ fn assert_used<T: PartialEq + Debug>(found: &[T], expected: &[T], what: impl Deb
     assert!(is_right, "{found:?} ran, not {expected:?}: {what:?}");
 }
 
-/// How the processes of a job reach each other. Neither leaves this machine.
-#[derive(Clone, Copy, Debug)]
+/// How the processes of a job find and reach each other. None leaves this machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Transport {
+    /// By allfold's own variables, with no MPI.
     SharedMemory,
-    #[cfg(all(feature = "mpi", target_os = "linux"))]
+    /// Under `mpirun`, on one machine.
+    Mpi,
+    /// Under `mpirun`, on loopback TCP, each as a machine of its own.
     Tcp,
+    /// Likewise, but the first two processes share a machine, and so do the next two.
+    Pairs,
 }
 
 pub(crate) fn has_open_mpi(program: &str) -> bool {
@@ -126,9 +133,8 @@ pub(crate) fn has_open_mpi(program: &str) -> bool {
 pub(crate) fn mpirun(processes: usize, transport: Transport, folder: &Path) -> Command {
     let mut mpirun = Command::new("mpirun");
     let carriers = match transport {
-        Transport::SharedMemory => "self,vader",
-        #[cfg(all(feature = "mpi", target_os = "linux"))]
-        Transport::Tcp => "self,tcp",
+        Transport::Tcp | Transport::Pairs => "self,tcp",
+        _ => "self,vader",
     };
     for setting in [
         ["pml", "ob1"],
@@ -145,10 +151,15 @@ pub(crate) fn mpirun(processes: usize, transport: Transport, folder: &Path) -> C
     }
     mpirun
         .args(["--oversubscribe", "--bind-to", "none"])
-        .args(["-n", &processes.to_string()])
+        .args(["-n", &processes.to_string(), "--timeout", "3000"])
         .env("OMPI_ALLOW_RUN_AS_ROOT", "1")
         .env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
         .env("TMPDIR", folder)
         .stdin(Stdio::null());
+    if let Transport::Tcp | Transport::Pairs = transport {
+        let each = 1 + u8::from(transport == Transport::Pairs);
+        let script = format!("ALLFOLD_MACHINE=$((OMPI_COMM_WORLD_RANK / {each})) exec \"$@\"");
+        mpirun.args(["sh", "-c", &script, "sh"]);
+    }
     mpirun
 }

@@ -28,7 +28,7 @@ fn what_fails_to_build_in_one_process_is_an_error_in_all() {
         (|b| b.chunk_bytes(512), "chunks of 512 bytes"),
         (|b| b.trace("/dev/null/trace.json"), "/dev/null/trace"),
     ];
-    in_jobs(&[(3, SharedMemory)], |place| {
+    in_jobs(&[(3, SharedMemory), (3, Pairs)], |place| {
         on(&[Cpu; 3], |builder| {
             for ((mistake, words), culprit) in mistakes.iter().flat_map(|m| [(m, 0), (m, 2)]) {
                 if place.process == culprit {
@@ -77,7 +77,7 @@ fn o5_several_groups_take_their_calls_in_any_order() {
 
 #[test]
 fn of_two_groups_that_are_built_at_once_one_is_refused() {
-    in_jobs(&[(2, SharedMemory)], |place| {
+    in_jobs(&[(2, SharedMemory), (2, Mpi)], |place| {
         on(&[Cpu; 2], |builder| {
             let first = builder.build()?;
             if place.process == 1 {
@@ -108,7 +108,7 @@ fn handle(communicator: &impl AsRaw<Raw = mpi::ffi::MPI_Comm>) -> i32 {
 
 #[test]
 fn a_group_joins_the_applications_communicator_and_leaves_when_that_finalises() {
-    in_jobs(&[(3, SharedMemory), (3, Tcp)], |place| {
+    in_jobs(&[(3, Mpi), (3, Tcp)], |place| {
         on(&[Lavapipe], |builder| {
             let over = |handle| builder.clone().communicator(handle).ranks(2).build();
             expect_error(over(0), Config, &["MPI is not initialised"]);
@@ -149,7 +149,7 @@ fn a_group_joins_the_applications_communicator_and_leaves_when_that_finalises() 
 
 #[test]
 fn a_thread_level_that_is_too_low_is_an_error() {
-    in_jobs(&[(2, SharedMemory); 2], |place| {
+    in_jobs(&[(2, Mpi); 2], |place| {
         let levels = [
             (Threading::Single, "SINGLE"),
             (Threading::Serialized, "SERIALIZED"),

@@ -63,7 +63,7 @@ fn a_stopped_process_is_named_in_a_timeout_and_the_job_is_aborted() {
             "no data moved to or from ranks 4, 5 (process 2)",
         ),
     ];
-    let jobs = [SharedMemory, Tcp, SharedMemory].map(|way| (3, way));
+    let jobs = [Mpi, Tcp, Mpi].map(|way| (3, way));
     let outcomes = outcomes(&jobs, |place| {
         let (staller, stall, words) = stalls[place.job];
         on(&[Cpu; 6], |builder| {
@@ -101,7 +101,7 @@ fn a_stopped_process_is_named_in_a_timeout_and_the_job_is_aborted() {
 #[test]
 fn d13_a_process_that_is_late_is_named_in_a_timeout_and_may_finish_its_work() {
     let words = ["ranks 0, 1 never started it", "ranks 2, 3 never started it"];
-    for outcome in outcomes(&[(3, Tcp), (3, SharedMemory)], |place| {
+    for outcome in outcomes(&[(3, Tcp), (3, Mpi)], |place| {
         on(&[Cpu; 6], |builder| {
             let group = builder.timeout(TIMEOUT).build()?;
             if place.process == place.job {
@@ -119,7 +119,7 @@ fn d13_a_process_that_is_late_is_named_in_a_timeout_and_may_finish_its_work() {
 #[test]
 #[ignore = "a build takes a minute to time out"]
 fn d13_a_process_that_never_builds_a_later_group_may_finish_its_work() {
-    in_jobs(&[(2, SharedMemory), (2, Tcp)], |place| {
+    in_jobs(&[(2, Mpi), (2, Tcp)], |place| {
         on(&[Cpu; 2], |builder| {
             let builder = builder.timeout(TIMEOUT);
             builder.build()?.run(sum)?;
@@ -134,7 +134,7 @@ fn d13_a_process_that_never_builds_a_later_group_may_finish_its_work() {
 
 #[test]
 fn h3_a_stall_across_processes_gets_one_line() {
-    for outcome in outcomes(&[(3, SharedMemory)], |_| {
+    for outcome in outcomes(&[(3, Mpi)], |_| {
         on(&[Cpu; 3], |builder| {
             let group = builder.timeout(STALL).build()?;
             expect_error(group.run(with_a_mistyped_key), Timeout, &["laeyr3"]);
@@ -149,7 +149,7 @@ fn h3_a_stall_across_processes_gets_one_line() {
 
 #[test]
 fn a_killed_process_ends_the_job_with_a_failing_status() {
-    let outcomes = outcomes(&[(3, SharedMemory), (3, Tcp)], |place| {
+    let outcomes = outcomes(&[(3, Mpi), (3, Tcp)], |place| {
         on(&[Cpu; 6], |builder| {
             let group = builder.build()?;
             group.run(sum)?;
@@ -168,7 +168,7 @@ fn a_killed_process_ends_the_job_with_a_failing_status() {
 /// Process 0 goes on matching the others' calls while it exits.
 #[test]
 fn a_sub_group_goes_on_after_a_process_has_left() {
-    in_jobs(&[(3, SharedMemory), (3, Tcp), (3, Tcp)], |place| {
+    in_jobs(&[(3, Mpi), (3, Tcp), (3, Tcp)], |place| {
         let (leaver, keeps_group) = [(0, false), (0, true), (2, true)][place.job];
         on(&[Cpu; 6], |builder| {
             let group = builder.build()?;
@@ -191,7 +191,7 @@ fn a_sub_group_goes_on_after_a_process_has_left() {
 
 #[test]
 fn a_failed_group_that_is_kept_beside_a_new_one_does_not_abort_the_job() {
-    in_jobs(&[(2, SharedMemory)], |place| {
+    in_jobs(&[(2, Mpi)], |place| {
         on(&[Cpu; 2], |builder| {
             let old = builder.clone().timeout(TIMEOUT / 4).build()?;
             old.abort();

@@ -1,6 +1,6 @@
-//! Runs tests of this binary under `mpirun`.
+//! Runs tests of this binary in the processes of a job.
 
-use std::process::ExitStatus;
+use std::process::{Command, ExitStatus, Output, Stdio};
 
 use crate::harness::job::Transport::{self, *};
 use crate::harness::job::{NUMBER, PLACE, Place, has_open_mpi, mpirun};
@@ -9,10 +9,7 @@ use crate::harness::skip;
 /// How many processes, and how they reach each other.
 pub(crate) type Job = (usize, Transport);
 
-pub(super) const EVERY_JOB: [Job; 4] = [(2, SharedMemory), (2, Tcp), (3, Tcp), (3, SharedMemory)];
-
-/// The time that `mpirun` gives a job for each of its tests.
-const SECONDS_A_TEST: usize = 600;
+pub(super) const EVERY_JOB: [Job; 4] = [(2, SharedMemory), (2, Tcp), (3, Pairs), (3, SharedMemory)];
 
 /// How a job ended.
 #[derive(Debug)]
@@ -26,25 +23,43 @@ impl Outcome {
     /// Runs the `tests`, one at a time and in step, as job `number`.
     pub(super) fn of(job: Job, number: usize, tests: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let output = mpirun(job.0, job.1, folder.path())
-            .args(["--timeout", &(SECONDS_A_TEST * tests.len()).to_string()])
-            .arg(std::env::current_exe().unwrap())
-            .args([
+        let program = std::env::current_exe().unwrap();
+        let start = |command: &mut Command| {
+            (command.args([
                 "--exact",
                 "--include-ignored",
                 "--nocapture",
                 "--test-threads=1",
-            ])
+            ]))
             .args(tests)
             .env(NUMBER, number.to_string())
             .env_remove("ALLFOLD_DEVICES")
             .output()
-            .unwrap();
-        let text = [output.stdout, output.stderr].concat();
+            .unwrap()
+        };
+        let launch = |process: usize| {
+            start(
+                Command::new(&program)
+                    .env("ALLFOLD_JOB", folder.path().file_name().unwrap())
+                    .env("ALLFOLD_PROCESS", process.to_string())
+                    .env("ALLFOLD_PROCESSES", job.0.to_string())
+                    .stdin(Stdio::null()),
+            )
+        };
+        // No launcher ends the others when one fails, so each shows what it makes of that.
+        let outputs: Vec<Output> = match job.1 {
+            SharedMemory => std::thread::scope(|scope| {
+                let threads = Vec::from_iter((0..job.0).map(|it| scope.spawn(move || launch(it))));
+                threads.into_iter().map(|it| it.join().unwrap()).collect()
+            }),
+            way => vec![start(mpirun(job.0, way, folder.path()).arg(&program))],
+        };
+        let text = outputs.iter().flat_map(|it| [&it.stdout[..], &it.stderr]);
+        let failure = outputs.iter().find(|it| !it.status.success());
         Self {
             job,
-            status: output.status,
-            output: String::from_utf8_lossy(&text).into_owned(),
+            status: failure.unwrap_or(&outputs[0]).status,
+            output: String::from_utf8_lossy(&Vec::from_iter(text).concat()).into_owned(),
         }
     }
 
@@ -73,14 +88,15 @@ pub(super) fn is_wide() -> bool {
 
 /// Runs `launch` for each of `jobs` with its number, all at once, since they mostly wait.
 pub(super) fn for_each<T: Send>(jobs: &[Job], launch: impl Fn(Job, usize) -> T + Sync) -> Vec<T> {
-    if !has_open_mpi("mpirun") {
-        skip("Open MPI's mpirun");
-        return Vec::new();
+    let has_mpi = cfg!(feature = "mpi") && has_open_mpi("mpirun");
+    let can_run = |(_, job): &(usize, &Job)| job.1 == SharedMemory || has_mpi;
+    if !jobs.iter().enumerate().all(|job| can_run(&job)) {
+        skip("the feature mpi, and Open MPI's mpirun");
     }
     std::thread::scope(|scope| {
         let launch = &launch;
         let spawn = |(number, &job)| scope.spawn(move || launch(job, number));
-        let threads: Vec<_> = jobs.iter().enumerate().map(spawn).collect();
+        let threads: Vec<_> = jobs.iter().enumerate().filter(can_run).map(spawn).collect();
         threads.into_iter().map(|it| it.join().unwrap()).collect()
     })
 }

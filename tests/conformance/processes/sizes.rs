@@ -32,7 +32,11 @@ fn every_layout(builder: &Builder, place: Place) -> Result<()> {
                 (0..place.processes).map(ranks_of).sum::<usize>()
             );
             let ends = group.link(0, group.size() - 1).unwrap();
-            assert_eq!(ends.link(), Link::Mpi);
+            let link = match EVERY_JOB[place.job].1 {
+                SharedMemory => Link::HostImport,
+                _ => Link::Mpi,
+            };
+            assert_eq!(ends.link(), link);
             // Only a reduction follows the algorithm.
             let collectives = match algorithm {
                 Hub => &Collective::ALL[..],
@@ -54,7 +58,13 @@ fn every_layout(builder: &Builder, place: Place) -> Result<()> {
                 let report = case.check::<f16>(&group)?;
                 if Collective::FOLDING.contains(&collective) {
                     assert_eq!(report.algorithm(), Some(algorithm), "{case:?}");
-                    assert!(report.links().contains(&Link::Mpi), "{case:?}");
+                    assert!(
+                        report
+                            .links()
+                            .iter()
+                            .any(|&it| it == link || it == Link::HostImport),
+                        "{case:?}"
+                    );
                 }
             }
         }
@@ -93,7 +103,7 @@ fn sixteen_processes_send_many_chunks_to_every_peer_and_nothing_to_themselves() 
             let output = rank.zeros(15 * LEN)?;
             let counts: Vec<_> = (0..16).map(|peer| LEN * usize::from(peer != own)).collect();
             let report = rank.all_to_all_uneven(&input, &counts, &output, &counts)?;
-            assert_eq!(report.links(), [Link::Mpi]);
+            assert_eq!(report.links(), [Link::HostImport]);
             for (part, from) in peers().enumerate() {
                 let part = output.slice(part * LEN..(part + 1) * LEN)?;
                 expect_all(&[part], &Vec::from_iter(message(from, own)))?;

@@ -16,7 +16,7 @@ use crate::{Builder, Error, LinkInfo, Rank, Result, Start};
 /// collectives here, which take one buffer for each rank. When the last handle to a group or its
 /// ranks is dropped, the calls that every rank has made still complete.
 ///
-/// Under `mpirun`, with the `mpi` feature, a group has the ranks of all processes, numbered process
+/// Under a launcher, such as `allfold launch`, a group has the ranks of all processes, numbered process
 /// by process. Each process drives its own [`ranks`](Self::ranks), and slices have an entry for
 /// each of those.
 ///

@@ -4,16 +4,31 @@ use std::sync::Arc;
 
 use crate::Builder;
 use crate::progress::Runtime;
+use crate::record::Recorder;
 
 /// Keeps the group's threads running. A started call refers only to the runtime.
 pub(crate) struct Handle {
     pub(crate) runtime: Arc<Runtime>,
     /// What the group was built from.
     pub(crate) builder: Builder,
+    /// A group that is shrunk passes this on.
+    pub(crate) recording: Option<Arc<Recording>>,
 }
+
+/// Finishes a trace when it is dropped.
+pub(crate) struct Recording(pub(crate) Arc<Recorder>);
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.runtime.close();
+        match self.runtime.is_inherited() {
+            true => std::mem::forget((self.runtime.clone(), self.recording.take())),
+            false => self.runtime.close(),
+        }
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        self.0.finish();
     }
 }

@@ -11,6 +11,7 @@ pub mod internal;
 pub(crate) mod pending;
 pub(crate) mod rank;
 pub(crate) mod sharded;
+pub(crate) mod shrink;
 mod subgroup;
 #[cfg(feature = "wgpu-30")]
 pub mod wgpu30;

@@ -17,6 +17,8 @@ pub(crate) enum Pace {
     Instant,
     /// A small call that another thread runs. On another core it ends before a yield returns.
     Call,
+    /// Another process's part of a call, where each has a core.
+    Peer,
     /// A small submit or message. A software driver needs this very core, so it does not spin.
     Submit,
     /// Something that may be about to happen, but is not worth more than a sleep costs.
@@ -31,6 +33,7 @@ impl Pace {
         let micros = match self {
             Self::Instant => [50, 50],
             Self::Call => [5, 300],
+            Self::Peer => [20, 300],
             Self::Submit => [0, 300],
             Self::Brief => [0, 50],
             Self::Long => [0, 0],

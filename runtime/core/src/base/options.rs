@@ -88,9 +88,10 @@ choice! {
         HostImport = "host-import",
         /// Mapped staging buffers and a copy by the host. It works wherever wgpu does.
         Staged = "staged",
-        /// MPI messages through host memory. Ranks of different processes always use this link, and
-        /// asking for it is an error.
+        /// MPI's messages between two machines, through host memory. Asking for it is an error.
         Mpi = "mpi",
+        /// Likewise, those of your own [`Transport`](crate::Transport).
+        Transport = "transport",
     }
 }
 
@@ -169,6 +170,7 @@ impl Link {
             plan::Link::HostImport => Self::HostImport,
             plan::Link::Staged => Self::Staged,
             plan::Link::Mpi => Self::Mpi,
+            plan::Link::Transport => Self::Transport,
         }
     }
 }

@@ -5,7 +5,7 @@ use allfold_plan::{Lane, Links, Pass};
 use crate::{Algorithm, Engine, Link};
 
 /// The links, engines and algorithm that one call really used, taken from the steps that were
-/// executed. None of them is ever `Auto`. Under MPI, the links and engines are those that this
+/// executed. None of them is ever `Auto`. Across processes, the links and engines are those that this
 /// process used.
 ///
 /// ```
@@ -66,6 +66,16 @@ impl Report {
             algorithm: folds.then(|| Algorithm::from_plan(plan.choice.algorithm)),
             on_device: plan.folds().any(|(lane, _)| lane != Lane::Host),
             on_host: plan.folds().any(|(lane, _)| lane == Lane::Host),
+        }
+    }
+
+    /// That of a small call between processes, which each completes on the host from all inputs.
+    pub(crate) fn of_eager(links: Links, folds: bool) -> Self {
+        Self {
+            links,
+            algorithm: folds.then_some(Algorithm::OneShot),
+            on_device: false,
+            on_host: folds,
         }
     }
 

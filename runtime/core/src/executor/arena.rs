@@ -3,7 +3,7 @@
 //! On some drivers each imported page slows every submit, so there it also shrinks again.
 
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use allfold_plan::{self as plan, ARENA_BYTES, Lane, Pass, Plan, Pool, SlotKind};
@@ -15,6 +15,7 @@ use super::Point;
 use crate::device::backend::{Block, Pages, Role};
 use crate::device::links::Loss;
 use crate::memory::member::Member;
+use crate::transport::{ExportShape, Heap, Region};
 use crate::{Error, Result};
 
 /// How long a slot that slows submits is kept after its last use, at first.
@@ -24,10 +25,13 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_PERIOD: Duration = Duration::from_secs(8);
 
 pub(super) struct Slot {
-    bytes: u64,
+    pub(super) bytes: u64,
     pub(super) pages: Option<Arc<Pages>>,
     /// The slot as each rank's device sees it.
-    blocks: SmallVec<[(u32, Block); 2]>,
+    pub(super) blocks: SmallVec<[(u32, Block); 2]>,
+    /// What other processes know it by, and those that have been given its device memory.
+    pub(super) region: OnceLock<Region>,
+    pub(super) passed: Mutex<Vec<(u32, ExportShape)>>,
     /// Each lane's last submit that touched it. A call ends while its last copies still run, so
     /// this is what orders the next call after them.
     pub(super) last_uses: Mutex<SmallVec<[Point; 2]>>,
@@ -41,10 +45,13 @@ pub(crate) struct Arenas {
     of_rank: Vec<Mutex<Arena>>,
     /// Whether any device is slowed by the pages that it has imported.
     may_shrink: bool,
+    /// It holds the place of each slot that is borrowed.
+    absent: Arc<Slot>,
 }
 
 #[derive(Default)]
 struct Arena {
+    heap: Option<Arc<Heap>>,
     /// Only the pass that has the rank to itself shares any.
     slots: HashMap<Key, Arc<Slot>>,
     /// When a plan last needed each slot that slows a device's submits, at its full size.
@@ -76,10 +83,17 @@ fn key(slot: &plan::Slot) -> Key {
 }
 
 impl Arenas {
-    pub(super) fn new(members: &[Arc<Member>]) -> Self {
+    pub(super) fn new(members: &[Arc<Member>], heap: Option<&Arc<Heap>>) -> Self {
+        let arena = |_| {
+            Mutex::new(Arena {
+                heap: heap.cloned(),
+                ..Arena::default()
+            })
+        };
         let mut devices = members.iter().flat_map(|member| &member.device);
         Self {
-            of_rank: members.iter().map(|_| Mutex::default()).collect(),
+            of_rank: members.iter().map(arena).collect(),
+            absent: Arc::new(Slot::empty(0)),
             may_shrink: devices.any(|device| device.traits().walks_imports),
         }
     }
@@ -98,7 +112,12 @@ impl Arenas {
                 if pass.request.buffers.iter().all(|buffer| buffer.rank != rank)
                     && matches!(members[rank as usize].gpu().reached(point.ticket), Ok(false)))
         };
-        for wanted in &pass.plan.slots {
+        for wanted in pass
+            .plan
+            .slots
+            .iter()
+            .filter(|it| !it.pool.kind.is_borrowed())
+        {
             let arena = &self.of_rank[wanted.pool.owner as usize];
             let Some(slot) = arena.lock().slots.get(&key(wanted)).cloned() else {
                 continue;
@@ -115,10 +134,12 @@ impl Arenas {
 
     /// Makes sure of the memory for each of the plan's slots.
     pub(super) fn reserve(&self, members: &[Arc<Member>], plan: &Plan) -> Result<Slots, Shortfall> {
-        let mut slots: SmallVec<[_; 8]> = plan.slots.iter().map(|_| None).collect();
+        let absent = |slot: &plan::Slot| slot.pool.kind.is_borrowed().then(|| self.absent.clone());
+        let mut slots: SmallVec<[_; 8]> = plan.slots.iter().map(absent).collect();
         while let Some(first) = slots.iter().position(Option::is_none) {
             let rank = plan.slots[first].pool.owner;
-            let is_own = |slot: &&plan::Slot| slot.pool.owner == rank;
+            let is_own =
+                |slot: &&plan::Slot| slot.pool.owner == rank && !slot.pool.kind.is_borrowed();
             let wanted = SmallVec::<[_; 8]>::from_iter(plan.slots.iter().filter(is_own));
             let mut arena = self.of_rank[rank as usize].lock();
             arena.reserve(members, &wanted)?;
@@ -246,7 +267,7 @@ impl Arena {
         let slot = match self.slots.entry(key(wanted)) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                let slot = Slot::new(home, kind, wanted.bytes);
+                let slot = Slot::new(home, self.heap.as_ref(), kind, wanted.bytes);
                 let slot = slot.map_err(|error| short(home, error, kind == SlotKind::Exported))?;
                 self.needed.remove(&key(wanted));
                 entry.insert(Arc::new(slot))
@@ -276,15 +297,26 @@ impl Arena {
 }
 
 impl Slot {
-    fn new(home: &Member, kind: SlotKind, bytes: u64) -> Result<Self> {
-        let mut slot = Self {
+    /// One with no memory yet.
+    pub(super) fn empty(bytes: u64) -> Self {
+        Self {
             bytes,
             pages: None,
             blocks: SmallVec::new(),
+            region: OnceLock::new(),
+            passed: Mutex::default(),
             last_uses: Mutex::default(),
-        };
+        }
+    }
+
+    fn new(home: &Member, heap: Option<&Arc<Heap>>, kind: SlotKind, bytes: u64) -> Result<Self> {
+        let mut slot = Self::empty(bytes);
         match kind {
             SlotKind::Pages | SlotKind::SharedPages => slot.pages = Some(Pages::new(bytes)?.into()),
+            SlotKind::Lent => {
+                let (pages, region) = heap.expect("only neighbours are lent to").allocate(bytes)?;
+                (slot.pages, slot.region) = (Some(pages.into()), region.into());
+            }
             _ => slot
                 .blocks
                 .push((home.rank, home.gpu().allocate(bytes, Role::Slot(kind))?)),
@@ -303,7 +335,7 @@ impl Slot {
         uses.push(point);
     }
 
-    fn find(&self, rank: u32) -> Option<&Block> {
+    pub(super) fn find(&self, rank: u32) -> Option<&Block> {
         let entry = self.blocks.iter().find(|(other, _)| *other == rank);
         entry.map(|(_, block)| block)
     }

@@ -9,11 +9,11 @@ use allfold_trace::write::{Batch, Event};
 use super::Executor;
 use super::job::Job;
 use super::planning::Preparation;
-use super::point::{Point, way};
+use super::point::Point;
 use super::relay::Relay;
 use crate::memory::work::Work;
 use crate::record::Recorder;
-use crate::transport::Packet;
+use crate::transport::Target;
 use crate::{Algorithm, Error, ErrorKind, Report, Result};
 
 /// More than the last copy of a call takes on a queue that is free.
@@ -140,7 +140,7 @@ impl<'a> Execution<'a> {
         }
     }
 
-    fn spans_processes(&self) -> bool {
+    pub(crate) fn spans_processes(&self) -> bool {
         self.batch[0].posts.iter().any(|post| !post.token.is_here())
     }
 
@@ -189,12 +189,9 @@ impl<'a> Execution<'a> {
             false => (&all[..1], [Lane::Send, Lane::Receive]),
         };
         let lane = lanes[self.barrier_rounds];
-        let post = |&process: &u32| {
-            processes.line().post(Packet {
-                way: way(lane),
-                process,
-                contents: None,
-            })
+        let post = |&process: &u32| match lane {
+            Lane::Send => processes.send(process, &[], false),
+            _ => processes.receive(process, Target::Nothing),
         };
         let ticket = peers.iter().map(post).fold(0, u64::max);
         self.awaited.push(Point { lane, ticket });

@@ -124,6 +124,9 @@ impl<'a> Lanes<'a> {
             };
             gates.push(gate);
         }
+        if !bound.borrowings.is_empty() {
+            bound.borrow_for(id)?;
+        }
         Ok(None)
     }
 

@@ -84,8 +84,8 @@ impl<'a> Log<'a> {
         // This thread may look at a message much later, and the folds that it ran until then would
         // pass for time on the network.
         let end_ns = |ticket: Ticket| {
-            let line = (point.lane.rank().is_none()).then(|| executor.processes().line());
-            let at = line.and_then(|line| line.reached_at(way(point.lane), ticket));
+            let processes = (point.lane.rank().is_none()).then(|| executor.processes());
+            let at = processes.and_then(|it| it.reached_at(way(point.lane), ticket));
             at.map_or(now_ns, |at| recorder.ns_at(at))
         };
         log.notes.reached(point.lane, point.ticket, end_ns);

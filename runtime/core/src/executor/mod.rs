@@ -5,11 +5,13 @@
 
 mod arena;
 mod cache;
+mod eager;
 mod execution;
 mod job;
 mod lanes;
 mod log;
 mod marker;
+mod messages;
 mod planes;
 mod planning;
 mod point;
@@ -25,8 +27,10 @@ use parking_lot::Mutex;
 
 use self::arena::Arenas;
 use self::cache::Cache;
+pub(crate) use self::eager::Part as EagerPart;
 pub(crate) use self::execution::{Execution, Failure, Next};
 pub(crate) use self::marker::submit_early as submit_early_marker;
+use self::messages::Mapped;
 pub(crate) use self::point::Point;
 use crate::Link;
 use crate::device::links::{Losses, Topology};
@@ -43,24 +47,32 @@ pub(crate) struct Executor {
     losses: Losses,
     pub(crate) arenas: Arenas,
     cache: Mutex<Cache>,
+    mapped: Mapped,
+    /// For each rank, its link to this process's CPU ranks, if small calls may go without a plan.
+    eager_links: Option<Vec<allfold_plan::Link>>,
     /// The id that the next step has in a trace.
     next_step: AtomicU64,
 }
 
 impl Executor {
+    /// The steps in its trace are numbered from `first_number` on.
     pub(crate) fn new(
         members: Vec<Arc<Member>>,
         topology: &Topology,
         processes: Option<&Arc<Processes>>,
         preferences: Preferences,
+        first_number: u64,
     ) -> Self {
         Self {
-            arenas: Arenas::new(&members),
+            arenas: Arenas::new(&members, processes.and_then(|it| it.heap())),
+            mapped: Mapped::default(),
+            eager_links: eager::links(&members, &topology.machine, preferences),
             members,
             link_is_forced: topology.forced != Link::Auto,
             losses: topology.losses.clone(),
             cache: Mutex::new(Cache::new(topology.machine.clone(), preferences)),
-            next_step: Step::first_id(processes.map_or(0, |it| it.network.here)).into(),
+            next_step: (Step::first_id(processes.map_or(0, |it| it.network.here)) + first_number)
+                .into(),
             processes: processes.cloned(),
         }
     }

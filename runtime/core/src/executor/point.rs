@@ -25,8 +25,10 @@ pub(super) fn way(lane: Lane) -> Way {
 
 impl Executor {
     pub(crate) fn is_reached(&self, point: Point) -> Result<bool> {
-        let Lane::Device(rank) = point.lane else {
-            return self.sleep_until(point, Instant::now());
+        let rank = match point.lane {
+            Lane::Device(rank) => rank,
+            Lane::Copy(..) => return self.sleep_until(point, Instant::now()),
+            lane => return self.processes().wait_until(way(lane), point.ticket, None),
         };
         let member = self.member(rank);
         (member.gpu().reached(point.ticket)).map_err(|error| member.blame(error))
@@ -36,7 +38,7 @@ impl Executor {
     pub(crate) fn sleep_until(&self, point: Point, until: Instant) -> Result<bool> {
         let Point { lane, ticket } = point;
         let Some(member) = lane.rank().map(|rank| self.member(rank)) else {
-            return (self.processes().line()).wait_until(way(lane), ticket, until);
+            return self.processes().wait_until(way(lane), ticket, Some(until));
         };
         let reached = match lane {
             Lane::Copy(_, direction) => member.copy_queues().wait_until(direction, ticket, until),
@@ -46,12 +48,14 @@ impl Executor {
     }
 
     /// The error for a `point` that is not reached within `timeout`. Only if it `is_due` are the
-    /// other processes asked who still answers, since the group must end after that.
+    /// other processes asked who still answers.
     pub(crate) fn overdue(&self, point: Point, timeout: Duration, is_due: bool) -> Error {
         match point.lane.rank() {
             Some(rank) => self.member(rank).blame(queue_timeout(timeout)),
-            None if is_due => self.processes().stall(timeout),
-            None => self.processes().held_up(timeout),
+            None if is_due => self.processes().stall(&self.processes().awaited(), timeout),
+            None => self
+                .processes()
+                .held_up(&self.processes().awaited(), timeout),
         }
     }
 

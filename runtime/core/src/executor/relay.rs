@@ -14,6 +14,7 @@ use super::arena::Slots;
 use super::job::Job;
 use super::lanes::{Gates, Lanes, Obstacle};
 use super::log::Log;
+use super::messages::Borrowing;
 use super::planes::Planes;
 use super::steps::{Bound, Commands};
 use super::{Executor, Next, Point};
@@ -25,6 +26,7 @@ pub(super) struct Relay<'a> {
     executor: &'a Executor,
     pass: Arc<Pass>,
     slots: Slots,
+    borrowings: Vec<Borrowing>,
     planes: Planes,
     lanes: Lanes<'a>,
     is_done: bool,
@@ -34,6 +36,7 @@ impl<'a> Relay<'a> {
     /// `batch` is the number under which it is recorded.
     pub(super) fn new(executor: &'a Executor, pass: Arc<Pass>, slots: Slots, batch: u64) -> Self {
         Self {
+            borrowings: Borrowing::of(&pass),
             planes: Planes::new(pass.request.reduction, slots.len()),
             lanes: Lanes::new(&pass, Log::new(executor, &pass, batch)),
             executor,
@@ -55,6 +58,7 @@ impl<'a> Relay<'a> {
             job,
             pass: &self.pass,
             slots: &self.slots,
+            borrowings: &self.borrowings,
             planes: &self.planes,
         };
         let (pass, lanes) = (bound.pass, &mut self.lanes);
@@ -177,7 +181,9 @@ fn submit_ready(bound: &Bound<'_>, lanes: &mut Lanes<'_>, lane: Lane, rank: u32)
     }
     let point = Point { lane, ticket };
     for access in steps.iter().flat_map(|&id| bound.pass.accesses(id)) {
-        if let Place::Slot(slot) = access.place {
+        if let Place::Slot(slot) = access.place
+            && !bound.pass.plan.slots[slot as usize].pool.kind.is_borrowed()
+        {
             bound.slots[slot as usize].record_use(point);
         }
     }
@@ -194,7 +200,7 @@ fn post_ready(bound: &Bound<'_>, lanes: &mut Lanes<'_>, lane: Lane) -> Result<bo
             break;
         }
         let start_ns = lanes.log.now_ns();
-        let ticket = bound.executor.processes().line().post(bound.packet(id));
+        let ticket = bound.post(id)?;
         let point = Point { lane, ticket };
         lanes.issue(point, &[id]);
         (lanes.log).issued(point, position..position + 1, start_ns, None);
@@ -215,9 +221,13 @@ fn run_host_steps(bound: &Bound<'_>, lanes: &mut Lanes<'_>) -> Result<bool> {
             break;
         }
         let (point, start_ns) = (Point { lane, ticket: 0 }, lanes.log.now_ns());
-        bytes += bound.run_on_host(id)?;
+        if let Action::Release(message) = &bound.step(id).action {
+            bound.release(message)?;
+        } else {
+            bytes += bound.run_on_host(id)?;
+            (lanes.log).issued(point, position..position + 1, start_ns, None);
+        }
         lanes.issue(point, &[id]);
-        (lanes.log).issued(point, position..position + 1, start_ns, None);
     }
     Ok(lanes.issued(lane) > first)
 }

@@ -7,12 +7,11 @@ use smallvec::SmallVec;
 
 use super::arena::Slot;
 use super::job::{Job, Piece};
+use super::messages::Borrowing;
 use super::planes::Planes;
-use super::point::way;
 use super::{Executor, marker};
 use crate::device::backend::{Command, Mapping, Span, Ticket};
 use crate::memory::member::Member;
-use crate::transport::Packet;
 use crate::{Result, host};
 
 /// The ticket of a write, which nothing waits for.
@@ -24,6 +23,7 @@ pub(super) struct Bound<'a> {
     pub(super) job: &'a Job<'a>,
     pub(super) pass: &'a Pass,
     pub(super) slots: &'a [Arc<Slot>],
+    pub(super) borrowings: &'a [Borrowing],
     pub(super) planes: &'a Planes,
 }
 
@@ -37,7 +37,7 @@ impl<'a> Bound<'a> {
     pub(super) fn encode(&self, rank: u32, id: u32, commands: &mut Commands<'a>) {
         let span = |place, piece: Piece| match place {
             Place::Slot(slot) => {
-                Span::start(self.slots[slot as usize].block(rank)).advanced(piece.skipped_bytes)
+                Span::start(self.slot(slot).0.block(rank)).advanced(piece.skipped_bytes)
             }
             Place::User(at) => {
                 let (view, offset_bytes) = self.job.locate(at, piece);
@@ -74,7 +74,9 @@ impl<'a> Bound<'a> {
                     units: whole.bytes.div_ceil(Kernel::UNIT_BYTES),
                 });
             }
-            Action::Send(_) | Action::Receive(_) => unreachable!("no device sends messages"),
+            Action::Send(_) | Action::Receive(_) | Action::Release(_) => {
+                unreachable!("no device sends messages")
+            }
         }
     }
 
@@ -91,30 +93,6 @@ impl<'a> Bound<'a> {
         // Several are from calls of different threads, which have no order.
         user_commands.try_for_each(|other| other.submit_with(member.gpu(), &[]).map(drop))?;
         last.submit_with(member.gpu(), commands)
-    }
-
-    /// What a step of a lane between processes sends or receives.
-    #[expect(unsafe_code, reason = "reads a slot")]
-    pub(super) fn packet(&self, id: u32) -> Packet {
-        let step = self.step(id);
-        let message = step.action.message().expect("these lanes have messages");
-        let pages = match message.place {
-            Place::Slot(slot) => self.slots[slot as usize].pages.clone(),
-            Place::User(_) => None,
-        };
-        let pages = pages.expect("messages lie in host pages");
-        match step.action {
-            Action::Receive(_) => self.planes.receive(message),
-            // SAFETY: the message is within the pages, and the step that wrote it is complete.
-            _ => self.planes.inspect(message.place, || unsafe {
-                std::slice::from_raw_parts(pages.data(), message.bytes as usize)
-            }),
-        }
-        Packet {
-            way: way(step.lane),
-            process: message.process,
-            contents: Some((pages, self.planes.bytes(message.place, message.bytes))),
-        }
     }
 
     /// Issues a marker that its call submitted when it started, or a write. Where the device can't
@@ -223,12 +201,12 @@ impl<'a> Bound<'a> {
         let Place::Slot(index) = access.place else {
             return Ok(std::ptr::null_mut());
         };
-        let slot = &self.slots[index as usize];
+        let (slot, skipped_bytes) = self.slot(index);
         let planned = &self.pass.plan.slots[index as usize];
         let bytes = self.planes.bytes(access.place, access.bytes);
         assert!(bytes <= planned.bytes, "a step leaves its slot");
         if let Some(pages) = &slot.pages {
-            return Ok(pages.data());
+            return Ok(pages.data().wrapping_add(skipped_bytes as usize));
         }
         let owner = self.executor.member(planned.pool.owner);
         let mapping = owner
@@ -247,7 +225,7 @@ impl<'a> Bound<'a> {
         }
     }
 
-    fn pieces(&self, id: u32) -> impl Iterator<Item = Piece> {
+    pub(super) fn pieces(&self, id: u32) -> impl Iterator<Item = Piece> {
         let user = |access: &Access| -> Option<Endpoint> {
             match access.place {
                 Place::User(at) => Some(at),

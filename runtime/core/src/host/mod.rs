@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use allfold_plan::{MAX_RANKS, Reduction};
 
-pub(crate) use self::pool::help_until;
+pub(crate) use self::pool::{help_until, share_cores};
 use self::simd::{LINE_BYTES, Level};
 pub(crate) use self::tree::{SecondPass, Subtrees};
 

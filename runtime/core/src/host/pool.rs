@@ -30,6 +30,9 @@ static THREADS: LazyLock<usize> = LazyLock::new(|| {
         .min(MAX_THREADS)
 });
 
+/// How many processes of a job run on this one's cores.
+static SHARERS: atomic::AtomicUsize = atomic::AtomicUsize::new(1);
+
 static POOL: LazyLock<Pool> = LazyLock::new(|| Pool::start(*THREADS - 1));
 
 thread_local! {
@@ -43,6 +46,11 @@ thread_local! {
 /// How many threads share a large job, the caller included. Asking starts none.
 pub(super) fn threads() -> usize {
     LazyLock::get(&POOL).map_or(*THREADS, |pool| pool.workers.len() + 1)
+}
+
+/// Keeps later jobs to this process's share of the cores, since its peers work at the same time.
+pub(crate) fn share_cores(processes: usize) {
+    SHARERS.store(processes.max(1), Ordering::Relaxed);
 }
 
 /// The process's pool, which the first call starts.
@@ -145,7 +153,8 @@ impl Pool {
         let since = self.since_last_job.try_lock();
         let in_burst = since.is_some_and(|since| since.as_ref().is_some_and(|it| !it.is_over()));
         let cheap = demand.awake.min(1 + awake + usize::from(in_burst));
-        cheap.max(demand.woken).min(1 + self.workers.len())
+        let share = (1 + self.workers.len()).div_ceil(SHARERS.load(Ordering::Relaxed));
+        cheap.max(demand.woken).min(share)
     }
 
     /// # Safety

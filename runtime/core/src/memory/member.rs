@@ -11,6 +11,7 @@ use crate::device::backend::{CopyQueues, Device};
 use crate::memory::claims::Claims;
 use crate::memory::unreported::Unreported;
 use crate::record::{Recorder, Scope};
+use crate::transport::Heap;
 use crate::{DeviceInfo, Error, Result};
 
 pub(crate) struct Member {
@@ -21,6 +22,8 @@ pub(crate) struct Member {
     pub(crate) device: Option<Arc<dyn Device>>,
     /// Whether allfold's buffers on this GPU are host pages, which the host engine can work on.
     pub(crate) maps_buffers: bool,
+    /// Where a CPU rank's large buffers lie, so that the other processes of its machine can read them.
+    pub(crate) heap: Option<Arc<Heap>>,
     pub(crate) timeout: Duration,
     /// Pauses before each call, in a group for tests.
     pub(crate) delays: Option<Delays>,

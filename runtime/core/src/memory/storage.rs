@@ -14,10 +14,14 @@ use crate::device::backend::{Block, Command, Extents, Pages, Role, Span, transfe
 use crate::memory::claims::Claim;
 use crate::memory::lease::Lease;
 use crate::memory::member::Member;
+use crate::transport::Region;
 use crate::{Element, Error, ErrorKind, Result, host};
 
 /// No machine has more, and offsets below it can be added without overflow.
 const MAX_BYTES: u64 = 1 << 48;
+
+/// Shared pages cost more to make than the allocator's, which only a larger buffer repays.
+const SHARED_BYTES: u64 = 64 << 10;
 
 /// All buffers of a CPU rank are one memory, in which a byte's position is its address. So those
 /// that the user wraps one by one are still seen to overlap.
@@ -70,6 +74,16 @@ impl View {
             .filter(|&bytes| bytes <= MAX_BYTES)
             .ok_or_else(failed)?;
         let Some(device) = &member.device else {
+            let heap = member.heap.as_ref().filter(|_| bytes >= SHARED_BYTES);
+            if let Some(Ok(shared)) = heap.map(|heap| heap.allocate(bytes)) {
+                let (data, owner) = (shared.0.data(), Box::new(shared));
+                return Ok(Self::whole(
+                    member,
+                    None,
+                    Some(HostMemory { data, owner }),
+                    bytes,
+                ));
+            }
             let vec = bytemuck::try_zeroed_vec::<T>(len).map_err(|()| failed())?;
             return Ok(Self::of_vec(member, vec));
         };
@@ -233,6 +247,14 @@ impl View {
     pub(crate) fn host_data(&self) -> Option<*mut u8> {
         let host = self.storage.host.as_ref()?;
         Some(host.data.wrapping_add(self.offset_bytes as usize))
+    }
+
+    /// The shared memory that its storage is, if other processes can map that.
+    pub(crate) fn region(&self) -> Option<&Region> {
+        let owner = &self.storage.host.as_ref()?.owner;
+        owner
+            .downcast_ref::<(Pages, Region)>()
+            .map(|shared| &shared.1)
     }
 
     /// Where the view starts, if a device can reach it.

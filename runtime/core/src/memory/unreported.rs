@@ -96,6 +96,11 @@ impl Unreported {
         outcome
     }
 
+    /// Starts afresh, for the group that follows one whose end the program knows of.
+    pub(crate) fn clear(&self) {
+        let _old = std::mem::take(&mut *self.0.lock());
+    }
+
     /// Notes that this thread knows of the group's end.
     pub(crate) fn inform(&self) {
         let (mut state, id) = (self.0.lock(), thread::current().id());

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::remote::Remote;
 use super::{Completion, Locked, Runtime, State};
 use crate::Result;
 use crate::base::error::no_thread;
@@ -53,7 +54,8 @@ impl Runtime {
 
     /// Leaves the work that no thread has taken to a background thread.
     pub(super) fn hand_over(&self, state: &mut State) {
-        let has_work = state.schedule.has_runnable() || state.remote.has_verdict();
+        state.remote.iter_mut().for_each(Remote::delegate);
+        let has_work = state.schedule.has_runnable() || !state.endings.is_empty();
         if has_work && !state.background.is_lingering {
             self.keep_one_free(&mut state.background);
             self.chores.notify_one();
@@ -64,6 +66,7 @@ impl Runtime {
     pub(crate) fn watch(&self, completion: &Arc<Completion>) {
         let mut state = self.state.lock();
         state.background.is_urgent = true;
+        self.vote(&mut state, true);
         let (alarm, patience) = self.first_alarm();
         let is_next = state.watch(Arc::downgrade(completion), alarm, patience);
         // The thread that ends this call may be about to run its waker.
@@ -81,6 +84,7 @@ impl Runtime {
             // Whatever it does next may block, so another thread must take new work meanwhile.
             state.background.free -= 1;
             let has_worked = self.ring_next(&mut state)
+                || self.end_burst(&mut state)
                 || !state.background.is_lingering && {
                     self.linger(&mut state);
                     self.drive(&mut state, None)
@@ -92,7 +96,13 @@ impl Runtime {
             state.background.free += 1;
             if !has_worked {
                 let alarm = state.watched.front().map(|&(at, ..)| at);
-                match alarm.into_iter().chain(state.trim_at).min() {
+                let burst_end = state.remote.as_ref().and_then(|it| it.burst_end);
+                match alarm
+                    .into_iter()
+                    .chain(state.trim_at)
+                    .chain(burst_end)
+                    .min()
+                {
                     Some(at) => drop(self.chores.wait_until(&mut state, at)),
                     None => self.chores.wait(&mut state),
                 }
@@ -101,7 +111,7 @@ impl Runtime {
         state.background.alive -= 1;
         drop(state);
         self.chores.notify_all();
-        self.processes.iter().for_each(|it| it.line().close());
+        self.processes.iter().for_each(|it| it.stop_listening());
     }
 
     /// Rings the first alarm if it is due, and says whether it was.
@@ -118,10 +128,23 @@ impl Runtime {
         true
     }
 
+    /// Votes for a burst of calls that span processes if that is due, and says whether it was.
+    fn end_burst(&self, state: &mut State) -> bool {
+        let is_due = |end: &mut Instant| *end <= Instant::now();
+        let is_due =
+            (state.remote.as_mut()).is_some_and(|it| it.burst_end.take_if(is_due).is_some());
+        if is_due {
+            self.read_mail(state, false);
+            self.progress.notify_all();
+            state.remote.iter_mut().for_each(Remote::delegate);
+        }
+        is_due
+    }
+
     /// Lets a burst of small calls end, so that they run as one plan, unless a caller or another
     /// process is waiting. A thread that blocks on a call runs it without coming here.
     fn linger(&self, state: &mut Locked<'_>) {
-        while !(state.closing || state.background.is_urgent || state.remote.has_verdict())
+        while !(state.closing || state.background.is_urgent || !state.endings.is_empty())
             // Calls that follow a lone one gather while it runs.
             && let Some(until) = state.schedule.hold_until(Instant::now(), 2)
         {
@@ -135,6 +158,8 @@ impl Runtime {
 impl State {
     /// Whether a closing group needs its threads no more.
     fn is_drained(&self) -> bool {
-        self.schedule.is_idle() && self.remote.is_idle()
+        self.schedule.is_idle()
+            && self.endings.is_empty()
+            && self.remote.as_ref().is_none_or(Remote::is_idle)
     }
 }

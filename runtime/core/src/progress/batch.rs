@@ -1,6 +1,7 @@
 //! Runs calls that have met.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
 
 use allfold_plan::{Batch, Collective, Detail, Grant, Post, Turn};
 
@@ -13,31 +14,32 @@ use crate::executor::{Execution, Failure};
 use crate::{Error, ErrorKind, Report, Result};
 
 impl Runtime {
-    /// Acts on a verdict of the leader's, or runs a batch, and says whether there was either.
+    /// Announces the calls that have ended, or runs a batch, and says whether there was either.
     /// A caller gives the call that it waits for, and gets only that call's batch or one in front.
     pub(super) fn drive(&self, state: &mut Locked<'_>, awaited: Option<&Completion>) -> bool {
-        let mut endings = Endings::new();
-        if let Some(verdict) = state.remote.next_verdict() {
-            self.obey(state, verdict, &mut endings);
-        } else if let Some((batch, grant)) = match awaited {
-            Some(call) if call.has_waiting_parts() => state.schedule.take_for(&call.ranks),
-            Some(_) => None,
-            None => state.schedule.take(),
-        } {
-            self.run(state, batch, grant, awaited.is_some(), &mut endings);
-        } else {
-            return false;
+        if state.endings.is_empty() {
+            let Some((batch, grant)) = (match awaited {
+                Some(call) if call.has_waiting_parts() => state.schedule.take_for(&call.ranks),
+                Some(_) => None,
+                None => state.schedule.take(),
+            }) else {
+                return false;
+            };
+            self.run(state, batch, grant, awaited.is_some());
         }
-        if state.closing {
-            self.chores.notify_all();
-        }
-        self.announce(state, endings);
+        self.announce(state);
         true
     }
 
     /// Gives the parties of a split their teams, and those of an exchange their notes.
-    fn share_out(&self, state: &mut State, turn: &Turn<Box<Work>>) {
-        let completions = (turn.posts.iter()).flat_map(|post| &post.token.completion);
+    pub(super) fn share_out<T>(
+        &self,
+        state: &mut State,
+        turn: &Turn<T>,
+        work: impl Fn(&T) -> Option<&Work>,
+    ) {
+        let completions =
+            (turn.posts.iter()).filter_map(|post| work(&post.token)?.completion.as_ref());
         match turn.name.collective {
             Collective::Split => {
                 self.forget_dropped_teams(state);
@@ -45,7 +47,7 @@ impl Runtime {
                 completions.for_each(|call| _ = call.split.set(split.clone()));
             }
             Collective::Sharded => {
-                let note = |post: &Post<Box<Work>>| match &post.call.detail {
+                let note = |post: &Post<T>| match &post.call.detail {
                     Detail::Note(note) => note.clone(),
                     _ => Vec::new(),
                 };
@@ -63,30 +65,35 @@ impl Runtime {
         mut batch: Batch<Box<Work>>,
         grant: Grant,
         is_awaited: bool,
-        endings: &mut Endings,
     ) {
         state.background.is_urgent = false;
         let posts = batch.iter_mut().flat_map(|turn| &mut turn.posts);
         posts.for_each(|post| post.token.begin());
-        self.share_out(state, &batch[0]);
+        self.share_out(state, &batch[0], |work| Some(work));
         self.hand_over(state);
         self.guard_alarms(state);
+        let mut endings = Endings::new();
         let fatal = MutexGuard::unlocked(state, || {
             let mut id = None;
             let outcome = self.execute(&batch, &mut id, is_awaited);
             let fatal = outcome.as_ref().err().filter(|failure| failure.fatal);
             let fatal = fatal.map(|failure| failure.error.clone().context(&batch[0].name));
+            if let Some(error) = fatal.as_ref().filter(|_| self.processes.is_some()) {
+                // The others must stop reading what this one has lent before the program has it back.
+                self.end_remote(&mut self.state.lock(), error, true, None);
+            }
             let outcome = outcome.map_err(|failure| failure.error);
             for turn in batch {
                 let outcome = outcome.clone().map_err(|error| error.context(&turn.name));
-                self.end(turn, id, outcome, endings);
+                self.end(turn, id, outcome, &mut endings);
             }
             fatal
         });
         state.schedule.release(grant);
+        state.endings.append(&mut endings);
         // This takes the batches behind a failed one away before the lock is next released.
         if let Some(error) = fatal {
-            self.cancel(state, error);
+            self.end_group(state, error, true);
         }
         self.schedule_trim(state);
     }
@@ -110,13 +117,19 @@ impl Runtime {
             Err(Error::device(format_args!("a bug in allfold: {}", panic_text(&*panic))).into())
         });
         // What stops a batch from outside may be another process's failure.
-        outcome.map_err(|failure| match self.state.lock().failure.clone() {
-            Some(cause)
-                if failure.error.kind() == ErrorKind::Aborted && self.processes.is_some() =>
-            {
-                cause.into()
+        outcome.map_err(|failure| {
+            if self.processes.is_none() {
+                return failure;
             }
-            _ => failure,
+            self.hear();
+            let cause = self.state.lock().failure.clone();
+            let follows = matches!(
+                failure.error.kind(),
+                ErrorKind::Aborted | ErrorKind::RankLost
+            );
+            cause
+                .filter(|_| follows && self.aborted.load(Ordering::Relaxed))
+                .map_or(failure, Failure::from)
         })
     }
 }

@@ -3,6 +3,8 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use allfold_plan::CallName;
+
 use super::{Completion, Locked, Runtime, State};
 use crate::base::stall::{self, WARNING_TIME};
 use crate::{Error, ErrorKind};
@@ -23,13 +25,18 @@ impl Runtime {
     }
 
     /// Acts on `alarm` if `completion` still waits for a rank to make its call, and gives the next
-    /// alarm. One follows the deadline where only the leader can tell who is missing.
+    /// alarm. One follows the deadline of a call that was matched late, and waits for votes.
     pub(super) fn ring(
         &self,
         state: &mut Locked<'_>,
         alarm: Alarm,
         completion: &Arc<Completion>,
     ) -> Option<(Alarm, Duration)> {
+        // The call that it waits for may be in the mail.
+        if self.read_mail(state, true) {
+            self.announce(state);
+            self.hand_over(state);
+        }
         let patience = match alarm {
             Alarm::Warning => {
                 self.warn(state, completion);
@@ -39,16 +46,33 @@ impl Runtime {
                 if let Some(error) = self.overdue(state, completion) {
                     self.fail(state, error);
                 }
-                self.expire_remote(state, completion)?
+                self.expire_ballot(state, completion)?
             }
         };
         Some((Alarm::Deadline, patience))
     }
 
     fn overdue(&self, state: &State, completion: &Arc<Completion>) -> Option<Error> {
-        let message =
-            (state.sequencer).overdue(|work| work.is_part_of(completion), self.timeout)?;
-        Some(Error::new(ErrorKind::Timeout, message))
+        let local = (state.sequencer).overdue(|work| work.is_part_of(completion), self.timeout);
+        let spanning = || {
+            (state.remote.as_ref()?.sequencer).overdue(|it| it.is_part_of(completion), self.timeout)
+        };
+        Some(Error::new(ErrorKind::Timeout, local.or_else(spanning)?))
+    }
+
+    /// Ends the group if `completion` has waited too long for a vote, or else says how long is left.
+    fn expire_ballot(
+        &self,
+        state: &mut Locked<'_>,
+        completion: &Arc<Completion>,
+    ) -> Option<Duration> {
+        let (name, awaited, waited) = state.ballot(completion)?;
+        if waited >= self.timeout {
+            let processes = self.processes.as_ref()?;
+            let error = Locked::unlocked(state, || processes.stall(&awaited, self.timeout));
+            self.cancel(state, error.context(name));
+        }
+        self.timeout.checked_sub(waited)
     }
 
     /// One stall gets one warning, however many ranks and calls wait in it.
@@ -56,17 +80,38 @@ impl Runtime {
         if (state.warned_of.upgrade()).is_some_and(|call| !call.is_done()) {
             return;
         }
-        let error = self.overdue(state, completion);
-        if self.warn_remote(state, completion) || error.is_some() {
+        let unvoted = || {
+            let (name, awaited, waited) = state.ballot(completion)?;
+            let error = self.processes.as_ref()?.held_up(&awaited, self.timeout);
+            (waited > WARNING_TIME / 2).then(|| error.context(name))
+        };
+        if let Some(error) = self.overdue(state, completion).or_else(unvoted) {
             state.warned_of = Arc::downgrade(completion);
-        }
-        if let Some(error) = error {
             Locked::unlocked(state, || stall::warn(&error));
         }
     }
 }
 
 impl State {
+    /// If `completion` is matched and waits for its place: its name, the processes whose votes are
+    /// missing, and how long it has waited.
+    fn ballot(&self, completion: &Arc<Completion>) -> Option<(CallName, Vec<u32>, Duration)> {
+        let order = &self.remote.as_ref()?.order;
+        let turn = (order.turns()).find(|it| {
+            it.posts
+                .iter()
+                .any(|post| post.token.is_part_of(completion))
+        })?;
+        let mut awaited = Vec::from_iter(order.awaited().map(|(process, _)| process));
+        awaited.sort_unstable();
+        awaited.dedup();
+        Some((
+            turn.name.clone(),
+            awaited,
+            turn.posts[0].token.matched?.elapsed(),
+        ))
+    }
+
     /// Has a background thread ring `alarm` for `call` after `patience`, and says whether that is
     /// the next thing for it to do.
     pub(super) fn watch(

@@ -1,6 +1,8 @@
 //! The two steps in which calls end: they let go of their claims, and then the program is told.
 
-use allfold_plan::{CallName, Post, Refusal, Turn};
+use std::sync::atomic::Ordering;
+
+use allfold_plan::{CallName, Collective, Post, Refusal, Team, Turn};
 use smallvec::SmallVec;
 
 use super::{Locked, Runtime, Work};
@@ -20,6 +22,19 @@ impl Runtime {
     ) {
         if let Some(recorder) = self.recorder() {
             recorder.turn(&turn, batch, &outcome);
+        }
+        let is_counted = turn.team == Team::WHOLE
+            && turn.name.key.is_none()
+            && turn.name.collective != Collective::Transfer;
+        let is_refusal = |error: &Error| {
+            matches!(
+                error.kind(),
+                ErrorKind::Invalid | ErrorKind::Mismatch | ErrorKind::OutOfMemory
+            )
+        };
+        if is_counted && outcome.as_ref().is_err_and(|error| !is_refusal(error)) {
+            self.completed
+                .fetch_min(turn.name.number - 1, Ordering::Relaxed);
         }
         self.release(turn.posts, outcome, endings);
     }
@@ -66,10 +81,11 @@ impl Runtime {
 
     /// Gives the calls their outcomes, and wakes the waiters. That drops the calls' buffers and
     /// guards and runs their wakers, so the lock is released meanwhile.
-    pub(super) fn announce(&self, state: &mut Locked<'_>, endings: Endings) {
-        if endings.is_empty() {
+    pub(super) fn announce(&self, state: &mut Locked<'_>) {
+        if state.endings.is_empty() {
             return;
         }
+        let endings = std::mem::take(&mut state.endings);
         let mut calls = endings.iter().flat_map(|(posts, _)| posts);
         if calls.any(|post| post.token.runs_user_code()) {
             self.hand_over(state);
@@ -83,5 +99,9 @@ impl Runtime {
             }
         });
         self.progress.notify_all();
+        if state.closing {
+            // It may have waited for nothing else.
+            self.chores.notify_all();
+        }
     }
 }

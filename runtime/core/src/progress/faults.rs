@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use allfold_plan::{Post, Team};
 use smallvec::SmallVec;
 
-use super::remote::Verdict;
-use super::{Endings, Locked, Runtime};
+use super::{Locked, Runtime, State};
 use crate::base::backoff::Pace;
 use crate::memory::member::Member;
+use crate::transport::{Ending, Fault, Letter};
 use crate::{Error, ErrorKind, Result};
 
 impl Runtime {
@@ -68,42 +69,93 @@ impl Runtime {
 
     /// Ends the group. Calls that every rank has made still run.
     pub(super) fn fail(&self, state: &mut Locked<'_>, error: Error) {
-        self.processes.iter().for_each(|all| all.end(&error, false));
-        self.fail_here(state, error);
+        self.end_group(state, error, false);
+        self.announce(state);
     }
 
     /// Ends the group and every call that has not begun.
     pub(super) fn cancel(&self, state: &mut Locked<'_>, error: Error) {
-        self.processes.iter().for_each(|all| all.end(&error, true));
-        self.cancel_here(state, error);
+        self.end_group(state, error, true);
+        self.announce(state);
     }
 
-    /// Calls that span processes stay, since the leader may have matched them already.
-    pub(super) fn fail_here(&self, state: &mut Locked<'_>, error: Error) {
-        let cause = state.failure.get_or_insert(error).clone();
-        let mut endings = Endings::new();
-        for (name, post) in state.sequencer.take_unmatched() {
-            self.give_up(&name, post, &cause, &mut endings);
-        }
-        self.announce(state, endings);
-    }
-
-    pub(super) fn cancel_here(&self, state: &mut Locked<'_>, error: Error) {
-        let cause = state.failure.get_or_insert(error.clone()).clone();
-        let mut endings = Endings::new();
-        self.end_posted(state, &cause, &mut endings);
-        let mut turns = state.schedule.cancel();
-        while let Some(verdict) = state.remote.next_verdict() {
-            if let Verdict::Refuse(turn, _) = verdict {
-                turns.push(turn);
+    /// Either of those, but it leaves the calls that end for another to announce.
+    pub(super) fn end_group(&self, state: &mut State, error: Error, cancels: bool) {
+        let cause = self.fail_here(state, error.clone());
+        self.end_remote(state, &error, cancels, None);
+        if cancels {
+            // Batches that span processes can't end without their peers.
+            self.aborted
+                .fetch_or(self.processes.is_some(), Ordering::Relaxed);
+            for turn in state.schedule.cancel() {
+                self.end(turn, None, Err(cause.clone()), &mut state.endings);
             }
         }
-        for turn in turns {
-            self.end(turn, None, Err(cause.clone()), &mut endings);
+    }
+
+    /// Refuses new calls, ends those that wait for a rank of this process alone, and gives the cause.
+    pub(super) fn fail_here(&self, state: &mut State, error: Error) -> Error {
+        self.count_completed(state);
+        let cause = state.failure.get_or_insert(error).clone();
+        for (name, post) in state.sequencer.take_unmatched() {
+            self.give_up(&name, post, &cause, &mut state.endings);
         }
-        self.fail_here(state, error);
-        self.announce(state, endings);
-        // A group that is closing may have waited for nothing else.
-        self.chores.notify_all();
+        cause
+    }
+
+    /// The sequencers forget their counts when the group ends, so this comes first.
+    fn count_completed(&self, state: &State) {
+        let remote = state.remote.as_ref();
+        if state.failure.is_none() && remote.is_none_or(|it| it.ending.is_none()) {
+            let spanning = remote.map_or(0, |it| it.sequencer.turns_taken(Team::WHOLE));
+            let matched = spanning.max(state.sequencer.turns_taken(Team::WHOLE));
+            self.completed.fetch_min(matched, Ordering::Relaxed);
+        }
+    }
+
+    /// Matches no more calls with the other processes, and tells them so, with the first cause. A
+    /// later one can still stop the matched calls. `unposted` is a call that was kept from the
+    /// sequencer.
+    pub(super) fn end_remote(
+        &self,
+        state: &mut State,
+        error: &Error,
+        cancels: bool,
+        unposted: Option<u64>,
+    ) {
+        self.count_completed(state);
+        let Some(remote) = &mut state.remote else {
+            return;
+        };
+        let cause = match &remote.ending {
+            Some((_, has_cancelled)) if *has_cancelled || !cancels => return,
+            Some((first, _)) => first.clone(),
+            None => error.clone(),
+        };
+        remote.ending = Some((cause.clone(), cancels));
+        remote.processes.note_failure(&cause);
+        let mut withdrawn = Vec::from_iter(unposted);
+        for (name, Post { call, token }) in remote.sequencer.take_unmatched() {
+            if let Ok(work) = token.memory {
+                withdrawn.push(token.id.number);
+                remote.unmatched -= 1;
+                self.give_up(
+                    &name,
+                    Post { call, token: work },
+                    &cause,
+                    &mut state.endings,
+                );
+            }
+        }
+        let fault = Fault::new(&cause);
+        remote.tell_all(Letter::End(Ending {
+            fault,
+            cancels,
+            withdrawn,
+        }));
+        if cancels {
+            remote.processes.withdraw_loans();
+        }
+        self.drop_hopeless(state, |_| cancels);
     }
 }

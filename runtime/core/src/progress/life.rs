@@ -1,24 +1,25 @@
 //! How a group's runtime and its threads begin and end.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use allfold_plan::{Algorithm, Preferences, Schedule, Sequencer, Teams};
+use allfold_plan::{Algorithm, Preferences, Schedule, Sequencer, Team, Teams};
 
 use super::background::Background;
 use super::deadlines::Alarm;
 use super::remote::Remote;
 use super::runs::RunLog;
-use super::{Locked, Runtime, State};
+use super::{Endings, Locked, Runtime, State};
 use crate::base::callbacks::{self, Duty};
 use crate::base::delays::Delays;
 use crate::base::sync::thread::{self, JoinHandle};
 use crate::base::sync::{AtomicBool, Condvar, Mutex};
-use crate::device::links::Topology;
+use crate::device::links::{Topology, prove_alive};
 use crate::executor::Executor;
 use crate::memory::member::Member;
-use crate::transport::{Ask, Processes};
+use crate::transport::{Letter, Processes, Survival};
 use crate::{Error, ErrorKind, Result};
 
 impl Runtime {
@@ -30,16 +31,18 @@ impl Runtime {
         preferences: Preferences,
         timeout: Duration,
         seed: Option<u64>,
+        generation: u32,
     ) -> Result<Arc<Self>> {
+        // All generations share one trace.
+        let first_number = u64::from(generation % 32) << 34;
         // The ring's order depends on where an element lies, which fusion would change.
         let fuses = preferences.algorithm != Some(Algorithm::Ring);
         let state = State {
-            sequencer: match processes {
-                Some(processes) => Sequencer::default().within_process(processes.network.here),
-                None => Sequencer::default(),
-            },
+            sequencer: Sequencer::default()
+                .within_process(processes.map(|it| it.network.here), first_number),
             schedule: Schedule::new(members.len(), fuses),
-            remote: Remote::default(),
+            remote: processes.map(|it| Remote::new(it.clone(), fuses, first_number)),
+            endings: Endings::new(),
             background: Background::default(),
             failure: None,
             runs: RunLog::default(),
@@ -50,7 +53,13 @@ impl Runtime {
             closing: false,
         };
         let runtime = Arc::new_cyclic(|this| Self {
-            executor: Executor::new(members.clone(), &topology, processes, preferences),
+            executor: Executor::new(
+                members.clone(),
+                &topology,
+                processes,
+                preferences,
+                first_number,
+            ),
             members,
             topology,
             processes: processes.cloned(),
@@ -59,12 +68,15 @@ impl Runtime {
             progress: Condvar::new(),
             chores: Condvar::new(),
             aborted: AtomicBool::new(false),
+            readings: AtomicU64::new(0),
+            completed: AtomicU64::new(u64::MAX),
+            generation,
             delays: seed.map(|seed| Delays::new(seed, u32::MAX)),
             this: this.clone(),
         });
         runtime.add_thread(&mut runtime.state.lock().background)?;
         if let Some(processes) = processes {
-            processes.line().listen(Box::new(runtime.clone()));
+            processes.listen(Box::new(runtime.clone()));
         }
         Ok(runtime)
     }
@@ -76,9 +88,10 @@ impl Runtime {
         state.closing = true;
         let why = "the group was dropped before every rank had made the call";
         self.fail_here(&mut state, Error::new(ErrorKind::Aborted, why));
-        if let Some(processes) = &self.processes {
-            processes.ask(Ask::Quit);
-            for call in Vec::from_iter(state.remote.completions().map(Arc::downgrade)) {
+        self.announce(&mut state);
+        if let Some(remote) = &state.remote {
+            remote.tell_all(Letter::Quit);
+            for call in Vec::from_iter(remote.completions().map(Arc::downgrade)) {
                 state.watch(call, Alarm::Deadline, self.timeout);
             }
         }
@@ -92,7 +105,61 @@ impl Runtime {
         while may_join && let Some(thread) = state.background.threads.pop() {
             let _ = Locked::unlocked(&mut state, || thread.join());
         }
+    }
+
+    /// Ends the group, and starts one of the ranks of `team` that are left in any process.
+    pub(crate) fn shrink(
+        &self,
+        team: &Team,
+        preferences: Preferences,
+        seed: Option<u64>,
+    ) -> Result<(Arc<Self>, Survival)> {
+        callbacks::may_block("shrink the group elsewhere")?;
+        let mut state = self.state.lock();
+        if std::mem::replace(&mut state.closing, true) || self.is_inherited() {
+            return Err(Error::invalid(
+                "the group has been shrunk already, or is another process's",
+            ));
+        }
+        self.aborted.store(true, Ordering::Relaxed);
+        self.cancel(
+            &mut state,
+            self.report_end(Error::new(ErrorKind::Aborted, "the group was shrunk")),
+        );
         drop(state);
-        self.recorder().inspect(|recorder| recorder.finish());
+        // Once its threads have ended, no batch runs and nothing reads its line.
+        self.close();
+        let survives = |&rank: &u32| {
+            let device = self.members[rank as usize].device.as_deref();
+            self.is_here(rank) && device.is_none_or(|it| prove_alive(it, self.timeout).is_ok())
+        };
+        let own = Survival {
+            ranks: team.ranks.iter().copied().filter(survives).collect(),
+            completed: self.completed.load(Ordering::Relaxed),
+        };
+        let (processes, survival) = match &self.processes {
+            Some(processes) => {
+                let (next, all) = processes.shrink(own, self.timeout)?;
+                (Some(Arc::new(next)), all)
+            }
+            None if own.ranks.is_empty() => {
+                return Err(Error::new(ErrorKind::RankLost, "no rank has survived"));
+            }
+            None => (None, own),
+        };
+        self.members
+            .iter()
+            .for_each(|member| member.unreported.clear());
+        let (members, topology) = (self.members.clone(), self.topology.clone());
+        let next = Self::start(
+            members,
+            topology,
+            processes.as_ref(),
+            preferences,
+            self.timeout,
+            seed,
+            self.generation + 1,
+        );
+        Ok((next?, survival))
     }
 }

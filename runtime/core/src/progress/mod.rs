@@ -7,12 +7,14 @@
 //!
 //! One lock guards all of this. No batch and no code of the user's runs under it.
 
+mod absences;
 mod background;
 mod batch;
 mod deadlines;
 mod ending;
 mod faults;
 mod idle;
+mod letters;
 mod life;
 mod remote;
 mod runs;
@@ -24,6 +26,7 @@ mod timelines;
 mod wait;
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -59,13 +62,19 @@ pub(crate) struct Runtime {
     pub(crate) topology: Topology,
     pub(crate) executor: Executor,
     pub(crate) timeout: Duration,
-    processes: Option<Arc<Processes>>,
+    pub(crate) processes: Option<Arc<Processes>>,
+    /// How often the group had been shrunk when this began.
+    generation: u32,
     state: Mutex<State>,
     /// Wakes the threads that wait for calls.
     progress: Condvar,
     /// Wakes the background threads.
     chores: Condvar,
     aborted: AtomicBool,
+    /// How often letters have been read, which tells a thread that polls to look again.
+    readings: AtomicU64,
+    /// Once the group has ended, how many of its collectives in a row had completed.
+    completed: AtomicU64,
     /// Pauses before each batch, in a group for tests.
     delays: Option<Delays>,
     /// For new background threads.
@@ -76,7 +85,9 @@ struct State {
     /// Matches the calls whose ranks are all in this process.
     sequencer: Sequencer<Box<Work>>,
     schedule: Schedule<Box<Work>>,
-    remote: Remote,
+    remote: Option<Remote>,
+    /// Calls that have ended under the lock, for the next thread that may run the user's code.
+    endings: Endings,
     background: Background,
     /// What ended the group.
     failure: Option<Error>,
@@ -100,39 +111,55 @@ impl Runtime {
         entries: impl IntoIterator<Item = Entry>,
         will_wait: bool,
     ) -> Result<()> {
+        if self.is_inherited() {
+            let why = "this process was forked from the one that built the group, and can't use it";
+            return Err(Error::invalid(why));
+        }
         let mut state = self.state.lock();
         if let Some(failure) = state.failure.clone() {
             drop(state);
             return Err(self.report_end(failure));
         }
-        let (mut endings, mut places, mut remote) = (Endings::new(), Vec::new(), Vec::new());
+        let (mut places, mut spans) = (Vec::new(), false);
         for entry in entries {
             if self.spanned(&entry.channel.ranks).is_some() {
-                remote.push(entry);
+                self.post_remote(&mut state, entry, will_wait);
+                spans = true;
                 continue;
             }
             let (channel, party, run) = (entry.channel, entry.party, entry.post.token.runs);
+            if let Some(cause) = state.failure.clone() {
+                let name = state
+                    .sequencer
+                    .next_name(&channel, party, entry.post.call.collective);
+                self.give_up(&name, entry.post, &cause, &mut state.endings);
+                continue;
+            }
             match state.sequencer.post(&channel, party, entry.post) {
                 Some((turn, Ok(()))) => state.schedule.add(turn),
-                Some((turn, Err(refusal))) => self.refuse(turn, refusal, &mut endings),
+                Some((turn, Err(refusal))) => self.refuse(turn, refusal, &mut state.endings),
                 None => places.extend(state.runs.has_departures().then_some((channel, party, run))),
             }
         }
-        if let Some(processes) = self.processes.as_ref().filter(|_| !remote.is_empty()) {
-            let state = &mut *state;
-            state.remote.post(processes, remote, &state.runs, will_wait);
+        if spans {
+            self.read_mail(&mut state, will_wait);
         }
         let lost = |(channel, party, run): (Channel, _, _)| {
             state.lost(&state.sequencer.newest(&channel, party)?, run)
         };
         if let Some(error) = places.into_iter().find_map(lost) {
-            self.fail(&mut state, error);
+            self.end_group(&mut state, error, false);
         }
+        self.announce(&mut state);
         if !will_wait {
             self.hand_over(&mut state);
         }
-        self.announce(&mut state, endings);
         Ok(())
+    }
+
+    /// Whether this is a child of `fork`, which has none of the group's threads and shares its line.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.processes.as_ref().is_some_and(|it| it.is_inherited())
     }
 
     /// Whether a call among `ranks` ranks would run as soon as all have made it.

@@ -1,243 +1,330 @@
-//! Calls that span processes, from when they go to the leader until they are run.
+//! Calls that span processes, from when they are made until they have their places in the schedule.
+//!
+//! A process tells the others of a call's channel of each call that it makes, and each of them matches
+//! it by itself. If all parts are [eager](crate::executor::EagerPart), that completes it. Otherwise
+//! the processes vote on its place in their [`Order`].
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use allfold_plan::{CallName, Post, Refusal, Turn};
-use foldhash::HashMap;
+use allfold_plan::{Channel, Order, Post, Sequencer, Turn, Unmatched};
+use smallvec::SmallVec;
 
-use super::runs::RunLog;
-use super::{Completion, Endings, Entry, Locked, Runtime, State, Work};
-use crate::transport::{Ask, CallId, LEADER, Listener, Order, Processes};
-use crate::{Error, ErrorKind};
+use super::absences::Absences;
+use super::{Completion, Entry, Runtime, State, Work};
+use crate::executor::EagerPart;
+use crate::transport::{CallId, Delivery, Letter, Posting, Processes};
 
-/// The longest that the leader gets to say who is missing from a call that is overdue.
-const LONGEST_ANSWER: Duration = Duration::from_secs(10);
+/// Sets the serials of turns that span processes apart from those within their first process.
+const SPANNING: u64 = 1 << 39;
 
-#[derive(Default)]
 pub(super) struct Remote {
-    /// The calls that the leader has yet to match, by their calls' numbers.
-    posted: HashMap<u64, Posted>,
+    pub(super) processes: Arc<Processes>,
+    pub(super) sequencer: Sequencer<Party>,
+    pub(super) order: Order<Party>,
+    pub(super) absences: Absences,
+    /// Those that have been collected and not yet read.
+    pub(super) letters: VecDeque<Delivery>,
     last_number: u64,
-    verdicts: VecDeque<Verdict>,
-    /// Whether it has ended the group.
-    is_ended: bool,
-    /// How many threads will look for its answer without being woken.
+    /// The ring's order depends on where an element lies, which fusion would change.
+    fuses: bool,
+    /// How many of this process's calls are unmatched, and how many of those are not eager.
+    pub(super) unmatched: usize,
+    planned: usize,
+    /// When to vote for a burst of small calls, unless it has grown.
+    pub(super) burst_end: Option<Instant>,
+    /// The processes that take no part in anything any more.
+    pub(super) gone: Vec<u32>,
+    /// Why the group has ended for all, and whether that stops matched calls too.
+    pub(super) ending: Option<(crate::Error, bool)>,
+    /// How many threads will read the mail without being woken.
     pub(super) pollers: usize,
+    is_asleep: bool,
 }
 
-struct Posted {
-    id: CallId,
-    /// The number in it is not known until the leader gives the call up.
-    name: CallName,
-    post: Post<Box<Work>>,
-    /// When the leader was told that it is overdue.
-    reported: Option<Instant>,
+/// One rank's call.
+pub(super) struct Party {
+    pub(super) id: CallId,
+    pub(super) is_awaited: bool,
+    pub(super) is_eager: bool,
+    /// Its memory if the rank is this process's, or else the input that came with an eager call.
+    pub(super) memory: Result<Box<Work>, Vec<u8>>,
+    /// When it was matched, if it then had to wait for votes.
+    pub(super) matched: Option<Instant>,
 }
 
-/// An order of the leader's that ends calls, which the thread that calls MPI must not do.
-pub(super) enum Verdict {
-    Refuse(Turn<Box<Work>>, Refusal),
-    /// The cause, and whether matched calls must stop too.
-    End(Error, bool),
+impl Party {
+    pub(super) fn is_part_of(&self, call: &Arc<Completion>) -> bool {
+        self.memory.as_ref().is_ok_and(|work| work.is_part_of(call))
+    }
 }
 
 impl Remote {
-    pub(super) fn has_verdict(&self) -> bool {
-        !self.verdicts.is_empty()
+    pub(super) fn new(processes: Arc<Processes>, fuses: bool, first_number: u64) -> Self {
+        Self {
+            sequencer: Sequencer::default(),
+            order: Order::new(processes.network.clone()),
+            absences: Absences::new(processes.network.clone()),
+            letters: VecDeque::new(),
+            last_number: first_number,
+            unmatched: 0,
+            planned: 0,
+            burst_end: None,
+            gone: Vec::new(),
+            ending: None,
+            pollers: 0,
+            is_asleep: false,
+            processes,
+            fuses,
+        }
     }
 
-    pub(super) fn next_verdict(&mut self) -> Option<Verdict> {
-        self.verdicts.pop_front()
-    }
-
-    pub(super) fn has_posted(&self) -> bool {
-        !self.posted.is_empty()
-    }
-
-    /// Whether no call of this process is still on its way.
+    /// Whether no call of this process waits for a peer's word.
     pub(super) fn is_idle(&self) -> bool {
-        self.posted.is_empty() && self.verdicts.is_empty()
+        self.unmatched == 0 && self.order.is_empty()
     }
 
+    /// The calls that do.
     pub(super) fn completions(&self) -> impl Iterator<Item = &Arc<Completion>> {
-        (self.posted.values()).flat_map(|posted| &posted.post.token.completion)
+        let matched = self
+            .order
+            .turns()
+            .flat_map(|turn| &turn.posts)
+            .map(|post| &post.token);
+        let parties = self
+            .sequencer
+            .unmatched()
+            .map(|(_, party)| party)
+            .chain(matched);
+        parties.filter_map(|party| party.memory.as_ref().ok()?.completion.as_ref())
     }
 
-    /// Holds the calls, and sends their descriptions to the leader.
-    pub(super) fn post(
-        &mut self,
-        processes: &Processes,
-        entries: Vec<Entry>,
-        runs: &RunLog,
-        will_wait: bool,
-    ) {
-        let describe = |entry: Entry| {
-            let Entry {
-                channel,
-                party,
-                post,
-            } = entry;
-            let (place, is_in_run) = runs.place_of(channel.team, post.token.runs);
-            self.last_number += 1;
-            let token = CallId {
-                rank: channel.ranks[party],
-                number: self.last_number,
-                place,
-                is_in_run,
-            };
-            let call = post.call.clone();
-            let posted = Posted {
-                id: token,
-                name: CallName {
-                    collective: call.collective,
-                    key: channel.key.clone(),
-                    number: 0,
-                },
-                post,
-                reported: None,
-            };
-            self.posted.insert(token.number, posted);
-            (channel, party, Post { call, token })
-        };
-        let posts = entries.into_iter().map(describe).collect();
-        processes.ask(Ask::Post(posts, will_wait));
+    /// Has the line's own thread read the mail for as long as no other will.
+    pub(super) fn delegate(&mut self) {
+        let is_asleep = self.pollers == 0 && !self.is_idle();
+        if std::mem::replace(&mut self.is_asleep, is_asleep) != is_asleep {
+            self.processes.set_asleep(is_asleep);
+        }
     }
 
-    /// Gives a matched turn the memory of this process's calls. They are all still held, or else
-    /// the group was cancelled and none is.
-    fn fill(&mut self, processes: &Processes, turn: Turn<CallId>) -> Option<Turn<Box<Work>>> {
-        let fill = |Post { call, token }: Post<CallId>| {
-            let token = match processes.network.is_here(token.rank) {
-                true => self.posted.remove(&token.number)?.post.token,
-                false => Box::default(),
-            };
-            Some(Post { call, token })
-        };
-        Some(Turn {
-            posts: turn.posts.into_iter().map(fill).collect::<Option<_>>()?,
-            serial: turn.serial,
-            name: turn.name,
-            team: turn.team,
-            ranks: turn.ranks,
-        })
+    pub(super) fn tell_all(&self, letter: Letter) {
+        self.processes.tell(&self.processes.others, letter, &[]);
     }
 }
 
-impl Listener for Arc<Runtime> {
-    fn hear(&self, order: Order) {
-        let processes = self.processes.as_ref().expect("only they send orders");
-        let mut state = self.state.lock();
-        let State {
-            remote,
-            schedule,
-            failure,
-            ..
-        } = &mut *state;
-        match order {
-            Order::Run(batch) => {
-                let batch = batch.into_iter().map(|turn| remote.fill(processes, turn));
-                if let Some(batch) = batch.collect() {
-                    schedule.add_spanning(batch);
-                }
-            }
-            Order::Refuse(turn, refusal) => {
-                let turn = remote.fill(processes, turn);
-                (remote.verdicts).extend(turn.map(|turn| Verdict::Refuse(turn, refusal)));
-            }
-            Order::End(ending, calls) => {
-                for (name, id) in calls {
-                    remote
-                        .posted
-                        .entry(id.number)
-                        .and_modify(|it| it.name = name);
-                }
-                let error = ending.fault.error();
-                remote.is_ended = true;
-                failure.get_or_insert(error.clone());
-                self.aborted.fetch_or(ending.cancels, Ordering::Relaxed);
-                (remote.verdicts).push_back(Verdict::End(error, ending.cancels));
-            }
-        }
-        // Each thread that waits looks for work, and hands over what is not its own.
-        if self.progress.notify_all() == 0 && remote.pollers == 0 {
-            self.hand_over(&mut state);
-        }
-    }
-
-    fn is_busy(&self) -> bool {
-        let state = self.state.lock();
-        state.schedule.has_spanning() || !state.remote.is_idle()
-    }
+/// A turn with only this process's calls, which is enough to end it.
+pub(super) fn own_part(turn: Turn<Party>) -> Turn<Box<Work>> {
+    turn.filter_map(|party| party.memory.ok())
 }
 
 impl Runtime {
-    pub(super) fn obey(&self, state: &mut Locked<'_>, verdict: Verdict, endings: &mut Endings) {
-        match verdict {
-            Verdict::Refuse(turn, refusal) => self.refuse(turn, refusal, endings),
-            Verdict::End(error, cancels) => {
-                self.end_posted(state, &error, endings);
-                match cancels {
-                    true => self.cancel_here(state, error),
-                    false => self.fail_here(state, error),
-                }
-            }
-        }
-    }
-
-    /// Has the leader warn of `completion` if that waits to be matched, and says if it does.
-    pub(super) fn warn_remote(&self, state: &State, completion: &Arc<Completion>) -> bool {
-        let Some(processes) = &self.processes else {
-            return false;
+    /// Tells the other processes of a call, and matches it.
+    pub(super) fn post_remote(&self, state: &mut State, entry: Entry, is_awaited: bool) {
+        let Entry {
+            channel,
+            party,
+            post,
+        } = entry;
+        let remote = state.remote.as_mut().expect("the call spans processes");
+        let (place, is_in_run) = state.runs.place_of(channel.team, post.token.runs);
+        remote.last_number += 1;
+        let id = CallId {
+            rank: channel.ranks[party],
+            number: remote.last_number,
+            place,
+            is_in_run,
         };
-        let posted = state.remote.posted.values();
-        let waiting = posted.filter(|posted| posted.post.token.is_part_of(completion));
-        let ask = |posted: &Posted| processes.ask(Ask::Warn(posted.id, self.timeout));
-        waiting.map(ask).count() > 0
+        // An eager call goes by no order, so nothing may be in front of it.
+        let is_first = remote.planned == 0 && remote.order.is_empty() && state.schedule.is_idle();
+        let input = (is_awaited && is_first)
+            .then(|| (self.executor).eager_input(&post.call, &post.token, channel.ranks.len()));
+        let (input, network) = (input.flatten(), &remote.processes.network);
+        let mut peers =
+            SmallVec::<[_; 8]>::from_iter(channel.ranks.iter().map(|&it| network.process_of(it)));
+        peers.dedup();
+        peers.retain(|process| *process != network.here);
+        let posting = Posting {
+            channel,
+            party,
+            call: post.call,
+            id,
+            is_awaited,
+            is_eager: input.is_some(),
+        };
+        let Letter::Post(posting) =
+            (remote.processes).tell(&peers, Letter::Post(posting), input.unwrap_or(&[]))
+        else {
+            unreachable!("the letter comes back");
+        };
+        remote.unmatched += 1;
+        remote.planned += usize::from(!posting.is_eager);
+        self.match_remote(state, posting, Ok(post.token));
     }
 
-    /// Has the leader end the group if `completion` still waits to be matched, and says how
-    /// long to give it for that. If it does not answer, it is itself the cause.
-    pub(super) fn expire_remote(
+    pub(super) fn match_remote(
         &self,
-        state: &mut Locked<'_>,
-        completion: &Arc<Completion>,
-    ) -> Option<Duration> {
-        let processes = self.processes.as_ref()?;
-        let remote = Some(&mut state.remote).filter(|remote| !remote.is_ended)?;
-        let patience = self.timeout.clamp(LONGEST_ANSWER / 10, LONGEST_ANSWER);
-        let (mut is_waiting, mut is_unanswered) = (false, None);
-        for posted in remote.posted.values_mut() {
-            if !posted.post.token.is_part_of(completion) {
-                continue;
-            }
-            is_waiting = true;
-            // A call has several deadlines if it is polled and waited for, or its group is dropped.
-            let reported = *posted.reported.get_or_insert_with(|| {
-                processes.ask(Ask::Expire(posted.id, self.timeout));
-                Instant::now()
-            });
-            if reported.elapsed() >= patience {
-                is_unanswered = Some(posted.name.collective);
+        state: &mut State,
+        posting: Posting,
+        memory: Result<Box<Work>, Vec<u8>>,
+    ) {
+        let Posting {
+            channel,
+            party,
+            call,
+            id,
+            is_awaited,
+            is_eager,
+        } = posting;
+        let token = Party {
+            id,
+            is_awaited,
+            is_eager,
+            memory,
+            matched: None,
+        };
+        let (remote, post) = (
+            state.remote.as_mut().expect("the call spans processes"),
+            Post { call, token },
+        );
+        if let Some((cause, _)) = remote.ending.clone() {
+            return self.give_up_remote(state, &channel, party, post, &cause);
+        }
+        if !remote.absences.is_empty() {
+            let is_ahead = |other: &Party| {
+                (remote.absences).is_ahead(other.id, id, channel.team, &state.teams)
+            };
+            let partners = remote.sequencer.partners(&channel, party);
+            let missing =
+                Vec::from_iter(partners.filter_map(|(rank, it)| is_ahead(it).then_some(rank)));
+            let name = (remote.sequencer).next_name(&channel, party, post.call.collective);
+            let call = Unmatched::new(name, &channel, missing);
+            if let Some(error) = remote.absences.lost(&call, id, &state.teams) {
+                // The others have the call too, and must learn that it is withdrawn.
+                self.withdraw(state, &channel, party, post, error);
+                return;
             }
         }
-        if let Some(collective) = is_unanswered {
-            let (timeout, ranks) = (self.timeout, processes.name(LEADER));
-            let why = format_args!(
-                "{collective} timed out after {timeout:?}: no answer came from {ranks}, where \
-                 calls are matched"
-            );
-            self.cancel(state, Error::new(ErrorKind::Timeout, why));
+        remote.absences.post(id);
+        let Some((mut turn, verdict)) = remote.sequencer.post(&channel, party, post) else {
+            let call =
+                (!remote.absences.is_empty()).then(|| remote.sequencer.newest(&channel, party));
+            if let Some(error) = call
+                .flatten()
+                .and_then(|it| remote.absences.lost(&it, id, &state.teams))
+            {
+                self.end_group(state, error, false);
+            }
+            return;
+        };
+        let first = turn.posts[0].token.id;
+        turn.serial = (u64::from(remote.processes.network.process_of(first.rank)) + 1) << 40
+            | SPANNING
+            | first.number;
+        if !channel.point_to_point {
+            remote.absences.meet(&turn);
         }
-        is_waiting.then_some(patience)
+        for party in turn
+            .posts
+            .iter()
+            .map(|post| &post.token)
+            .filter(|it| it.memory.is_ok())
+        {
+            remote.unmatched -= 1;
+            remote.planned -= usize::from(!party.is_eager);
+        }
+        match verdict {
+            Err(refusal) => self.refuse(own_part(turn), refusal, &mut state.endings),
+            Ok(()) if turn.posts.iter().all(|post| post.token.is_eager) => {
+                self.complete_eagerly(state, turn)
+            }
+            Ok(()) => {
+                let may_fuse = remote.fuses && !turn.posts.iter().any(|post| post.token.is_awaited);
+                turn.posts[0].token.matched = Some(Instant::now());
+                remote.order.add(turn, may_fuse);
+            }
+        }
     }
 
-    /// Ends the calls that the leader has not matched, and never will.
-    pub(super) fn end_posted(&self, state: &mut State, cause: &Error, endings: &mut Endings) {
-        for (_, Posted { name, post, .. }) in state.remote.posted.drain() {
-            self.give_up(&name, post, cause, endings);
+    fn give_up_remote(
+        &self,
+        state: &mut State,
+        channel: &Channel,
+        party: usize,
+        post: Post<Party>,
+        cause: &crate::Error,
+    ) {
+        let remote = state.remote.as_mut().expect("the call spans processes");
+        if let Ok(token) = post.token.memory {
+            let name = (remote.sequencer).next_name(channel, party, post.call.collective);
+            remote.unmatched -= 1;
+            self.give_up(
+                &name,
+                Post {
+                    call: post.call,
+                    token,
+                },
+                cause,
+                &mut state.endings,
+            );
+        }
+    }
+
+    /// Ends the group for a call that the sequencer must not match.
+    fn withdraw(
+        &self,
+        state: &mut State,
+        channel: &Channel,
+        party: usize,
+        post: Post<Party>,
+        error: crate::Error,
+    ) {
+        let own = post.token.memory.is_ok().then_some(post.token.id.number);
+        self.give_up_remote(state, channel, party, post, &error);
+        self.end_remote(state, &error, false, own);
+        self.end_group(state, error, false);
+    }
+
+    /// It takes microseconds, which is less than it would cost to let go of the lock.
+    fn complete_eagerly(&self, state: &mut State, turn: Turn<Party>) {
+        let parts = SmallVec::<[_; 8]>::from_iter(turn.posts.iter().map(|post| EagerPart {
+            call: &post.call,
+            memory: post.token.memory.as_deref().map_err(Vec::as_slice),
+        }));
+        let report = self.executor.complete_eagerly(&turn.ranks, &parts);
+        drop(parts);
+        self.share_out(state, &turn, |party| party.memory.as_deref().ok());
+        self.end(own_part(turn), None, Ok(report), &mut state.endings);
+    }
+
+    /// Casts the votes that are due, and schedules the batches that have their places. A thread that
+    /// `waits` for a call ends a burst, once all of this process's calls are in it.
+    pub(super) fn vote(&self, state: &mut State, waits: bool) {
+        let Some(remote) = state.remote.as_mut().filter(|it| !it.order.is_empty()) else {
+            return;
+        };
+        let is_patient =
+            !(waits || state.closing || state.background.is_urgent) || remote.unmatched > 0;
+        let send = |peers: &[u32], vote| _ = remote.processes.tell(peers, Letter::Vote(vote), &[]);
+        let burst_end = remote.order.vote(is_patient, send);
+        if std::mem::replace(&mut remote.burst_end, burst_end).is_none() && burst_end.is_some() {
+            self.chores.notify_one();
+        }
+        while let Some(batch) = remote.order.take() {
+            let with_memory =
+                |turn: Turn<Party>| turn.filter_map(|it| Some(it.memory.unwrap_or_default()));
+            (state.schedule).add_spanning(batch.into_iter().map(with_memory).collect());
+        }
+        if !remote.gone.is_empty() {
+            let lost = remote
+                .order
+                .awaited()
+                .find(|it| remote.gone.contains(&it.0));
+            if let Some(error) =
+                lost.map(|(process, turn)| remote.processes.lost(process).context(&turn.name))
+            {
+                self.end_group(state, error, true);
+            }
         }
     }
 }

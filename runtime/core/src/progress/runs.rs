@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use super::{Runtime, State};
 use crate::memory::work::{RunId, Runs};
-use crate::transport::{Absence, Ask, Place};
+use crate::transport::{Absence, Letter, Place};
 use crate::{Error, ErrorKind};
 
 thread_local! {
@@ -45,7 +45,7 @@ impl RunLog {
         !self.gone.is_empty()
     }
 
-    /// For the leader: where a call on `team` stands, and whether that is within one of `runs`.
+    /// For the other processes: where a call on `team` stands, and whether that is within one of `runs`.
     pub(super) fn place_of(&self, team: u64, runs: Runs) -> (Place, bool) {
         match self.open_among(runs).find(|run| run.spans_processes) {
             Some(run) => (run.place, true),
@@ -136,8 +136,9 @@ impl Runtime {
             Exit::Failed if is_alone => Some(Absence::SameRuns(run.place)),
             _ => (run.threads > 1).then_some(Absence::OwnRun(run.place)),
         };
-        if let (Some(processes), Some(absence)) = (&self.processes, absence) {
-            processes.ask(Ask::Leave(rank, absence, fate.clone()));
+        if let (Some(remote), Some(absence)) = (&state.remote, absence) {
+            remote.tell_all(Letter::Leave(rank, absence, fate.clone()));
+            self.note_absence(&mut state, rank..rank + 1, absence, &fate);
         }
         state.runs.gone.push(Departure {
             rank,
@@ -148,8 +149,9 @@ impl Runtime {
         let calls = state.sequencer.unmatched();
         let error = (calls.into_iter()).find_map(|(call, work)| state.lost(&call, work.runs));
         if let Some(error) = error {
-            self.fail(&mut state, error);
+            self.end_group(&mut state, error, false);
         }
+        self.announce(&mut state);
     }
 
     /// Lets the ranks of a run that has ended make calls again, if no one missed them.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use allfold_plan::Team;
 
 use super::{Runtime, State};
-use crate::transport::Ask;
 use crate::{Error, Result};
 
 impl Runtime {
@@ -24,9 +23,12 @@ impl Runtime {
 
     pub(super) fn forget_dropped_teams(&self, state: &mut State) {
         let forgotten = state.teams.forget_dropped(&mut state.sequencer);
-        if let Some(processes) = self.processes.as_ref().filter(|_| !forgotten.is_empty()) {
+        if let Some(remote) = state.remote.as_mut().filter(|_| !forgotten.is_empty()) {
             state.runs.forget(&forgotten);
-            processes.ask(Ask::Forget(forgotten));
+            remote.absences.forget(&forgotten);
+            remote
+                .sequencer
+                .forget(|team| forgotten.binary_search(&team).is_ok());
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::base::stall::{self, WARNING_TIME};
 use crate::device::backend::Ticket;
 use crate::executor::{Execution, Next, Point};
 use crate::memory::member::Member;
+use crate::transport::Processes;
 use crate::{Error, ErrorKind, Result};
 
 /// How long an abort may go unnoticed.
@@ -41,7 +42,14 @@ impl Runtime {
     /// which waits for a call. Otherwise the program goes on working, and needs the core.
     pub(super) fn complete(&self, execution: &mut Execution<'_>, is_awaited: bool) -> Result<()> {
         let mut last: Option<Wait> = None;
+        let peers = self
+            .processes
+            .as_deref()
+            .filter(|_| execution.spans_processes());
         loop {
+            if peers.is_some_and(Processes::has_mail) {
+                self.hear();
+            }
             self.check_abort()?;
             let (point, is_polled) = match execution.advance()? {
                 Next::Done => return Ok(()),
@@ -53,6 +61,10 @@ impl Runtime {
                 Next::Poll(point) => (point, true),
             };
             let pace = match is_awaited && !execution.is_pipelined() {
+                // Waking it for a message would take two hand-offs.
+                _ if let Some(peers) = peers.filter(|_| point.lane.rank().is_none()) => {
+                    peers.pace()
+                }
                 true => Pace::Submit,
                 false if is_polled => Pace::Submit,
                 false => Pace::Long,

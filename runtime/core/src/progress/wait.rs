@@ -1,6 +1,7 @@
 //! What a thread does while it waits for a call: it runs batches, polls for a moment, and sleeps.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 #[cfg(feature = "wgpu-30")]
 use std::time::Duration;
 use std::time::Instant;
@@ -10,6 +11,7 @@ use crate::Result;
 use crate::base::backoff::{Backoff, Pace};
 use crate::base::callbacks;
 use crate::host;
+use crate::transport::Processes;
 
 impl Runtime {
     /// Blocks until `completion` ends. It fails where the thread may not block.
@@ -68,20 +70,48 @@ impl Runtime {
         backoff: &mut Option<Backoff>,
         until: Instant,
     ) {
-        self.hand_over(state);
-        // The leader's answer comes by way of the lock, and this thread is then to run the batch.
-        let is_remote = state.remote.has_posted();
-        let pace = if is_remote { Pace::Submit } else { Pace::Call };
-        let backoff = backoff.get_or_insert_with(|| Backoff::new(pace));
+        let peers = (self.processes.as_deref())
+            .filter(|_| state.remote.as_ref().is_some_and(|it| !it.is_idle()));
+        let backoff =
+            backoff.get_or_insert_with(|| Backoff::new(peers.map_or(Pace::Call, Processes::pace)));
         if backoff.is_over() {
+            self.hand_over(state);
             self.progress.wait_until(state, until);
-            return;
+        } else if let Some(processes) = peers {
+            self.poll_mail(state, processes, completion, backoff);
+        } else {
+            self.hand_over(state);
+            let is_over = || completion.is_done() || Instant::now() >= until;
+            Locked::unlocked(state, || host::help_until(backoff, is_over));
         }
-        state.remote.pollers += usize::from(is_remote);
-        Locked::unlocked(state, || match is_remote {
-            true => _ = backoff.poll(),
-            false => host::help_until(backoff, || completion.is_done() || Instant::now() >= until),
-        });
-        state.remote.pollers -= usize::from(is_remote);
+    }
+
+    /// Waits for the other processes' word for as long as `backoff` lets it, and reads that.
+    fn poll_mail(
+        &self,
+        state: &mut Locked<'_>,
+        processes: &Processes,
+        completion: &Completion,
+        backoff: &Backoff,
+    ) {
+        // What it has not waited for before may end a burst.
+        self.vote(state, true);
+        let remote = state.remote.as_mut().expect("there are processes");
+        if !remote.is_idle() {
+            remote.pollers += 1;
+            let (burst_end, readings) = (remote.burst_end, self.readings.load(Ordering::Relaxed));
+            self.hand_over(state);
+            let has_news = || {
+                processes.has_mail()
+                    || self.readings.load(Ordering::Relaxed) != readings
+                    || completion.is_done()
+                    || burst_end.is_some_and(|end| end <= Instant::now())
+            };
+            Locked::unlocked(state, || while backoff.poll() && !has_news() {});
+            state.remote.as_mut().expect("it stays").pollers -= 1;
+            self.read_mail(state, true);
+        }
+        // Another thread's call may have its place now.
+        self.progress.notify_all();
     }
 }

@@ -170,6 +170,7 @@ impl PassLog {
         let request = &self.pass.request;
         match *action {
             Action::Marker { .. } => trace::Action::Marker,
+            Action::Release(_) => unreachable!("a release takes no time, and is not noted"),
             Action::Send(message) | Action::Receive(message) => trace::Action::Message {
                 process: message.process,
                 bytes: message.bytes,
@@ -212,8 +213,12 @@ impl PassLog {
             SlotKind::Exported if self.pass.machine.nodes[pool.owner as usize].peer => {
                 (Place::Rank(pool.owner), Some("peer"))
             }
-            SlotKind::Exported => (Place::Rank(pool.owner), Some("opaque-fd")),
-            SlotKind::Pages | SlotKind::SharedPages => (Place::Host, Some("host-import")),
+            SlotKind::Exported | SlotKind::BorrowedExport => {
+                (Place::Rank(pool.owner), Some("opaque-fd"))
+            }
+            SlotKind::Pages | SlotKind::SharedPages | SlotKind::Lent | SlotKind::Borrowed => {
+                (Place::Host, Some("host-import"))
+            }
             SlotKind::Download | SlotKind::Upload => (Place::Host, Some("staged")),
         }
     }

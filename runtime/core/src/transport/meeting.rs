@@ -1,34 +1,37 @@
 //! What the processes settle while they build a group. Whatever fails in one is an error in all.
 
 use std::hash::{BuildHasher, RandomState};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use allfold_plan::{MAX_RANKS, Network, even_split};
-use serde::de::DeserializeOwned;
+use allfold_plan::{self as plan, MAX_RANKS, Network, even_split};
 use serde::{Deserialize, Serialize};
 
-use super::leader::Leader;
-use super::line::Line;
-use super::messages::{Fault, Message, encode};
-use super::{LEADER, Membership, Processes, Reach};
-use crate::device::backend::probe_timeout;
-use crate::{Algorithm, Error, ErrorKind, Result};
-
-/// How often a process asks process 0 for the time. The quickest answer counts.
-const CLOCK_ROUNDS: usize = 16;
+use super::job::Job;
+use super::line::{Line, Membership};
+use super::local::{Heap, Neighbours, machine_id};
+use super::messages::{build, other_build};
+use super::{ExportShape, Processes, Transport};
+use crate::device::backend::{Device, probe_timeout};
+use crate::device::links::across;
+use crate::{Algorithm, Error, Link, Result};
 
 /// Processes that have found each other, and have yet to open their devices.
 pub(crate) struct Meeting {
     membership: Membership,
-    /// How many of them are on this machine, and how many of those come before this one.
-    neighbours: usize,
-    position: usize,
+    /// For each process, the first on its machine.
+    machines: Vec<u32>,
+    distant_link: plan::Link,
 }
 
 /// What one process brings to the group.
-pub(crate) struct Offer {
-    pub(crate) ranks: usize,
-    pub(crate) max_slot_bytes: u64,
+pub(crate) struct Offer<'a> {
+    /// That of each rank, or `None` for the CPU.
+    pub(crate) devices: Vec<Option<&'a dyn Device>>,
+    /// For each rank, why it can't reach shared pages.
+    pub(crate) no_shared: Vec<Option<String>>,
+    /// The UUIDs of the card that all its ranks are on, if it would trade device memory there.
+    pub(crate) card: Option<[[u8; 16]; 2]>,
     pub(crate) algorithm: Algorithm,
     pub(crate) chunk_bytes: Option<usize>,
     pub(crate) is_traced: bool,
@@ -37,8 +40,10 @@ pub(crate) struct Offer {
 /// An offer on its way.
 #[derive(Serialize, Deserialize)]
 struct Terms {
-    ranks: u32,
-    max_slot_bytes: u64,
+    no_shared: Vec<Option<String>>,
+    card: Option<[[u8; 16]; 2]>,
+    /// The least of its devices, if it has any.
+    max_slot_bytes: Option<u64>,
     /// The options that shape messages, in words.
     options: [String; 2],
     /// An id for its trace, if it records one.
@@ -53,42 +58,91 @@ pub(crate) struct Timebase {
     pub(crate) lag_ns: i64,
 }
 
+fn random() -> u64 {
+    RandomState::new().hash_one((Instant::now(), std::process::id()))
+}
+
 impl Meeting {
-    /// Waits for the other processes, if there are any.
-    pub(crate) fn open(reach: Reach, timeout: Duration) -> Result<Option<Self>> {
-        let Some(membership) = reach.join(timeout)? else {
-            return Ok(None);
-        };
-        let line = &membership.0;
-        let hello = [env!("CARGO_PKG_VERSION"), &line.host].map(str::to_owned);
-        let all = line.exchange(Ok(hello))?;
-        alike(all.iter().map(|[version, _]| format!("allfold {version}")))?;
-        let count = |some: &[[String; 2]]| some.iter().filter(|it| it[1] == line.host).count();
-        Ok(Some(Self {
-            neighbours: count(&all),
-            position: count(&all[..line.here as usize]),
+    pub(super) fn on_this_machine(job: &Job, timeout: Duration) -> Result<Self> {
+        let neighbours = Neighbours::meet(job, timeout)?;
+        let mut membership = Membership::new(job.process, job.processes, None, timeout);
+        membership.start(Some((neighbours, Vec::from_iter(0..job.processes))))?;
+        Ok(Self {
             membership,
-        }))
+            machines: vec![0; job.processes as usize],
+            distant_link: plan::Link::Transport,
+        })
+    }
+
+    /// The processes of `transport`, of which those on one machine also meet there.
+    pub(super) fn over(
+        transport: Box<dyn Transport>,
+        link: Link,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let (here, processes) = (transport.process() as u32, transport.processes() as u32);
+        let mut membership = Membership::new(here, processes, Some(transport), timeout);
+        let line = membership.line.clone();
+        // Containers of one host can be told apart like this, and tests can make several machines.
+        let label = std::env::var_os("ALLFOLD_MACHINE").unwrap_or_default();
+        let machine = machine_id().map(|id| format!("{id} {}", label.display()));
+        let all = line.exchange(Ok((build(), machine, random())))?;
+        if let Some((theirs, ..)) = all.iter().find(|it| it.0 != build()) {
+            return Err(other_build(theirs));
+        }
+        let first_beside = |(process, own): (u32, &(_, Option<String>, _))| {
+            let first = all.iter().position(|it| it.1.is_some() && it.1 == own.1);
+            first.map_or(process, |first| first as u32)
+        };
+        let machines = Vec::from_iter((0..).zip(&all).map(first_beside));
+        let first = machines[here as usize];
+        let near = Vec::from_iter((0..processes).filter(|&it| machines[it as usize] == first));
+        let job = Job {
+            name: format!("{:016x}", all[first as usize].2),
+            process: near.partition_point(|&other| other < here) as u32,
+            processes: near.len() as u32,
+        };
+        let neighbours = (near.len() > 1).then(|| Neighbours::meet(&job, timeout));
+        let neighbours = neighbours.transpose();
+        // This is the last that neighbours hear from each other by the transport.
+        line.exchange(neighbours.as_ref().map(drop).map_err(Error::clone))?;
+        membership.start(neighbours?.map(|neighbours| (neighbours, near)))?;
+        Ok(Self {
+            membership,
+            machines,
+            distant_link: match link {
+                Link::Mpi => plan::Link::Mpi,
+                _ => plan::Link::Transport,
+            },
+        })
+    }
+
+    fn line(&self) -> &Line {
+        &self.membership.line
     }
 
     /// This process's share of the machine's `cards`.
     pub(crate) fn share_of(&self, cards: &[usize]) -> Vec<usize> {
-        share(cards, self.position, self.neighbours).to_vec()
+        let here = self.line().here as usize;
+        let count = |some: &[u32]| some.iter().filter(|&&it| it == self.machines[here]).count();
+        share(cards, count(&self.machines[..here]), count(&self.machines)).to_vec()
+    }
+
+    /// The memory that this process can lend, if it has neighbours.
+    pub(crate) fn heap(&self) -> Option<&Arc<Heap>> {
+        self.line().neighbours.get().map(|it| &it.heap)
     }
 
     /// Numbers the ranks, process by process.
-    pub(crate) fn conclude(self, offer: Result<Offer>) -> Result<Processes> {
-        let line = &self.membership.0;
-        let fuses = offer
-            .as_ref()
-            .is_ok_and(|it| it.algorithm != Algorithm::Ring);
-        let all = line.exchange(offer.map(Terms::new))?;
+    pub(crate) fn conclude(self, offer: Result<Offer<'_>>) -> Result<Processes> {
+        let line = self.line();
+        let all = line.exchange(offer.as_ref().map(Terms::new).map_err(Error::clone))?;
         for option in 0..all[0].options.len() {
             alike(all.iter().map(|terms| terms.options[option].clone()))?;
         }
         let mut starts = vec![0];
         for terms in &all {
-            starts.push(starts[starts.len() - 1] + terms.ranks);
+            starts.push(starts[starts.len() - 1] + terms.no_shared.len() as u32);
         }
         if starts[all.len()] > MAX_RANKS {
             return Err(Error::config(format_args!(
@@ -97,14 +151,20 @@ impl Meeting {
                 starts[all.len()]
             )));
         }
+        let cards = self.prove_cards(&all, &offer?.devices)?;
+        let peer = |process: usize| plan::Process {
+            machine: self.machines[process],
+            has_devices: all[process].max_slot_bytes.is_some(),
+            card: cards[process],
+        };
         let network = Network {
             starts: starts.into(),
+            peers: (0..all.len()).map(peer).collect(),
+            distant_link: self.distant_link,
             here: line.here,
-            max_slot_bytes: (all.iter().map(|terms| terms.max_slot_bytes)).fold(u64::MAX, u64::min),
+            max_slot_bytes: (all.iter().filter_map(|it| it.max_slot_bytes))
+                .fold(u64::MAX, u64::min),
         };
-        if line.here == LEADER {
-            line.lead(Leader::new(network.clone(), fuses));
-        }
         let timebase = match all.iter().find_map(|terms| terms.trace) {
             None => Timebase::default(),
             Some(group) => Timebase {
@@ -113,10 +173,82 @@ impl Meeting {
             },
         };
         Ok(Processes {
-            membership: self.membership,
+            generation: 0,
+            others: (0..line.processes).filter(|&it| it != line.here).collect(),
+            no_shared: all.into_iter().flat_map(|terms| terms.no_shared).collect(),
+            membership: Arc::new(self.membership),
             network,
             timebase,
         })
+    }
+
+    /// For each process, the first that shares its card, if a pattern passes round all of those.
+    fn prove_cards(
+        &self,
+        all: &[Terms],
+        devices: &[Option<&dyn Device>],
+    ) -> Result<Vec<Option<u32>>> {
+        let card = |process: usize| Some((self.machines[process], all[process].card?));
+        let sharers = |process: usize| {
+            let sharers = Vec::from_iter((0..all.len()).filter(|&it| card(it) == card(process)));
+            (card(process).is_some() && sharers.len() > 1).then_some(sharers)
+        };
+        if (0..all.len()).all(|process| sharers(process).is_none()) {
+            return Ok(vec![None; all.len()]);
+        }
+        let here = self.line().here as usize;
+        let proof = sharers(here).map(|sharers| {
+            let position = sharers.partition_point(|&other| other < here);
+            let [next, last] =
+                [1, sharers.len() - 1].map(|step| sharers[(position + step) % sharers.len()]);
+            self.pass_pattern(devices, next as u32, last as u32)
+        });
+        // The pattern's memory is kept until everyone has read it.
+        let proof = proof.transpose().inspect_err(|error| {
+            tracing::warn!(
+                "process {here} offers opaque-fd to others, but its probe failed: {error}"
+            );
+        });
+        let passed = self.line().exchange(Ok(proof.is_ok()))?;
+        let first = |process| {
+            let sharers = sharers(process)?;
+            sharers
+                .iter()
+                .all(|&it| passed[it])
+                .then(|| sharers[0] as u32)
+        };
+        Ok((0..all.len()).map(first).collect())
+    }
+
+    fn pass_pattern(
+        &self,
+        devices: &[Option<&dyn Device>],
+        next: u32,
+        last: u32,
+    ) -> Result<impl Sized + use<>> {
+        let (line, timeout) = (self.line(), probe_timeout(self.line().timeout));
+        let neighbours = line.neighbours.get().expect("they share a machine");
+        let number = |process: u32| {
+            line.lock().peers[process as usize]
+                .neighbour
+                .expect("likewise")
+        };
+        let device = devices[0].expect("it has a card");
+        let own = across::export_pattern(device, line.here, timeout).and_then(|(block, export)| {
+            neighbours.pass_export(number(next), 0, &export)?;
+            Ok((block, ExportShape::of(&export)))
+        });
+        line.say([next], &own.as_ref().ok().map(|it| it.1));
+        let shape: Option<ExportShape> = line.hear_from(last, Instant::now() + timeout)?;
+        let shape =
+            shape.ok_or_else(|| Error::device(format_args!("process {last} exports nothing")))?;
+        across::expect_pattern(
+            device,
+            neighbours.take_export(number(last), 0, shape)?,
+            last,
+            timeout,
+        )?;
+        own
     }
 }
 
@@ -128,16 +260,18 @@ impl Processes {
 }
 
 impl Terms {
-    fn new(offer: Offer) -> Self {
+    fn new(offer: &Offer<'_>) -> Self {
         let chunks = match offer.chunk_bytes {
             Some(bytes) => format!("chunks of {bytes} bytes"),
             None => "the default chunks".to_owned(),
         };
+        let devices = offer.devices.iter().flatten();
         Self {
-            ranks: offer.ranks as u32,
-            max_slot_bytes: offer.max_slot_bytes,
+            no_shared: offer.no_shared.clone(),
+            card: offer.card,
+            max_slot_bytes: devices.map(|it| it.traits().limits.max_slot_bytes).min(),
             options: [format!("the algorithm {}", offer.algorithm), chunks],
-            trace: (offer.is_traced).then(|| RandomState::new().hash_one(Instant::now())),
+            trace: offer.is_traced.then(random),
         }
     }
 }
@@ -160,85 +294,6 @@ fn share(cards: &[usize], position: usize, processes: usize) -> &[usize] {
     }
     let counts = even_split(cards.len(), processes);
     &cards[counts[..position].iter().sum()..][..counts[position]]
-}
-
-type Outcome<T> = std::result::Result<T, Fault>;
-
-impl Line {
-    /// Every process's value, or the first error of any.
-    fn exchange<T: Serialize + DeserializeOwned>(&self, own: Result<T>) -> Result<Vec<T>> {
-        let blame = |error: &Error| error.clone().context(format_args!("process {}", self.here));
-        let told: Outcome<&T> = own.as_ref().map_err(|error| Fault::new(&blame(error)));
-        self.say([LEADER], &told);
-        if self.here == LEADER {
-            let until = Instant::now() + probe_timeout(self.timeout);
-            let hear = |process| {
-                let heard = self.hear_from::<Outcome<T>>(process, until);
-                heard.unwrap_or_else(|error| Err(Fault::new(&error)))
-            };
-            // Every note is read, even after an error, so that the next one is the answer.
-            let all = Vec::from_iter((0..self.processes).map(hear));
-            self.say(0..self.processes, &Outcome::<Vec<T>>::from_iter(all));
-        }
-        // Process 0 knows who is missing, so it gets the time to say so.
-        let until = Instant::now() + 2 * probe_timeout(self.timeout);
-        let all = self.hear_from::<Outcome<Vec<T>>>(LEADER, until);
-        let all = all.and_then(|all| all.map_err(|fault| fault.error()));
-        if let Some(error) = (all.as_ref().err()).filter(|it| it.kind() == ErrorKind::Timeout) {
-            self.note_failure(error);
-        }
-        own.and(all)
-    }
-
-    /// How far process 0's wall clock is ahead. Clocks that the messages can't tell apart are equal,
-    /// as those of one machine are.
-    fn clock_lag_ns(&self) -> Result<i64> {
-        let now_ns = || {
-            SystemTime::UNIX_EPOCH
-                .elapsed()
-                .unwrap_or_default()
-                .as_nanos() as i64
-        };
-        let until = || Instant::now() + probe_timeout(self.timeout);
-        if self.here == LEADER {
-            for process in (1..self.processes).flat_map(|process| [process; CLOCK_ROUNDS]) {
-                self.hear_from::<bool>(process, until())?;
-                self.say([process], &now_ns());
-            }
-            return Ok(0);
-        }
-        // Process 0 read its clock after the question and before the answer.
-        let (mut least, mut most) = (i64::MIN, i64::MAX);
-        for _ in 0..CLOCK_ROUNDS {
-            let asked_ns = now_ns();
-            self.say([LEADER], &true);
-            let theirs_ns = self.hear_from::<i64>(LEADER, until())?;
-            least = least.max(theirs_ns - now_ns());
-            most = most.min(theirs_ns - asked_ns);
-        }
-        Ok(match (least..=most).contains(&0) {
-            true => 0,
-            false => least.midpoint(most),
-        })
-    }
-
-    fn say(&self, processes: impl IntoIterator<Item = u32>, value: &impl Serialize) {
-        self.tell(processes, &Message::Note(encode(value)));
-    }
-
-    fn hear_from<T: DeserializeOwned>(&self, process: u32, until: Instant) -> Result<T> {
-        let Some(note) = self.hear(process, until)? else {
-            let timeout = probe_timeout(self.timeout);
-            let why = format_args!("process {process} did not build the group within {timeout:?}");
-            let error = Error::new(ErrorKind::Timeout, why);
-            self.note_failure(&error);
-            return Err(error);
-        };
-        postcard::from_bytes(&note).map_err(|_| {
-            let why = format_args!("process {process} left while the group was being built");
-            Error::new(ErrorKind::RankLost, why)
-        })
-    }
 }
 
 #[cfg(test)]

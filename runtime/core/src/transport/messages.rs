@@ -1,26 +1,116 @@
-//! What processes say to each other, apart from the chunks of their data.
+//! What processes say to each other.
+//!
+//! A message is its data, if it has any, then a [`Message`] with the generation of its group, and
+//! then the length of that. So the data is as well aligned as the vector that it arrives in.
 
-use allfold_plan::{CallName, Channel, Post, Refusal, Turn};
+use allfold_plan::{Call, Channel, Vote};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
+use super::local::ExportShape;
+use crate::device::backend::Ticket;
 use crate::{Error, ErrorKind};
+
+/// Raise this with any change to the messages, or to what the processes' plans must agree on.
+const PROTOCOL: u32 = 2;
+
+/// Equal for builds that can work together.
+pub(super) fn build() -> String {
+    let (version, bits) = (env!("CARGO_PKG_VERSION"), usize::BITS);
+    let order = if cfg!(target_endian = "big") {
+        "big"
+    } else {
+        "little"
+    };
+    format!("allfold {version} (protocol {PROTOCOL}, {bits}-bit, {order}-endian)")
+}
+
+pub(super) fn other_build(theirs: &str) -> Error {
+    Error::config(format_args!(
+        "the processes' builds can't work together: one has {}, and another has {theirs}",
+        build()
+    ))
+}
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {
-    /// A step in building the group. It is the first variant, in every release.
-    Note(Vec<u8>),
-    Ask(Ask),
-    Order(Order),
-    /// Asks for a note, as a sign of life.
-    RollCall,
-    /// A process's last message to the leader.
-    Closed,
-    /// The leader's last message to each process.
-    AllClosed,
-    /// Asks, from a process that is exiting, whether another still runs.
+    /// A step in building a group, in the data. It is the first variant, in every release.
+    Note,
+    Letter(Letter),
+    /// A chunk, in the data or as a loan, with the ticket to send back if its sender waits for that.
+    Packet(Option<Loan>, Option<Ticket>),
+    Receipt(Ticket),
+    /// These regions have ended.
+    Forget(Vec<u64>),
+    /// Asks for a sign of life, and gives one.
     Ping,
-    /// The answer, with whether that one is exiting too.
-    Pong(bool),
+    Pong,
+    /// The last message of a process.
+    Closed,
+}
+
+impl Message {
+    /// What follows its data.
+    pub(super) fn trailer(&self, generation: u32) -> SmallVec<[u8; 128]> {
+        let trailer = postcard::to_extend(&(generation, self), SmallVec::<[u8; 128]>::new());
+        let mut trailer = trailer.expect("messages are plain data");
+        trailer.extend_from_slice(&(trailer.len() as u32).to_le_bytes());
+        trailer
+    }
+
+    /// Takes a message and its generation off the end of `bytes`, and leaves its data.
+    pub(super) fn take(bytes: &mut Vec<u8>) -> Option<(u32, Self)> {
+        let (rest, len) = bytes.split_last_chunk()?;
+        let start = rest.len().checked_sub(u32::from_le_bytes(*len) as usize)?;
+        let message = postcard::from_bytes(&rest[start..]).ok()?;
+        bytes.truncate(start);
+        Some(message)
+    }
+}
+
+/// Memory of the sender's that the receiver may read until it sends the receipt.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Loan {
+    /// The offset of its region, which names it.
+    pub(crate) region: u64,
+    pub(crate) extent: Extent,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Extent {
+    /// The length of the region, and where the chunk starts in it.
+    Host {
+        bytes: u64,
+        skipped_bytes: u64,
+    },
+    Device(ExportShape),
+}
+
+/// For the group's runtime.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Letter {
+    Post(Posting),
+    Vote(Vote),
+    /// A rank leaves a run, or else the group, with what became of it.
+    Leave(u32, Absence, String),
+    /// The process will make no more calls.
+    Quit,
+    /// Nor will it take part in those that it has made.
+    Gone,
+    End(Ending),
+}
+
+/// A rank's call, for every other process that has a part in it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Posting {
+    pub(crate) channel: Channel,
+    pub(crate) party: usize,
+    pub(crate) call: Call,
+    pub(crate) id: CallId,
+    /// Whether a thread blocks on it.
+    pub(crate) is_awaited: bool,
+    /// Whether its input is the message's data, and the rank needs no plan for its part.
+    pub(crate) is_eager: bool,
 }
 
 /// One rank's call, which its process holds under a number.
@@ -52,46 +142,14 @@ pub(crate) enum Absence {
     Group,
 }
 
-/// To the leader.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Ask {
-    /// Calls with their channels and parties, and whether a thread blocks on them.
-    Post(Vec<(Channel, usize, Post<CallId>)>, bool),
-    /// A call with this timeout has waited for long.
-    Warn(CallId, std::time::Duration),
-    /// A call has passed its deadline.
-    Expire(CallId, std::time::Duration),
-    /// A rank leaves a run, or else the group, with what became of it.
-    Leave(u32, Absence, String),
-    /// The process will make no more calls.
-    Quit,
-    /// It will make none on these teams.
-    Forget(Vec<u64>),
-    End(Ending),
-}
-
-/// From the leader.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
-    Run(Vec<Turn<CallId>>),
-    Refuse(Turn<CallId>, Refusal),
-    /// No more will be matched. These are the calls that were waiting.
-    End(Ending, Vec<(CallName, CallId)>),
-}
-
 /// Why a group ends.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Ending {
     pub(crate) fault: Fault,
     /// Whether calls that are already matched must stop too, since some process won't run them.
     pub(crate) cancels: bool,
-}
-
-impl Ending {
-    pub(crate) fn new(error: &Error, cancels: bool) -> Self {
-        let fault = Fault::new(error);
-        Self { fault, cancels }
-    }
+    /// The numbers of the sender's calls that it has given up unmatched. Others may have matched them.
+    pub(crate) withdrawn: Vec<u64>,
 }
 
 /// An [`Error`] on its way. The public types have no serde traits.
@@ -113,7 +171,7 @@ impl Fault {
         ErrorKind::Device,
     ];
 
-    pub(super) fn new(error: &Error) -> Self {
+    pub(crate) fn new(error: &Error) -> Self {
         Self {
             kind: Self::KINDS.iter().position(|&kind| kind == error.kind()),
             message: error.to_string(),

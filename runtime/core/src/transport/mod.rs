@@ -1,74 +1,154 @@
-//! Groups that span the processes of an MPI job.
+//! Groups that span processes.
 //!
-//! Each group has a [`line`] to the other processes, and one thread, in `mpi`, moves what is on
-//! all lines. While the group is built, the processes [meet](meeting). After that they send their
-//! calls to the [`leader`] in process 0, which answers with one order of batches. Each process
-//! plans and runs its own part of a batch, and the chunks travel straight between them.
+//! A process finds its [job], and [meets](meeting) the others. From then on the group has a [line]
+//! to each: a ring in [shared memory](local) on this machine, and a [`Transport`] beyond it. Letters
+//! on it tell of calls, which every process matches by itself, and [packets] carry their chunks.
 
-mod absences;
-#[expect(dead_code, reason = "not wired yet")]
+mod chunks;
+mod interface;
 mod job;
-mod launcher;
-mod leader;
 mod line;
-mod liveness;
-mod mailbox;
+mod local;
+mod mail;
 mod meeting;
 mod messages;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod notes;
+mod packets;
+mod reach;
+mod supplied;
+mod survivors;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use allfold_plan::{Network, name_ranks};
 
-pub(crate) use self::launcher::Reach;
-use self::line::Line;
-pub(crate) use self::line::{Packet, Way};
-pub(crate) use self::mailbox::Listener;
+pub use self::interface::{Arrival, Transport};
+pub(crate) use self::line::Listener;
+use self::line::{Line, Membership};
+pub(crate) use self::local::{ExportShape, Heap, Region};
+pub(crate) use self::mail::Delivery;
 pub(crate) use self::meeting::{Meeting, Offer, Timebase};
 use self::messages::Message;
-pub(crate) use self::messages::{Absence, Ask, CallId, Ending, Order, Place};
+pub(crate) use self::messages::{
+    Absence, CallId, Ending, Extent, Fault, Letter, Loan, Place, Posting,
+};
+pub(crate) use self::packets::{Target, Way};
+pub(crate) use self::reach::Reach;
+pub(crate) use self::survivors::Survival;
+use crate::base::backoff::Pace;
 use crate::{Error, ErrorKind};
-
-/// The process that matches the calls of all.
-pub(crate) const LEADER: u32 = 0;
-
-/// Closes a line when it is dropped, so that no peer waits for this process in vain.
-struct Membership(Arc<Line>);
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        self.0.close();
-    }
-}
 
 /// This process's place in a group of several.
 pub(crate) struct Processes {
-    membership: Membership,
+    /// A group that is shrunk passes this on.
+    membership: Arc<Membership>,
+    generation: u32,
     pub(crate) network: Network,
+    /// The other processes that have ranks in the group.
+    pub(crate) others: Vec<u32>,
+    /// For each rank, why it can't reach the pages that processes share.
+    pub(crate) no_shared: Vec<Option<String>>,
     pub(crate) timebase: Timebase,
 }
 
+/// The error for a message that no sound process would have sent.
+pub(crate) fn damaged(from: u32, what: impl std::fmt::Display) -> Error {
+    Error::new(
+        ErrorKind::RankLost,
+        format_args!("process {from} has sent {what}"),
+    )
+}
+
 impl Processes {
-    pub(crate) fn line(&self) -> &Line {
-        &self.membership.0
+    fn line(&self) -> &Line {
+        &self.membership.line
     }
 
-    /// Whether any of `ranks` is another process's.
+    /// Whether any of `ranks`, which are in order or two, is another process's.
     pub(crate) fn spans(&self, ranks: &[u32]) -> bool {
-        ranks.iter().any(|&rank| !self.network.is_here(rank))
+        let ends = ranks.first().into_iter().chain(ranks.last());
+        ends.into_iter().any(|&rank| !self.network.is_here(rank))
     }
 
-    pub(crate) fn ask(&self, ask: Ask) {
-        self.line().tell([LEADER], &Message::Ask(ask));
+    /// Whether this is a child of `fork`, which has none of the group's threads.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.membership.is_inherited()
     }
 
-    /// Ends the group in every process.
-    pub(crate) fn end(&self, error: &Error, cancels: bool) {
+    /// The memory that this process can lend, if it has neighbours.
+    pub(crate) fn heap(&self) -> Option<&Arc<Heap>> {
+        self.line().neighbours.get().map(|it| &it.heap)
+    }
+
+    /// How to wait for another process. It spins only while there are cores to spare, which a
+    /// driver may need too.
+    pub(crate) fn pace(&self) -> Pace {
+        let has_devices = self.network.peers.iter().any(|peer| peer.has_devices);
+        match self.line().neighbours.get() {
+            Some(neighbours) if !neighbours.are_crowded && !has_devices => Pace::Peer,
+            _ => Pace::Submit,
+        }
+    }
+
+    /// Sends `letter` with `data` to each of `processes`, and gives it back.
+    pub(crate) fn tell(&self, processes: &[u32], letter: Letter, data: &[u8]) -> Letter {
+        let is_urgent = matches!(letter, Letter::End(_));
+        let message = Message::Letter(letter);
+        let trailer = message.trailer(self.generation);
+        self.line().with_mail(|mail| {
+            for &process in processes {
+                mail.send(process, data, &trailer);
+                if is_urgent {
+                    self.line().rouse(mail, process);
+                }
+            }
+        });
+        let Message::Letter(letter) = message else {
+            unreachable!()
+        };
+        letter
+    }
+
+    /// Moves what is on the line, and adds the letters that have come to `letters`.
+    pub(crate) fn collect(&self, letters: &mut VecDeque<Delivery>) {
+        self.line().poll(|mail| {
+            if mail.generation == self.generation {
+                letters.append(&mut mail.letters);
+            }
+        });
+    }
+
+    /// Whether that may find something. It takes no lock.
+    pub(crate) fn has_mail(&self) -> bool {
+        self.line().has_mail()
+    }
+
+    /// Has the listener called for each message from now on, or no longer.
+    pub(crate) fn set_asleep(&self, is_asleep: bool) {
+        self.line()
+            .count_sleeper(&mut self.line().lock(), is_asleep);
+    }
+
+    pub(crate) fn listen(&self, listener: Box<dyn Listener>) {
+        self.line().listener.lock().insert(listener).hear();
+    }
+
+    /// Returns once the listener is no longer called. The line's thread never drops it, since it may
+    /// be the last to hold devices.
+    pub(crate) fn stop_listening(&self) {
+        let mut listener = self.line().listener.lock();
+        let own = listener.take_if(|_| self.line().lock().generation == self.generation);
+        drop(listener);
+        drop(own);
+    }
+
+    /// Notes that the group has ended, which decides how the process exits.
+    pub(crate) fn note_failure(&self, error: &Error) {
         self.line().note_failure(error);
-        self.ask(Ask::End(Ending::new(error, cancels)));
     }
 
     /// `ranks 2, 3 (process 1)`.
@@ -77,23 +157,27 @@ impl Processes {
         format!("{ranks} (process {process})")
     }
 
-    /// The error for chunks that neither arrive nor are taken. The peer that they wait for may
-    /// itself be waiting, so the processes that do not even answer a call are blamed first.
-    pub(crate) fn stall(&self, timeout: Duration) -> Error {
-        match self.line().roll_call() {
-            silent if silent.is_empty() => self.held_up(timeout),
-            silent => self.blame(silent, timeout),
+    /// The error for a call that is under way with a process which has ended.
+    pub(crate) fn lost(&self, process: u32) -> Error {
+        let why = format_args!(
+            "lost {}, which ended in the middle of the call",
+            self.name(process)
+        );
+        Error::new(ErrorKind::RankLost, why)
+    }
+
+    /// The error for a wait for the `awaited` processes. Those may themselves be waiting, so any that
+    /// do not even answer a call are blamed first. That takes up to a second.
+    pub(crate) fn stall(&self, awaited: &[u32], timeout: Duration) -> Error {
+        match self.line().roll_call(&self.others) {
+            silent if silent.is_empty() => self.held_up(awaited, timeout),
+            silent => self.held_up(&silent, timeout),
         }
     }
 
-    /// As [`stall`](Self::stall), but it asks no one, and so the group can go on.
-    pub(crate) fn held_up(&self, timeout: Duration) -> Error {
-        self.blame(self.line().awaited(), timeout)
-    }
-
-    fn blame(&self, peers: Vec<u32>, timeout: Duration) -> Error {
-        let peers = Vec::from_iter(peers.into_iter().map(|process| self.name(process)));
-        let peers = peers.join(" and ");
+    /// As [`stall`](Self::stall), but it asks no one.
+    pub(crate) fn held_up(&self, awaited: &[u32], timeout: Duration) -> Error {
+        let peers = Vec::from_iter(awaited.iter().map(|&process| self.name(process))).join(" and ");
         let message = format_args!("timed out after {timeout:?}: no data moved to or from {peers}");
         Error::new(ErrorKind::Timeout, message)
     }

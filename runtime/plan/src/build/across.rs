@@ -2,7 +2,10 @@
 //! steps that are its own.
 //!
 //! A process first folds each whole subtree that it holds, so what it sends does not grow with its
-//! ranks. Costs are for an all-reduce of `M` bytes over `p` processes, in bytes that each receives.
+//! ranks. Under `two-shot` and `hub`, so does a machine: one of its processes folds each subtree
+//! that lies there, and one passes the result on to the rest.
+//!
+//! Costs are for an all-reduce of `M` bytes over `p` processes, in bytes that each receives.
 
 use std::ops::Range;
 
@@ -10,6 +13,7 @@ use smallvec::SmallVec;
 
 use super::algorithms::Share;
 use super::router::{Router, Site, Value};
+use crate::network::subtrees;
 use crate::{Algorithm, Endpoint, Flow, Network, Request, Subtree, tree_split};
 
 /// Cuts the flows that this process has a part in into shares. Their owners are processes, except
@@ -62,7 +66,14 @@ pub(super) fn route(
     let mut local = ranks(&flow.destinations);
     local.extend(ranks(&flow.sources));
     local.retain(|&rank| network.is_here(rank));
+    let parties = network.processes_of(
+        ranks(&flow.sources)
+            .into_iter()
+            .chain(ranks(&flow.destinations)),
+    );
     let mut chunk = Chunk {
+        relays: (2..parties.len()).contains(&network.machines(&parties)),
+        turn: share.owner + share.flow as usize,
         // Shares and flows take this process's ranks in turn.
         rank: local[(share.owner + share.flow as usize) % local.len()],
         request,
@@ -76,16 +87,21 @@ pub(super) fn route(
         (Some(_), Algorithm::Ring) => chunk.fold_round(share.owner, &receivers),
         // `one-shot`: `(p-1) M` in one hop.
         (Some(_), Algorithm::OneShot) => {
-            let result = chunk.collect(&receivers);
+            let result = chunk.collect(0..flow.sources.len(), &receivers, 0);
             chunk.deliver(result);
         }
         // `two-shot`: `2 (p-1)/p M` in two hops. `hub`: `(p-1) M` at its owner, and `M` elsewhere.
+        (Some(_), _) if chunk.relays => {
+            let result = chunk.collect_by_machine(owner);
+            chunk.spread(result, owner, &receivers, 2);
+        }
         (Some(_), _) => {
-            let result = chunk.collect(&[owner]);
+            let result = chunk.collect(0..flow.sources.len(), &[owner], 0);
             chunk.spread(result, owner, &receivers, 1);
         }
         (None, _) => chunk.copy(owner, receivers),
     }
+    chunk.router.release_loans();
 }
 
 struct Chunk<'r, 'a> {
@@ -96,29 +112,60 @@ struct Chunk<'r, 'a> {
     bytes: Range<u64>,
     /// The rank of this process that receives the chunk's messages, and folds them.
     rank: u32,
+    /// Whether there are several machines, and one has several processes.
+    relays: bool,
+    /// Spreads the relaying over a machine's processes.
+    turn: usize,
 }
 
-impl Chunk<'_, '_> {
-    /// Sends each whole subtree to every one of `folders`. Those get the result.
-    fn collect(&mut self, folders: &[u32]) -> Option<Value> {
-        let ranks = self.flow.sources.iter().map(|&at| self.request.rank_of(at));
-        let subtrees = self.network.whole_subtrees(&Vec::from_iter(ranks));
+impl<'a> Chunk<'_, 'a> {
+    /// Sends each process's whole subtrees of `tree` to every one of `folders`. Those get its fold.
+    fn collect(&mut self, tree: Range<usize>, folders: &[u32], hop: u32) -> Option<Value> {
+        let pieces = self.gather(tree.clone(), folders, hop);
+        let finish = tree.len() == self.flow.sources.len();
+        (folders.contains(&self.network.here)).then(|| self.join(&pieces, finish))
+    }
+
+    /// The same, but the folders get the subtrees, with their sizes.
+    fn gather(&mut self, tree: Range<usize>, folders: &[u32], hop: u32) -> Vec<(usize, Value)> {
         let here = self.network.here;
         let mut pieces = Vec::new();
-        for sources in subtrees {
+        for sources in subtrees(tree, |all| {
+            self.holder(all.start) == self.holder(all.end - 1)
+        }) {
             let holder = self.holder(sources.start);
             if holder == here {
                 let value = self.fold_own(sources.clone());
                 for &folder in folders.iter().filter(|&&folder| folder != here) {
-                    self.router.send(value, folder, 0);
+                    self.router.send(value, folder, hop);
                 }
                 pieces.push((sources.len(), value));
             } else if folders.contains(&here) {
-                let value = self.receive(holder, sources.start, sources.len(), 0);
+                let value = self.receive(holder, sources.start, sources.len(), hop);
                 pieces.push((sources.len(), value));
             }
         }
-        (folders.contains(&here)).then(|| self.join(&pieces, true))
+        pieces
+    }
+
+    /// Gives `owner` the result, in two hops, of which only the second may leave a machine.
+    fn collect_by_machine(&mut self, owner: u32) -> Option<Value> {
+        let (network, mut pieces) = (self.network, Vec::new());
+        let is_on_one_machine = |mut all: Range<usize>| {
+            let first = self.holder(all.start);
+            all.all(|position| network.are_neighbours(first, self.holder(position)))
+        };
+        for tree in subtrees(0..self.flow.sources.len(), is_on_one_machine) {
+            let relay = self.holder(tree.start + self.turn % tree.len());
+            if network.are_neighbours(relay, owner) {
+                pieces.extend(self.gather(tree, &[owner], 1));
+                continue;
+            }
+            let partial = self.collect(tree.clone(), &[relay], 0);
+            let passed = self.pass(partial, [relay, owner], tree.clone(), 1);
+            pieces.extend(passed.map(|value| (tree.len(), value)));
+        }
+        (owner == network.here).then(|| self.join(&pieces, true))
     }
 
     fn fold_own(&mut self, sources: Range<usize>) -> Value {
@@ -202,9 +249,27 @@ impl Chunk<'_, '_> {
     fn spread(&mut self, mut result: Option<Value>, owner: u32, receivers: &[u32], hop: u32) {
         // Each owner starts with its own neighbour, so that not all send to one process at once.
         let (before, after) = receivers.split_at(receivers.partition_point(|&p| p < owner));
-        let sources = 0..self.flow.sources.len();
-        for &receiver in after.iter().chain(before).filter(|&&p| p != owner) {
-            result = (self.pass(result, [owner, receiver], sources.clone(), hop)).or(result);
+        let (network, sources) = (self.network, 0..self.flow.sources.len());
+        let others = Vec::from_iter(after.iter().chain(before).copied().filter(|&p| p != owner));
+        let sender_of =
+            |receiver: u32| match self.relays && !network.are_neighbours(owner, receiver) {
+                true => {
+                    let mut there = others.clone();
+                    there.retain(|&other| network.are_neighbours(other, receiver));
+                    Some(there[self.turn % there.len()]).filter(|&relay| relay != receiver)
+                }
+                false => None,
+            };
+        let relays = Vec::from_iter(others.iter().map(|&receiver| sender_of(receiver)));
+        for (is_relayed, hop) in [(false, hop), (true, hop + 1)] {
+            // A result that is already in the user's buffer can be lent from there.
+            self.deliver_where(result, Router::can_lend);
+            for (&receiver, relay) in others.iter().zip(&relays) {
+                if relay.is_some() == is_relayed {
+                    let ends = [relay.unwrap_or(owner), receiver];
+                    result = self.pass(result, ends, sources.clone(), hop).or(result);
+                }
+            }
         }
         self.deliver(result);
     }
@@ -238,10 +303,14 @@ impl Chunk<'_, '_> {
 
     /// Puts the result, if this process has it, into its destinations.
     fn deliver(&mut self, result: Option<Value>) {
+        self.deliver_where(result, |_, _| true);
+    }
+
+    fn deliver_where(&mut self, result: Option<Value>, is_due: fn(&Router<'a>, Endpoint) -> bool) {
         let Some(result) = result else { return };
         let rank_of = |to: &Endpoint| self.request.rank_of(*to);
         let mut destinations = self.flow.destinations.clone();
-        destinations.retain(|to| self.network.is_here(rank_of(to)));
+        destinations.retain(|to| self.network.is_here(rank_of(to)) && is_due(self.router, *to));
         // A kernel then writes its result where its own rank wants it.
         destinations.sort_by_key(|to| rank_of(to) != self.rank);
         for to in destinations {

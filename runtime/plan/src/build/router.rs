@@ -3,11 +3,14 @@
 //! Algorithms say "fold these here" and "deliver this there". The router turns that into steps on
 //! temporaries, each written once, and reuses the copies that it has already made.
 
+mod messages;
+
 use smallvec::{SmallVec, smallvec};
 
+use crate::network::Delivery;
 use crate::{
-    Action, BIND_ALIGNMENT, Choice, Direction, Endpoint, Engine, Kernel, Lane, Link, Links,
-    Machine, Message, Operand, Place, Pool, Reduce, Request, SlotKind, Step, Subtree, WORD_BYTES,
+    Action, BIND_ALIGNMENT, Choice, Direction, Endpoint, Engine, Kernel, Lane, Links, Machine,
+    Message, Operand, Place, Pool, Reduce, Request, SlotKind, Step, Subtree, WORD_BYTES,
 };
 
 /// Where a value lives or a fold runs: a rank's device, or the host on the rank's behalf.
@@ -57,6 +60,10 @@ pub(super) struct Router<'a> {
     choice: Choice,
     chunk: u32,
     values: Vec<Data>,
+    /// How messages get to the other processes of this machine.
+    local_delivery: Delivery,
+    /// The receives of this chunk that have borrowed memory.
+    loans: Vec<Message>,
 }
 
 impl<'a> Router<'a> {
@@ -70,6 +77,9 @@ impl<'a> Router<'a> {
             choice,
             chunk: 0,
             values: Vec::new(),
+            local_delivery: (machine.network_for(request))
+                .map_or(Delivery::Copied, |network| network.local_delivery(request)),
+            loans: Vec::new(),
         }
     }
 
@@ -189,58 +199,6 @@ impl<'a> Router<'a> {
         }
     }
 
-    /// Sends `value` to another process, from host pages.
-    pub(super) fn send(&mut self, value: Value, process: u32, hop: u32) {
-        let home = self.data(value).home;
-        let place = match self.find_in(value, |pool| pool.kind == SlotKind::Pages) {
-            Some(place) => place,
-            None if !home.on_host && self.machine.node(home.rank).reaches_pages => {
-                self.written_by_device(value, home.rank, SlotKind::Pages)
-            }
-            None => self.written_by_host(value, home.rank, SlotKind::Pages),
-        };
-        let message = self.message(value, place, process, hop);
-        self.emit(Lane::Send, Action::Send(message));
-    }
-
-    /// A value from another process, in host pages of `rank`'s.
-    pub(super) fn receive(
-        &mut self,
-        rank: u32,
-        subtree: Subtree,
-        partial: bool,
-        bytes: u64,
-        process: u32,
-        hop: u32,
-    ) -> Value {
-        let (on_host, owner, kind) = (true, rank, SlotKind::Pages);
-        let value = self.add(Data {
-            home: Site { rank, on_host },
-            bytes,
-            subtree,
-            partial,
-            producer: None,
-            copies: SmallVec::new(),
-        });
-        let place = self.temporary(value, Pool { owner, kind });
-        self.values[value.0].copies.push(place);
-        let message = self.message(value, place, process, hop);
-        self.emit(Lane::Receive, Action::Receive(message));
-        value
-    }
-
-    fn message(&mut self, value: Value, place: Place, process: u32, hop: u32) -> Message {
-        self.links.insert(Link::Mpi);
-        let Data { bytes, subtree, .. } = *self.data(value);
-        Message {
-            place,
-            bytes,
-            process,
-            subtree,
-            hop,
-        }
-    }
-
     fn fan_in(&self, rank: u32) -> u8 {
         let device = self.machine.node(rank).device;
         device.map_or(0, |device| device.fan_in.min(Kernel::MAX_INPUTS))
@@ -256,7 +214,8 @@ impl<'a> Router<'a> {
         let readable = |place: Place| match place {
             Place::User(endpoint) => self.is_direct(endpoint),
             Place::Slot(_) => self.pool(place).is_some_and(|pool| {
-                matches!(pool.kind, SlotKind::Pages | SlotKind::Download)
+                use SlotKind::{Borrowed, Download, Lent, Pages};
+                matches!(pool.kind, Pages | Download | Lent | Borrowed)
                     && (pool.owner == rank || !self.machine.exported_only)
             }),
         };
@@ -286,6 +245,10 @@ impl<'a> Router<'a> {
         if home.lane() == Lane::Device(rank) && self.data(value).copies.is_empty() {
             return self.written_by_device(value, rank, SlotKind::Scratch);
         }
+        // The ranks of a process that borrows device memory are all on that card.
+        if let Some(place) = self.find_in(value, |pool| pool.kind == SlotKind::BorrowedExport) {
+            return place;
+        }
         if home.rank != rank
             && machine.same_clique(home.rank, rank)
             && (!home.on_host || machine.exported_only)
@@ -300,7 +263,11 @@ impl<'a> Router<'a> {
         if !machine.node(rank).reaches_pages {
             return self.written_by_host(value, rank, SlotKind::Upload);
         }
-        match self.find_in(value, |pool| pool.kind == SlotKind::Pages) {
+        let reaches = |pool: Pool| match pool.kind {
+            SlotKind::Lent | SlotKind::Borrowed => machine.node(rank).reaches_shared,
+            kind => kind == SlotKind::Pages,
+        };
+        match self.find_in(value, reaches) {
             Some(place) => place,
             None if !home.on_host && machine.node(home.rank).reaches_pages => {
                 self.written_by_device(value, home.rank, SlotKind::Pages)
@@ -370,7 +337,10 @@ impl<'a> Router<'a> {
         };
         let suits = self.choice.copy_queues
             && self.request.buffers[at.buffer as usize].concurrent
-            && matches!(pool.kind, SlotKind::Pages | SlotKind::Exported)
+            && !matches!(
+                pool.kind,
+                SlotKind::Scratch | SlotKind::Download | SlotKind::Upload
+            )
             && (at.offset_bytes | bytes).is_multiple_of(WORD_BYTES);
         suits.then_some(direction)
     }

@@ -56,6 +56,7 @@ pub(super) fn pipeline(
         times: &times,
         lanes: router.steps.iter().map(|step| step.lane).collect(),
         lead,
+        held_time: hops::held_stages(&router.steps) * lead,
         assigned: vec![None; uses.len()],
         slots: Vec::new(),
         pools: HashMap::new(),
@@ -99,7 +100,9 @@ fn link_within_chunks(router: &mut Router<'_>) -> (Vec<u32>, Vec<Uses>) {
                 }
             };
             after.extend(uses.writer);
-            if access.writes {
+            if let Action::Release(_) = step.action {
+                after.extend_from_slice(&uses.readers);
+            } else if access.writes {
                 after.append(&mut uses.readers);
                 uses.writer = Some(id as u32);
             } else {
@@ -168,6 +171,8 @@ struct Allocator<'a> {
     times: &'a [u32],
     lanes: Vec<Lane>,
     lead: u32,
+    /// How long after its own time a send may keep its slot.
+    held_time: u32,
     assigned: Vec<Option<u32>>,
     slots: Vec<Slot>,
     /// Each pool's slots, least recently taken first.
@@ -206,7 +211,14 @@ impl Allocator<'_> {
         }
         let now = uses.all().map(time).min().unwrap_or(0);
         let bookings = self.pools.entry(pool).or_default();
-        let free = bookings.iter().position(|booking| booking.free_at <= now);
+        // Each loan has a slot of its own, which costs no memory.
+        let free = match pool.kind.is_borrowed() {
+            true => None,
+            false => bookings.iter().position(|booking| booking.free_at <= now),
+        };
+        let end = |step: u32| {
+            time(step) + self.held_time * u32::from(self.lanes[step as usize] == Lane::Send)
+        };
         let slot = if let Some(last) = free.and_then(|at| bookings.remove(at)) {
             after.extend(self.uses[last.temporary].all());
             last.slot
@@ -222,7 +234,7 @@ impl Allocator<'_> {
         bookings.push_back(Booking {
             slot,
             temporary,
-            free_at: uses.all().map(time).max().unwrap_or(0) + self.lead,
+            free_at: uses.all().map(end).max().unwrap_or(0) + self.lead,
         });
         let entry = &mut self.slots[slot as usize];
         entry.bytes = entry.bytes.max(bytes.next_power_of_two());

@@ -79,6 +79,7 @@ impl<'a> Prices<'a> {
     pub(super) fn step(&self, step: &Step) -> Work {
         let accesses = step.action.accesses(self.request.reduction);
         let rank = match step.lane {
+            _ if matches!(step.action, Action::Release(_)) => return Work::default(),
             Lane::Host => return self.on_host(&accesses),
             Lane::Send => return self.on_network(Resource::Sending, &accesses),
             Lane::Receive => return self.on_network(Resource::Receiving, &accesses),

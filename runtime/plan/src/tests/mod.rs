@@ -2,6 +2,7 @@
 
 mod cost;
 mod network;
+mod order;
 mod planner;
 mod schedule;
 mod sequencer;
@@ -17,6 +18,8 @@ fn gpu(reaches_pages: bool, clique: Option<u32>, fan_in: u8) -> Node {
     Node {
         device: Some(device),
         reaches_pages,
+        // Some import only private pages.
+        reaches_shared: reaches_pages && fan_in != 1,
         clique,
         peer: false,
     }
@@ -26,6 +29,7 @@ fn cpu() -> Node {
     Node {
         device: None,
         reaches_pages: true,
+        reaches_shared: true,
         clique: None,
         peer: false,
     }
@@ -116,6 +120,7 @@ fn request_of(machine: &Machine, calls: &[Call], ranks: &[u32]) -> Request {
                 host: node.device.is_none() || (node.reaches_pages && rank % 3 == 1),
                 bind: node.device.is_some() && rank % 4 != 2,
                 concurrent: node.device.is_some() && rank % 5 != 2,
+                shared: node.device.is_none() && rank % 4 != 3,
             });
             let buffer = request.buffers.len() as u32 - 1;
             Endpoint {
@@ -177,7 +182,10 @@ fn verify_passes(machine: &Machine, request: &Request, choice: Choice) -> Result
     while let Some(first_round) = round {
         let mut pass = plan(machine, request, choice, first_round);
         pass.defer_writes(request.reduction);
-        verify(machine, request, &pass).map_err(|flaw| flaw.to_string())?;
+        verify(machine, request, &pass).map_err(|flaw| match flaw {
+            Flaw::Step(id, _) => format!("{flaw}: {:?}", pass.steps[id as usize]),
+            _ => flaw.to_string(),
+        })?;
         for chunk in pass.chunks {
             covered[chunk.flow as usize].push(chunk.bytes);
         }

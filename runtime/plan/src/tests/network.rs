@@ -17,15 +17,51 @@ pub(super) const LAYOUTS: [&[u32]; 9] = [
     &[1; 7],
 ];
 
-/// What each process knows. They take the kinds of machine in turn, from number `kind` on.
+/// Where the processes of a job are.
+#[derive(Clone, Copy, Debug)]
+enum Spread {
+    /// So many on each machine, in order.
+    Machines(u32),
+    /// On two machines in turn.
+    Alternating,
+    /// On one machine, with the same kind of ranks.
+    Alike,
+}
+
+const SPREADS: [Spread; 5] = {
+    use Spread::*;
+    [Machines(1), Machines(2), Machines(8), Alternating, Alike]
+};
+
+/// What each process knows, when each has a machine to itself.
 pub(super) fn job(layout: &[u32], kind: usize) -> Vec<Machine> {
+    spread_job(layout, kind, Spread::Machines(1))
+}
+
+/// The processes take the kinds of machine in turn, from number `kind` on.
+fn spread_job(layout: &[u32], kind: usize, spread: Spread) -> Vec<Machine> {
     let ends = (0..=layout.len()).map(|process| layout[..process].iter().sum());
     let starts: std::sync::Arc<[u32]> = ends.collect();
-    let process = |here: u32| {
+    let own = |process: u32| {
         let mut kinds = machines(starts[layout.len()] as usize);
-        let mut machine = kinds.swap_remove((kind + here as usize) % kinds.len());
+        let step = usize::from(!matches!(spread, Spread::Alike));
+        kinds.swap_remove((kind + step * process as usize) % kinds.len())
+    };
+    let peer = |process: u32| crate::Process {
+        machine: match spread {
+            Spread::Machines(each) => process / each,
+            Spread::Alternating => process % 2,
+            Spread::Alike => 0,
+        },
+        has_devices: own(process).devices().next().is_some(),
+        card: own(process).exported_only.then_some(0),
+    };
+    let process = |here: u32| {
+        let mut machine = own(here);
         let network = Network {
             starts: starts.clone(),
+            peers: (0..layout.len() as u32).map(peer).collect(),
+            distant_link: Link::Mpi,
             here,
             max_slot_bytes: 128 << 20,
         };
@@ -80,6 +116,7 @@ impl Process<'_> {
 }
 
 /// Runs the job on a network that buffers nothing, and returns the bytes that each process sent.
+/// A loan's send completes only with its release.
 fn run(plans: &[Vec<Plan>]) -> Result<Vec<u64>, String> {
     let mut processes = Vec::from_iter(plans.iter().map(|passes| Process {
         passes,
@@ -87,6 +124,8 @@ fn run(plans: &[Vec<Plan>]) -> Result<Vec<u64>, String> {
     }));
     let mut sent = vec![0; plans.len()];
     let mut posted = HashMap::<[usize; 2], [VecDeque<_>; 2]>::new();
+    // For each receiver's slot, the send that lent it.
+    let mut loans = HashMap::new();
     let mut has_moved = true;
     while std::mem::take(&mut has_moved) {
         for here in 0..processes.len() {
@@ -96,18 +135,32 @@ fn run(plans: &[Vec<Plan>]) -> Result<Vec<u64>, String> {
                 let (message, pair, side) = match &step.action {
                     Action::Send(message) => (message, [here, message.process as usize], 0),
                     Action::Receive(message) => (message, [message.process as usize, here], 1),
+                    Action::Release(message) => {
+                        let lent = loans.remove(&(here, message.place));
+                        let send: usize = lent.ok_or("a release has no loan")?;
+                        let lender = message.process as usize;
+                        processes[lender].done[send] = true;
+                        continue;
+                    }
                     _ => continue,
                 };
                 let chunk = pass.chunks[step.chunk as usize].clone();
                 let sides = posted.entry(pair).or_default();
-                sides[side].push_back((id, (chunk, message.subtree, message.bytes)));
+                sides[side].push_back((
+                    id,
+                    (chunk, message.subtree, message.bytes, message.is_lent),
+                    message.place,
+                ));
                 if sides.iter().all(|side| !side.is_empty()) {
                     let [send, receive] = sides.each_mut().map(|side| side.pop_front().unwrap());
                     if send.1 != receive.1 {
                         return Err(format!("{pair:?}: {send:?} meets {receive:?}"));
                     }
                     sent[pair[0]] += send.1.2;
-                    processes[pair[0]].done[send.0] = true;
+                    match send.1.3 {
+                        true => drop(loans.insert((pair[1], receive.2), send.0)),
+                        false => processes[pair[0]].done[send.0] = true,
+                    }
                     processes[pair[1]].done[receive.0] = true;
                 }
             }
@@ -135,24 +188,73 @@ fn forced(choice: Choice) -> Preferences {
     }
 }
 
+/// Every layout with every spread, and the kinds of machine in turn.
+fn jobs() -> impl Iterator<Item = (Vec<Machine>, String)> {
+    let cases = (0..).zip(LAYOUTS).flat_map(|(number, layout)| {
+        (0..10).map(move |case| match SPREADS[case % 5] {
+            Spread::Alike => (layout, 2 + case / 5, Spread::Alike),
+            spread => (layout, number + case + case / 5, spread),
+        })
+    });
+    cases.map(|case| (spread_job(case.0, case.1, case.2), format!("{case:?}")))
+}
+
 #[test]
 fn every_collective_verifies_and_ends_across_unlike_processes() {
-    for (layout, kind) in LAYOUTS
-        .iter()
-        .flat_map(|l| (0..5).map(move |kind| (l, kind)))
-    {
-        let job = job(layout, kind);
+    for (job, what) in jobs() {
         let ranks = job[0].nodes.len();
         let all_reduces = [3, 9001].map(|elements| all_reduces(ranks, elements));
-        for calls in collectives(ranks).iter().chain(&all_reduces) {
-            for choice in choices(256) {
-                let outcome = run(&plans(&job, calls, forced(choice)));
-                assert!(
-                    outcome.is_ok(),
-                    "{outcome:?} {layout:?} {choice:?} {calls:?}"
-                );
+        // The same calls, with flows that are long enough to be lent.
+        let longer = collectives(ranks)
+            .into_iter()
+            .map(|calls| Vec::from_iter(calls.into_iter().map(lengthened)));
+        let short = collectives(ranks).into_iter().chain(all_reduces);
+        let cases = (short.map(|calls| (calls, 256))).chain(longer.map(|calls| (calls, 16 << 10)));
+        for (calls, chunk_bytes) in cases {
+            for choice in choices(chunk_bytes) {
+                let outcome = run(&plans(&job, &calls, forced(choice)));
+                assert!(outcome.is_ok(), "{outcome:?} {what} {choice:?} {calls:?}");
             }
         }
+    }
+}
+
+fn lengthened(mut call: Call) -> Call {
+    const FACTOR: u64 = 37;
+    let mut lengths = Vec::from_iter(call.input.iter_mut().chain(&mut call.output));
+    if let Detail::Counts { send, receive } = &mut call.detail {
+        lengths.extend(send.iter_mut().chain(receive));
+    }
+    lengths.into_iter().for_each(|length| *length *= FACTOR);
+    call.overlap_bytes = call.overlap_bytes.map(|bytes| bytes * FACTOR as i64);
+    call
+}
+
+#[test]
+fn cpu_ranks_of_one_machine_fold_straight_from_each_others_buffers() {
+    let job = spread_job(&[1, 1], 3, Spread::Alike);
+    for passes in plans(&job, &all_reduces(2, 4 << 20), Preferences::default()) {
+        assert_eq!(passes[0].arena_bytes(), 0);
+    }
+}
+
+#[test]
+fn a_partial_result_and_the_result_cross_the_network_once_for_each_machine() {
+    let job = spread_job(&[1; 8], 3, Spread::Machines(4));
+    for elements in [1000, 1 << 20] {
+        let mut crossed_bytes = 0;
+        for (here, passes) in (0..).zip(plans(
+            &job,
+            &all_reduces(8, elements),
+            Preferences::default(),
+        )) {
+            for step in passes.iter().flat_map(|pass| &pass.steps) {
+                if let Action::Send(message) = step.action {
+                    crossed_bytes += message.bytes * u64::from(message.process / 4 != here / 4);
+                }
+            }
+        }
+        assert_eq!(crossed_bytes, elements * (4 + 2));
     }
 }
 
@@ -224,7 +326,7 @@ fn the_arena_is_bounded_across_processes() {
     // In the last layout every message but the result is a partial result.
     let layouts = LAYOUTS.into_iter().chain([&[2; 3][..]]);
     for (layout, kind) in layouts.flat_map(|l| (0..5).map(move |kind| (l, kind))) {
-        for machine in job(layout, kind) {
+        for machine in spread_job(layout, kind, SPREADS[(kind + layout.len()) % 5]) {
             let mut request = request(&machine, &all_reduces(machine.nodes.len(), 1 << 33));
             // The partial results of bf16 have a second plane.
             for dtype in [DType::F16, DType::Bf16] {

@@ -40,6 +40,7 @@ pub(super) fn check(machine: &Machine, request: &Request, plan: &Plan) -> Result
         let is_on_its_lane = match step.action {
             Action::Send(_) => step.lane == Lane::Send,
             Action::Receive(_) => step.lane == Lane::Receive,
+            Action::Release(_) => step.lane == Lane::Host,
             Action::Marker { .. } | Action::Write { .. } => matches!(step.lane, Lane::Device(_)),
             _ => !matches!(step.lane, Lane::Send | Lane::Receive),
         };
@@ -65,6 +66,23 @@ pub(super) fn is_here(machine: &Machine, rank: u32) -> bool {
 
 fn reaches(machine: &Machine, request: &Request, plan: &Plan, step: &Step, access: Access) -> bool {
     let binds = matches!(step.action, Action::Reduce(_));
+    if let Action::Send(message) | Action::Receive(message) | Action::Release(message) =
+        &step.action
+    {
+        let is_send = step.lane == Lane::Send;
+        let slot = match access.place {
+            Place::Slot(slot) => &plan.slots[slot as usize],
+            Place::User(at) => {
+                return is_send && message.is_lent && request.buffers[at.buffer as usize].shared;
+            }
+        };
+        return access.bytes <= slot.bytes
+            && match slot.pool.kind {
+                SlotKind::Pages | SlotKind::SharedPages => !message.is_lent,
+                SlotKind::Lent | SlotKind::Exported => message.is_lent && is_send,
+                kind => message.is_lent && !is_send && kind.is_borrowed(),
+            };
+    }
     let slot = match (access.place, step.lane) {
         (Place::Slot(slot), _) => &plan.slots[slot as usize],
         (Place::User(_), Lane::Send | Lane::Receive) => return false,
@@ -85,11 +103,10 @@ fn reaches(machine: &Machine, request: &Request, plan: &Plan, step: &Step, acces
     let Some(rank) = step.lane.rank() else {
         return access.bytes <= slot.bytes
             && match slot.pool.kind {
-                SlotKind::Pages | SlotKind::SharedPages => true,
-                _ if step.lane != Lane::Host => false,
-                SlotKind::Download => !access.writes,
+                SlotKind::Pages | SlotKind::SharedPages | SlotKind::Lent => true,
+                SlotKind::Download | SlotKind::Borrowed => !access.writes,
                 SlotKind::Upload => access.writes,
-                SlotKind::Scratch | SlotKind::Exported => false,
+                SlotKind::Scratch | SlotKind::Exported | SlotKind::BorrowedExport => false,
             };
     };
     // The kinds that only their owner touches are wgpu's own buffers.
@@ -102,6 +119,9 @@ fn reaches(machine: &Machine, request: &Request, plan: &Plan, step: &Step, acces
             SlotKind::Pages | SlotKind::SharedPages => {
                 machine.node(rank).reaches_pages && (owns || !machine.exported_only)
             }
+            SlotKind::Lent => machine.node(rank).reaches_shared,
+            SlotKind::Borrowed => machine.node(rank).reaches_shared && !access.writes,
+            SlotKind::BorrowedExport => !access.writes,
             SlotKind::Download => owns && on_wgpu && access.writes && !binds,
             SlotKind::Upload => owns && on_wgpu && !access.writes && !binds,
         }

@@ -153,6 +153,12 @@ pub(super) fn check(
             Action::Marker { .. } => continue,
             Action::Send(message) if operands == [named(message.subtree)] => continue,
             Action::Send(_) => return Err(Flaw::Step(id, "sends something else than it names")),
+            Action::Release(message) => {
+                if let Place::Slot(slot) = message.place {
+                    memory.slots[slot as usize] = None;
+                }
+                continue;
+            }
             Action::Receive(message) => named(message.subtree),
             Action::Copy { .. } | Action::Write { .. } => Expr::tree(&operands),
             Action::Reduce(fold) => folded(fold, &operands).map_err(|why| Flaw::Step(id, why))?,

@@ -167,6 +167,7 @@ fn add_cards(model: &mut Model, table: &Spanned<format::Card>) -> Result<(), Mis
                 max_slot_bytes: 1 << 30,
             }),
             reaches_pages: card.host_import.unwrap_or(true),
+            reaches_shared: false,
             clique: None,
             peer: false,
         });
@@ -181,6 +182,7 @@ fn add_cards(model: &mut Model, table: &Spanned<format::Card>) -> Result<(), Mis
             host: false,
             bind: true,
             concurrent: card.copy_queues.unwrap_or(true),
+            shared: false,
         });
     }
     Ok(())

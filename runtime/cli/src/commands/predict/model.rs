@@ -3,7 +3,7 @@
 use allfold::internal;
 use allfold_plan::{
     Algorithm, Choice, Direction, Engine, Hardware, Machine, Network, Node, Prediction,
-    Preferences, Request, Resource, UserBuffer, choose, simulate,
+    Preferences, Process, Request, Resource, UserBuffer, choose, simulate,
 };
 use serde::Serialize;
 
@@ -149,6 +149,7 @@ impl Model {
         let elsewhere = Node {
             device: None,
             reaches_pages: true,
+            reaches_shared: true,
             clique: None,
             peer: false,
         };
@@ -157,6 +158,14 @@ impl Model {
         let devices = self.machine.nodes.iter().filter_map(|node| node.device);
         machine.network = Some(Network {
             starts: (0..=self.ranks() as u32).step_by(each).collect(),
+            peers: (0..self.hosts as u32)
+                .map(|machine| Process {
+                    machine,
+                    has_devices: true,
+                    card: None,
+                })
+                .collect(),
+            distant_link: allfold_plan::Link::Mpi,
             here: host as u32,
             max_slot_bytes: devices.map(|it| it.max_slot_bytes).fold(u64::MAX, u64::min),
         });

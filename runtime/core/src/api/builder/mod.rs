@@ -73,7 +73,7 @@ impl Default for Builder {
             timeout: Duration::from_secs(300),
             chunk_bytes: None,
             trace: None,
-            reach: Reach::Job,
+            reach: Reach::Launched,
             measures: true,
             seed: None,
             #[cfg(feature = "wgpu-30")]
@@ -96,7 +96,7 @@ impl Builder {
     /// adapter, and then the CPU. A default device that fails to open is left out, with a warning.
     /// A named device that fails to open is an error.
     ///
-    /// Under MPI, the processes on one machine divide the default devices among themselves. A list
+    /// In a job, the processes on one machine divide the default devices among themselves. A list
     /// is not divided: each process opens all of its entries.
     pub fn devices(mut self, list: impl Into<String>) -> Self {
         self.devices = Some(list.into());
@@ -160,7 +160,7 @@ impl Builder {
     ///
     /// - The later groups of this builder and its clones get `-2`, `-3` and so on.
     /// - If another writer is still recording to the path, this process's id is added.
-    /// - Under MPI each process writes a file of its own, with `.p0`, `.p1` and so on.
+    /// - In a job each process writes a file of its own, with `.p0`, `.p1` and so on.
     pub fn trace(mut self, path: impl Into<PathBuf>) -> Self {
         self.trace = Some(Destination::new(path.into()));
         self
@@ -182,9 +182,39 @@ impl Builder {
         (self.ranks(ranks).memory(Memory::Discrete)).timeout(Duration::from_secs(30))
     }
 
-    /// Keeps the group to this process. Without this, a group that is built under a launcher such
-    /// as `mpirun` has the ranks of every process of the job. Building such a group is an error
-    /// unless allfold has the `mpi` feature and the launcher offers MPI.
+    /// Makes the group span `processes` processes of this machine that no launcher has started, of
+    /// which this is number `process`. They find each other by `name`, which no other job of the same
+    /// user may have meanwhile. A name that starts with `/` is the path of a socket, for processes in
+    /// different containers.
+    ///
+    /// ```
+    /// # if !cfg!(target_os = "linux") { return Ok(()); }
+    /// use allfold::{Group, Op};
+    ///
+    /// // Two threads stand in for the processes.
+    /// let name = format!("example {}", std::process::id());
+    /// let threads = [0, 1].map(|process| {
+    ///     let builder = Group::builder().devices("cpu").job(&name, process, 2);
+    ///     std::thread::spawn(move || {
+    ///         builder.build()?.run(|rank| {
+    ///             let x = rank.upload(&[1 + rank.index() as u32])?;
+    ///             rank.all_reduce(&x, Op::Sum)?;
+    ///             x.to_vec()
+    ///         })
+    ///     })
+    /// });
+    /// for thread in threads {
+    ///     assert_eq!(thread.join().unwrap()?, [[3]]);
+    /// }
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn job(mut self, name: impl Into<String>, process: usize, processes: usize) -> Self {
+        self.reach = Reach::Job(name.into(), process, processes);
+        self
+    }
+
+    /// Keeps the group to this process. Without this, a group that is built under a launcher, such
+    /// as `allfold launch`, `torchrun`, `mpirun` or `srun`, has the ranks of every process of the job.
     pub fn one_process(mut self) -> Self {
         self.reach = Reach::OneProcess;
         self

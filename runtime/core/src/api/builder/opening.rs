@@ -127,10 +127,10 @@ impl Builder {
         if self.timeout.is_zero() {
             return Err(Error::config("the timeout must be longer than zero"));
         }
-        if self.link == Link::Mpi {
-            return Err(Error::config(
-                "the link mpi can't be asked for: ranks of different processes always use it",
-            ));
+        if let link @ (Link::Mpi | Link::Transport) = self.link {
+            return Err(Error::config(format_args!(
+                "the link {link} can't be asked for: it is what joins the ranks of different machines",
+            )));
         }
         Ok(())
     }

@@ -91,7 +91,7 @@ impl Start<'_, Rank> {
 
 impl Group {
     /// [`Rank::send`] of `input` on rank `from` and [`Rank::receive`] of `output` on rank `to`,
-    /// from one thread. Under MPI, the buffer for a rank of another process is ignored.
+    /// from one thread. The buffer for a rank of another process is ignored.
     pub fn send<T: Element>(
         &self,
         from: usize,

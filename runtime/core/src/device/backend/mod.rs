@@ -144,6 +144,19 @@ pub(crate) struct Export {
 #[cfg(not(unix))]
 pub(crate) enum Export {}
 
+impl Export {
+    /// The same memory, for another device.
+    pub(crate) fn try_clone(&self) -> Result<Self> {
+        #[cfg(not(unix))]
+        match *self {}
+        #[cfg(unix)]
+        Ok(Self {
+            fd: self.fd.try_clone().map_err(Error::device)?,
+            ..*self
+        })
+    }
+}
+
 /// How many timestamps a device can hold at once.
 pub(crate) const STAMP_SLOTS: u32 = 64 << 10;
 

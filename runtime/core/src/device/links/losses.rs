@@ -14,8 +14,7 @@ pub(crate) type Losses = Arc<Mutex<Vec<Loss>>>;
 /// A rank that could not share a slot.
 pub(crate) struct Loss {
     pub(crate) rank: u32,
-    /// Whether the slot was device memory, and not host pages.
-    is_of_clique: bool,
+    kind: SlotKind,
     pub(crate) why: String,
 }
 
@@ -23,7 +22,7 @@ impl Loss {
     pub(crate) fn new(rank: u32, kind: SlotKind, error: &Error) -> Self {
         Self {
             rank,
-            is_of_clique: kind == SlotKind::Exported,
+            kind,
             why: format!("sharing memory failed after its probe had passed ({error})"),
         }
     }
@@ -31,9 +30,13 @@ impl Loss {
     /// Takes the link from the rank, and says whether it had it.
     pub(crate) fn apply(&self, machine: &mut Machine) -> bool {
         let node = &mut machine.nodes[self.rank as usize];
-        match self.is_of_clique {
-            true => node.clique.take().is_some(),
-            false => std::mem::take(&mut node.reaches_pages),
+        match self.kind {
+            SlotKind::Exported => node.clique.take().is_some(),
+            SlotKind::Lent => std::mem::take(&mut node.reaches_shared),
+            _ => {
+                node.reaches_shared = false;
+                std::mem::take(&mut node.reaches_pages)
+            }
         }
     }
 }
@@ -45,12 +48,13 @@ impl Topology {
         let mut now = (!losses.is_empty()).then(|| self.clone())?;
         for loss in &*losses {
             loss.apply(&mut now.machine);
-            let reasons = match loss.is_of_clique {
-                true if now.machine.nodes[loss.rank as usize].peer => &mut now.no_peer,
-                true => &mut now.no_clique,
-                false => &mut now.no_pages,
-            };
-            reasons[loss.rank as usize] = Some(loss.why.clone());
+            let (rank, why) = (loss.rank as usize, Some(loss.why.clone()));
+            match loss.kind {
+                SlotKind::Exported if now.machine.nodes[rank].peer => now.no_peer[rank] = why,
+                SlotKind::Exported => now.no_clique[rank] = why,
+                SlotKind::Lent => now.no_shared[rank] = why,
+                _ => (now.no_shared[rank], now.no_pages[rank]) = (why.clone(), why),
+            }
         }
         Some(now)
     }

@@ -1,5 +1,6 @@
 //! Finds the links between ranks, and says why each pair has the one that it has.
 
+pub(crate) mod across;
 mod cliques;
 mod losses;
 mod probe;
@@ -11,7 +12,7 @@ use allfold_plan::{self as plan, Hardware, Machine, Network, Node};
 
 use self::cliques::Cliques;
 pub(crate) use self::losses::{Loss, Losses};
-pub(crate) use self::probe::prove_all_alive;
+pub(crate) use self::probe::{prove_alive, prove_all_alive};
 use self::probe::{prove_pages, prove_staging, share_timelines};
 use crate::device::backend::{Device, probe_timeout};
 use crate::{Error, Link, Memory, Result};
@@ -41,8 +42,9 @@ impl LinkInfo {
 pub(crate) struct Topology {
     pub(crate) machine: Machine,
     pub(crate) forced: Link,
-    /// For each rank, why it reaches no host pages, and why it is in no clique of each kind.
+    /// For each rank, why it reaches no host pages or no shared ones, and why it is in no clique of each kind.
     no_pages: Vec<Option<String>>,
+    no_shared: Vec<Option<String>>,
     no_clique: Vec<Option<String>>,
     no_peer: Vec<Option<String>>,
     is_cuda: Vec<bool>,
@@ -52,11 +54,12 @@ pub(crate) struct Topology {
 type Devices = [Option<Arc<dyn Device>>];
 
 impl Topology {
-    /// The ranks of other processes have no device in `devices`.
+    /// The ranks of other processes have no device in `devices`. With the `network` comes why
+    /// each rank can't reach shared pages.
     pub(crate) fn prove(
         devices: &Devices,
         hardware: Hardware,
-        network: Option<Network>,
+        network: Option<(Network, Vec<Option<String>>)>,
         link: Link,
         memory: Memory,
         timeout: Duration,
@@ -77,6 +80,8 @@ impl Topology {
         share_timelines(devices, &cliques.opaque, timeout);
         // A probe may have failed for want of its device, and no other link cures that.
         prove_all_alive(devices, timeout)?;
+        let (network, no_shared) = network.unzip();
+        let mut no_shared = no_shared.unwrap_or_else(|| no_pages.clone());
         let mut nodes = Vec::new();
         for (rank, device) in devices.iter().map(Option::as_deref).enumerate() {
             if let (Some(device), Some(_)) = (device, &no_pages[rank]) {
@@ -85,9 +90,11 @@ impl Topology {
                 prove_staging(device, timeout).map_err(blame)?;
             }
             let (clique, peer) = cliques.of(rank);
+            no_shared[rank] = no_shared[rank].take().or(no_pages[rank].clone());
             nodes.push(Node {
                 device: device.map(|device| device.traits().limits),
                 reaches_pages: no_pages[rank].is_none(),
+                reaches_shared: no_shared[rank].is_none(),
                 clique,
                 peer,
             });
@@ -101,6 +108,7 @@ impl Topology {
             },
             forced: link,
             no_pages,
+            no_shared,
             no_clique: cliques.opaque.into_iter().map(Result::err).collect(),
             no_peer: cliques.peer.into_iter().map(Result::err).collect(),
             is_cuda,
@@ -120,8 +128,21 @@ impl Topology {
 
     fn describe(&self, a: u32, b: u32) -> Option<LinkInfo> {
         let link = self.machine.link(a, b);
+        let are_apart = |it: &Network| it.process_of(a) != it.process_of(b);
         let reason = match link {
-            plan::Link::Mpi => "they are in different processes".to_owned(),
+            plan::Link::Mpi | plan::Link::Transport => "they are on different machines".to_owned(),
+            _ if self.machine.network.as_ref().is_some_and(are_apart) => {
+                let lack = |rank: u32| Some((rank, self.no_shared[rank as usize].as_ref()?));
+                match (link, lack(a).or(lack(b))) {
+                    (plan::Link::OpaqueFd, _) => {
+                        "two processes on the same device and driver".to_owned()
+                    }
+                    (_, None) => "both reach the pages that their processes share".to_owned(),
+                    (_, Some((rank, why))) => {
+                        format!("no host-import between their processes, as on rank {rank} {why}")
+                    }
+                }
+            }
             _ if !self.own_ranks().contains(&a) => return None,
             _ if self.forced != Link::Auto => "asked for".to_owned(),
             plan::Link::Peer => "each reaches the other's memory".to_owned(),

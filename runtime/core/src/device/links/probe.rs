@@ -14,7 +14,7 @@ use crate::{Error, Link, Result, host};
 pub(super) const PROBE_BYTES: u64 = 4096;
 
 /// Bytes that differ with their position and with `seed`, and are never all zero.
-fn pattern(seed: usize) -> Vec<u8> {
+pub(super) fn pattern(seed: usize) -> Vec<u8> {
     let word = |index: u32| {
         (index + 1)
             .wrapping_mul(0x9e37_79b9)
@@ -36,7 +36,7 @@ fn expect(device: &dyn Device, block: &Block, seed: usize, timeout: Duration) ->
     arrived(found == pattern(seed))
 }
 
-fn arrived(intact: bool) -> Result<()> {
+pub(super) fn arrived(intact: bool) -> Result<()> {
     let lost = || Error::device("a test pattern did not arrive intact");
     intact.then_some(()).ok_or_else(lost)
 }
@@ -61,7 +61,7 @@ fn on_copy_queue(
 }
 
 /// Waits for every queue of the device.
-fn prove_alive(device: &dyn Device, timeout: Duration) -> Result<()> {
+pub(crate) fn prove_alive(device: &dyn Device, timeout: Duration) -> Result<()> {
     device.wait(device.submit(&[])?, timeout)?;
     (Direction::ALL
         .into_iter()
@@ -80,20 +80,20 @@ pub(crate) fn prove_all_alive(devices: &Devices, timeout: Duration) -> Result<()
 /// One device's end of a link. Small calls cross it on the main queue, and large ones on the copy
 /// queues where there are any.
 #[derive(Clone, Copy)]
-struct End<'a> {
-    device: &'a dyn Device,
-    slot: &'a Block,
-    timeout: Duration,
+pub(super) struct End<'a> {
+    pub(super) device: &'a dyn Device,
+    pub(super) slot: &'a Block,
+    pub(super) timeout: Duration,
 }
 
 impl End<'_> {
-    fn send(self, seed: usize, is_large: bool) -> Result<()> {
+    pub(super) fn send(self, seed: usize, is_large: bool) -> Result<()> {
         let buffer = self.device.allocate(PROBE_BYTES, Role::User)?;
         write(self.device, &buffer, seed, self.timeout)?;
         self.copy(is_large.then_some(Direction::Download), &buffer, self.slot)
     }
 
-    fn receive(self, seed: usize, is_large: bool) -> Result<()> {
+    pub(super) fn receive(self, seed: usize, is_large: bool) -> Result<()> {
         let buffer = self.device.allocate(PROBE_BYTES, Role::User)?;
         self.copy(is_large.then_some(Direction::Upload), self.slot, &buffer)?;
         expect(self.device, &buffer, seed, self.timeout)
@@ -110,7 +110,7 @@ impl End<'_> {
 }
 
 /// Whether each probe between `devices` stands for a large call, with a seed of its own.
-fn sizes(devices: &[&dyn Device], seed: usize) -> impl Iterator<Item = (usize, bool)> {
+pub(super) fn sizes(devices: &[&dyn Device], seed: usize) -> impl Iterator<Item = (usize, bool)> {
     let has_queues = devices.iter().any(|device| device.copy_queues().is_some());
     [(seed, false), (!seed, true)]
         .into_iter()

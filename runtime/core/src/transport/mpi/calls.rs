@@ -1,4 +1,6 @@
-//! The MPI calls that allfold makes. The types are not `Send`, so they stay on the one thread.
+//! The MPI calls that allfold makes.
+//!
+//! Any thread may make them but for those of [`Library`], one at a time: see [`TURN`].
 //!
 //! The `mpi` crate's own layer panics on errors and ties buffers to scopes, so this uses its
 //! bindings alone.
@@ -8,15 +10,17 @@ use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
-use std::sync::Arc;
 
 use mpi::ffi;
+use parking_lot::Mutex;
 
-use crate::transport::{Packet, Way};
 use crate::{Error, ErrorKind, Result};
 
-const LETTER_TAG: c_int = 0;
-const PACKET_TAG: c_int = 1;
+const TAG: c_int = 0;
+
+/// Held for every call on a communicator or a request, so `MPI_THREAD_SERIALIZED` is enough. It says
+/// whether MPI can still be used.
+pub(super) static TURN: Mutex<bool> = Mutex::new(true);
 
 type OnThisThread = PhantomData<*const ()>;
 
@@ -75,8 +79,8 @@ impl Library {
                 (ffi::RSMPI_THREAD_FUNNELED, "FUNNELED"),
                 (ffi::RSMPI_THREAD_SERIALIZED, "SERIALIZED"),
             ];
-            // Where this thread initialised MPI, it is the main one.
-            let needed = if is_initialised { multiple } else { names[0].0 };
+            // The application's own calls do not wait for our turn.
+            let needed = if is_initialised { multiple } else { names[1].0 };
             (level, names, needed)
         };
         if level < needed {
@@ -130,22 +134,13 @@ impl Library {
         }
     }
 
-    pub(super) fn host(&self) -> Result<String> {
-        let mut name = vec![0u8; ffi::MPI_MAX_PROCESSOR_NAME as usize];
-        // SAFETY: the buffer has the length that MPI asks for.
-        let len = ask("MPI_Get_processor_name", |len| unsafe {
-            ffi::MPI_Get_processor_name(name.as_mut_ptr().cast(), len)
-        })?;
-        Ok(String::from_utf8_lossy(&name[..len as usize]).into_owned())
-    }
-
     /// The communicator with this Fortran handle, or else the whole job's.
     pub(super) fn communicator(&self, handle: Option<i32>) -> Result<Communicator> {
         // SAFETY: MPI is initialised. Open MPI gives a null pointer for a handle that it does not
         // know, and a zeroed handle is no more than that; other libraries check the integer.
         unsafe {
             let Some(handle) = handle else {
-                return Ok(Communicator(ffi::RSMPI_COMM_WORLD, PhantomData));
+                return Ok(Communicator(ffi::RSMPI_COMM_WORLD));
             };
             let raw = ffi::RSMPI_Comm_f2c(handle);
             let why = if raw == ffi::RSMPI_COMM_NULL || raw == std::mem::zeroed() {
@@ -156,7 +151,7 @@ impl Library {
             {
                 "an intercommunicator; merge it first"
             } else {
-                return Ok(Communicator(raw, PhantomData));
+                return Ok(Communicator(raw));
             };
             Err(Error::config(format_args!("the handle {handle} is {why}")))
         }
@@ -186,7 +181,10 @@ pub(super) fn at_exit(hook: extern "C" fn()) {
 }
 
 /// Dropping it frees nothing.
-pub(super) struct Communicator(ffi::MPI_Comm, OnThisThread);
+pub(super) struct Communicator(ffi::MPI_Comm);
+
+// SAFETY: a handle is good on any thread, at the level of threading that `Library::open` demands.
+unsafe impl Send for Communicator {}
 
 impl Communicator {
     /// This process's number, and how many there are.
@@ -204,12 +202,10 @@ impl Communicator {
         // SAFETY: the request keeps the place of the new handle, on the heap, for as long as MPI
         // may write it.
         unsafe {
-            let mut copy = vec![Self(ffi::RSMPI_COMM_NULL, PhantomData)];
+            let mut copy = vec![Self(ffi::RSMPI_COMM_NULL)];
             let place = &raw mut (*copy.as_mut_ptr()).0;
             let start = |request| ffi::MPI_Comm_idup(self.0, place, request);
-            let mut request = Request::start("MPI_Comm_idup", copy, start)?;
-            request.can_cancel = false;
-            Ok(request)
+            Request::start("MPI_Comm_idup", copy, start)
         }
     }
 
@@ -221,72 +217,52 @@ impl Communicator {
     }
 
     /// No message may be on its way, since a later communicator could receive it.
-    pub(super) fn free(mut self) {
-        // SAFETY: only duplicates are freed, and this is the only handle.
+    pub(super) fn free(&mut self) {
+        // SAFETY: only duplicates are freed, and this is the only handle, which becomes null.
         unsafe { ffi::MPI_Comm_free(&mut self.0) };
     }
 
-    pub(super) fn send_letter(&self, to: u32, bytes: Arc<[u8]>) -> Result<Request<Arc<[u8]>>> {
-        let (data, len) = (bytes.as_ptr().cast_mut(), bytes.len());
-        // SAFETY: a send only reads, and the request keeps the bytes.
-        unsafe { self.transfer(Way::Send, to, LETTER_TAG, data, len, bytes) }
+    pub(super) fn send(&self, to: usize, bytes: Vec<u8>) -> Result<Request<Vec<u8>>> {
+        let (data, len) = (bytes.as_ptr().cast(), bytes.len());
+        let len = c_int::try_from(len)
+            .map_err(|_| Error::invalid(format_args!("{len} bytes are too long a message")))?;
+        // SAFETY: the request keeps the buffer, whose bytes do not move with it.
+        Request::start("MPI_Isend", bytes, |request| unsafe {
+            ffi::MPI_Isend(
+                data,
+                len,
+                ffi::RSMPI_UINT8_T,
+                to as c_int,
+                TAG,
+                self.0,
+                request,
+            )
+        })
     }
 
-    /// Starts to receive the next letter, if one has come, and says from whom.
-    pub(super) fn receive_letter(&self) -> Result<Option<(u32, Request<Vec<u8>>)>> {
+    /// Starts to receive the next message, if one has come, and says from whom.
+    pub(super) fn receive(&self) -> Result<Option<(usize, Request<Vec<u8>>)>> {
         let mut status = MaybeUninit::<ffi::MPI_Status>::zeroed();
-        // SAFETY: the status is plain integers, which a successful probe has filled in. No other
-        // thread receives on this communicator, so the letter is the one that was probed. The
+        // SAFETY: the status is plain integers, which a successful probe has filled in. Nothing else
+        // receives on this communicator meanwhile, so the message is the one that was probed. The
         // request keeps the buffer, whose bytes do not move with it.
         unsafe {
             let (anyone, status) = (ffi::RSMPI_ANY_SOURCE, status.as_mut_ptr());
-            let probe = |found| ffi::MPI_Iprobe(anyone, LETTER_TAG, self.0, found, status);
+            let probe = |found| ffi::MPI_Iprobe(anyone, TAG, self.0, found, status);
             if ask("MPI_Iprobe", probe)? == 0 {
                 return Ok(None);
             }
-            let count = |len| ffi::MPI_Get_count(status, ffi::RSMPI_UINT8_T, len);
-            let mut bytes = vec![0; ask("MPI_Get_count", count)? as usize];
-            let (from, data, len) = ((*status).MPI_SOURCE as u32, bytes.as_mut_ptr(), bytes.len());
-            let request = self.transfer(Way::Receive, from, LETTER_TAG, data, len, bytes)?;
-            Ok(Some((from, request)))
-        }
-    }
-
-    pub(super) fn start(&self, packet: Packet) -> Result<Request<Packet>> {
-        let (data, len) = (packet.contents.as_ref()).map_or((null_mut(), 0), |(pages, bytes)| {
-            assert!(*bytes <= pages.bytes(), "a packet leaves its pages");
-            (pages.data(), *bytes as usize)
-        });
-        // SAFETY: the request keeps the pages, and the plan keeps other lanes off them.
-        unsafe { self.transfer(packet.way, packet.process, PACKET_TAG, data, len, packet) }
-    }
-
-    /// # Safety
-    ///
-    /// While `memory` lives, `len` bytes at `data` must be MPI's to read, or to write if it receives.
-    unsafe fn transfer<T>(
-        &self,
-        way: Way,
-        peer: u32,
-        tag: c_int,
-        data: *mut u8,
-        len: usize,
-        memory: T,
-    ) -> Result<Request<T>> {
-        let len = c_int::try_from(len)
-            .map_err(|_| Error::invalid(format_args!("{len} bytes are too long a message")))?;
-        let (data, peer) = (data.cast(), peer as c_int);
-        // SAFETY: the caller vouches for the buffer.
-        unsafe {
-            let bytes = ffi::RSMPI_UINT8_T;
-            match way {
-                Way::Send => Request::start("MPI_Isend", memory, |request| {
-                    ffi::MPI_Isend(data, len, bytes, peer, tag, self.0, request)
-                }),
-                Way::Receive => Request::start("MPI_Irecv", memory, |request| {
-                    ffi::MPI_Irecv(data, len, bytes, peer, tag, self.0, request)
-                }),
-            }
+            let len = ask("MPI_Get_count", |len| {
+                ffi::MPI_Get_count(status, ffi::RSMPI_UINT8_T, len)
+            })?;
+            let mut bytes = vec![0u8; len as usize];
+            let (from, data) = ((*status).MPI_SOURCE, bytes.as_mut_ptr().cast());
+            let start =
+                |request| ffi::MPI_Irecv(data, len, ffi::RSMPI_UINT8_T, from, TAG, self.0, request);
+            Ok(Some((
+                from as usize,
+                Request::start("MPI_Irecv", bytes, start)?,
+            )))
         }
     }
 }
@@ -297,9 +273,10 @@ pub(super) struct Request<T> {
     name: &'static str,
     handle: ffi::MPI_Request,
     memory: Option<T>,
-    can_cancel: bool,
-    thread: OnThisThread,
 }
+
+// SAFETY: as for a communicator.
+unsafe impl<T: Send> Send for Request<T> {}
 
 impl<T> Request<T> {
     fn start(
@@ -314,8 +291,6 @@ impl<T> Request<T> {
             name,
             handle,
             memory: Some(memory),
-            can_cancel: true,
-            thread: PhantomData,
         })
     }
 
@@ -332,12 +307,5 @@ impl<T> Request<T> {
 impl<T> Drop for Request<T> {
     fn drop(&mut self) {
         std::mem::forget(self.memory.take());
-        // SAFETY: a handle that is not null is an active request's, and its memory stays.
-        unsafe {
-            if self.can_cancel && self.handle != ffi::RSMPI_REQUEST_NULL {
-                ffi::MPI_Cancel(&mut self.handle);
-                ffi::MPI_Request_free(&mut self.handle);
-            }
-        }
     }
 }

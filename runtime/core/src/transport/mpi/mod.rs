@@ -1,7 +1,7 @@
-//! The one thread that makes all MPI calls, and how it ends with the process.
+//! MPI as a transport, and the thread that initialises it and ends it with the process.
 //!
-//! No call of its blocks, apart from initialising and finalising. MPI has nothing to sleep on, so
-//! it polls: without a pause just after anything has moved, and then ever more slowly.
+//! A group's own threads move its messages. This one makes and frees the communicators, and answers
+//! for the process once a group is gone. No call of its blocks, apart from initialising and finalising.
 
 mod calls;
 mod connection;
@@ -14,22 +14,19 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use parking_lot::Mutex;
 
-use self::calls::{Communicator, Library, Request};
-use self::connection::Connection;
-use super::Membership;
-use super::line::Line;
-use super::liveness::Condition;
+use self::calls::{Communicator, Library, Request, TURN};
+use self::connection::{Condition, Connection, Handle};
+use super::Transport;
 use crate::base::backoff::{Backoff, Pace};
 use crate::base::error::no_thread;
 use crate::base::stall::{self, WARNING_TIME};
 use crate::device::backend::probe_timeout;
 use crate::{Error, ErrorKind, Result};
 
-/// Its longest pauses with chunks in flight, and without.
-const BUSY_PAUSE: Duration = Duration::from_micros(250);
-const IDLE_PAUSE: Duration = Duration::from_millis(1);
+/// Its pause while no group is being built and the process is not exiting.
+const IDLE_PAUSE: Duration = Duration::from_millis(20);
 
-type Answer = Sender<Result<Option<Membership>>>;
+type Answer = Sender<Result<Option<Box<dyn Transport>>>>;
 
 enum Task {
     Join(Option<i32>, Duration, Answer),
@@ -51,8 +48,11 @@ thread_local! {
     static IS_SERVER: Cell<bool> = const { Cell::new(false) };
 }
 
-/// A line to the processes of a communicator or of the job, unless this is the only one.
-pub(super) fn join(communicator: Option<i32>, timeout: Duration) -> Result<Option<Membership>> {
+/// The way to the processes of a communicator or of the job, unless this is the only one.
+pub(super) fn join(
+    communicator: Option<i32>,
+    timeout: Duration,
+) -> Result<Option<Box<dyn Transport>>> {
     let client = CLIENT.get_or_init(|| {
         let (tasks, inbox) = unbounded();
         let thread = std::thread::Builder::new().name("allfold mpi".to_owned());
@@ -89,7 +89,7 @@ impl Client {
     }
 }
 
-/// Waits until the thread has closed every line and made its last call.
+/// Waits until the thread has closed every connection and made its last call.
 ///
 /// On macOS a process that exits has lost its main thread's locals by now, and `thread::current`
 /// would panic. A wait on a channel needs that, and joining does not.
@@ -115,13 +115,13 @@ extern "C" fn at_exit() {
 struct Server {
     library: Option<Library>,
     joining: Vec<Joining>,
-    connections: Vec<Connection>,
+    connections: Vec<Arc<Mutex<Connection>>>,
 }
 
 struct Joining {
     /// The handle of the communicator that is copied, unless that is the job's.
     parent: Option<i32>,
-    line: Line,
+    timeout: Duration,
     duplicate: Request<Vec<Communicator>>,
     answer: Answer,
 }
@@ -142,16 +142,24 @@ impl Server {
                 Err(_) if self.joining.is_empty() && self.connections.is_empty() => {
                     std::thread::park();
                 }
-                Err(_) => self.poll(&mut backoff),
+                Err(_) => {
+                    self.poll();
+                    match self.joining.is_empty() {
+                        true => std::thread::park_timeout(IDLE_PAUSE),
+                        false => backoff.poll_or_nap(),
+                    }
+                }
             }
         };
         self.wind_down();
+        *TURN.lock() = false;
         if let Some(library) = self.library.filter(|_| finalises) {
             library.finalise();
         }
     }
 
     fn begin(&mut self, handle: Option<i32>, timeout: Duration, answer: &Answer) -> Result<()> {
+        let _turn = TURN.lock();
         let library = match &self.library {
             Some(library) => library,
             None => {
@@ -165,7 +173,7 @@ impl Server {
         // Open MPI 4 can't make two copies of a communicator at once, so a build that follows one
         // that timed out goes on with its copy.
         if let Some(joining) = self.joining.iter_mut().find(|it| it.parent == handle) {
-            joining.line.timeout = timeout;
+            joining.timeout = timeout;
             let why = "another thread builds a group of the same processes; build one at a time";
             let earlier = std::mem::replace(&mut joining.answer, answer.clone());
             let _ = earlier.send(Err(Error::config(why)));
@@ -174,9 +182,9 @@ impl Server {
         let parent = library.communicator(handle)?;
         match parent.place()? {
             (_, 1) => drop(answer.send(Ok(None))),
-            (here, processes) => self.joining.push(Joining {
+            _ => self.joining.push(Joining {
                 parent: handle,
-                line: Line::new(here, processes, library.host()?, timeout),
+                timeout,
                 duplicate: parent.duplicate()?,
                 answer: answer.clone(),
             }),
@@ -184,68 +192,62 @@ impl Server {
         Ok(())
     }
 
-    /// Moves all that can be moved, and pauses if that was nothing.
-    fn poll(&mut self, backoff: &mut Backoff) {
-        let mut has_moved = false;
+    fn poll(&mut self) {
+        let (turn, mut answers) = (TURN.lock(), Vec::new());
         for mut joining in std::mem::take(&mut self.joining) {
             let Some(copy) = joining.duplicate.test().transpose() else {
                 self.joining.push(joining);
                 continue;
             };
-            let membership = copy.and_then(|mut copy| {
-                let (communicator, line) = (copy.remove(0), Arc::new(joining.line));
-                communicator.return_errors()?;
-                (self.connections).push(Connection::new(line.clone(), communicator));
-                Ok(Some(Membership(line)))
-            });
-            let _ = joining.answer.send(membership);
-            has_moved = true;
+            let connection =
+                copy.and_then(|mut copy| Connection::new(copy.remove(0), joining.timeout));
+            let connection = connection.map(|connection| Arc::new(Mutex::new(connection)));
+            self.connections.extend(connection.clone());
+            answers.push((joining.answer, connection));
         }
-        for connection in &mut self.connections {
-            has_moved |= connection.poll();
-        }
-        (self.connections.extract_if(.., |it| it.is_finished())).for_each(Connection::retire);
-
-        let longest = match self.connections.iter().any(Connection::has_packets) {
-            true => BUSY_PAUSE,
-            false => IDLE_PAUSE,
-        };
-        if has_moved {
-            backoff.reset();
-        } else if !backoff.poll() {
-            std::thread::park_timeout(longest.min(backoff.nap_time()));
+        self.connections.retain(|connection| {
+            let mut connection = connection.lock();
+            connection.poll();
+            !connection.retire()
+        });
+        drop(turn);
+        // An answer that no one waits for any more is dropped, which closes its connection.
+        for (answer, connection) in answers {
+            let _ = answer.send(connection.map(|it| Some(Box::new(Handle(it)) as _)));
         }
     }
 
-    /// Serves the lines until every process has closed them, which may take any time. A process
+    /// Serves the connections until every process has closed them, which may take any time. A process
     /// that has stopped never will, and finalising would wait for it for ever. So after a failure,
     /// the job is aborted once all that answer have come to their end too.
     fn wind_down(&mut self) {
         let (start, mut has_spoken) = (Instant::now(), false);
-        let mut backoff = Backoff::new(Pace::Submit);
+        let backoff = Backoff::new(Pace::Submit);
         if !self.joining.is_empty() {
             stall::say(
                 "some process never built a group that this one did, and exiting waits for it",
             );
         }
         while !self.connections.is_empty() {
-            self.connections.iter().for_each(|it| it.line.abandon());
-            self.poll(&mut backoff);
-            let (mut silent, mut working) = (None, None);
-            for line in self.connections.iter().map(|connection| &connection.line) {
-                let Some(error) = line.failure() else {
+            self.poll();
+            backoff.poll_or_nap();
+            let (_turn, mut silent, mut working, mut is_broken) = (TURN.lock(), None, None, false);
+            for mut connection in self.connections.iter().map(|it| it.lock()) {
+                connection.close(true);
+                is_broken |= connection.breakage.is_some();
+                let Some(error) = connection.failure.clone() else {
                     continue;
                 };
-                let conditions = line.survey();
+                let conditions = connection.survey();
                 let find = |wanted| {
                     let process = conditions.iter().position(|&it| it == wanted)?;
-                    Some((process, line.silence(), error.clone()))
+                    Some((process, connection.silence, error.clone()))
                 };
                 silent = silent.or(find(Condition::Silent));
                 working = working.or(find(Condition::Working));
             }
             match (silent, working) {
-                (Some(_), None) if self.connections.iter().any(Connection::is_broken) => {
+                (Some(_), None) if is_broken => {
                     self.abort("MPI has failed, and no other process can be reached");
                 }
                 (Some((process, silence, error)), None) => self.abort(&format!(

@@ -42,7 +42,7 @@ impl<'a> Hazards<'a> {
     }
 
     fn touch(&mut self, block: &'a Block, writes: bool) {
-        use SlotKind::{Download, Exported, Pages, SharedPages};
+        use SlotKind::{Borrowed, Download, Exported, Lent, Pages, SharedPages};
         let buffers = Buffers::of(block);
         let list = match buffers.role {
             Role::Slot(Pages | Download) if writes => &mut self.to_host,
@@ -52,6 +52,16 @@ impl<'a> Hazards<'a> {
             Role::Slot(SharedPages) => &mut self.acquired,
             // Its owner may read it between its peers' reads.
             Role::Slot(Exported) => {
+                Self::insert(&mut self.acquired, buffers);
+                &mut self.released
+            }
+            // Another process's host or device is on the other side, and this one can't know which.
+            Role::Slot(Lent | Borrowed) if writes => {
+                Self::insert(&mut self.to_host, buffers);
+                &mut self.released
+            }
+            Role::Slot(Lent | Borrowed) => {
+                Self::insert(&mut self.from_host, buffers);
                 Self::insert(&mut self.acquired, buffers);
                 &mut self.released
             }

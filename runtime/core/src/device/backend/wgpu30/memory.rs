@@ -38,8 +38,12 @@ pub(super) fn descriptor(bytes: u64, role: Role) -> wgpu::BufferDescriptor<'stat
     let (label, usage) = match role {
         Role::User => ("allfold buffer", bindable),
         Role::Slot(SlotKind::Scratch) => ("allfold scratch slot", bindable),
-        Role::Slot(SlotKind::Exported) => ("allfold exported slot", bindable),
-        Role::Slot(SlotKind::Pages | SlotKind::SharedPages) => ("allfold host slot", bindable),
+        Role::Slot(SlotKind::Exported | SlotKind::BorrowedExport) => {
+            ("allfold exported slot", bindable)
+        }
+        Role::Slot(
+            SlotKind::Pages | SlotKind::SharedPages | SlotKind::Lent | SlotKind::Borrowed,
+        ) => ("allfold host slot", bindable),
         Role::Slot(SlotKind::Download) => (
             "allfold download slot",
             BufferUsages::MAP_READ | BufferUsages::COPY_DST,

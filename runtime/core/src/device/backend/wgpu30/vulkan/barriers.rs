@@ -144,7 +144,11 @@ impl Barriers {
     /// The family that stands for the other devices that use `block`.
     fn others(&self, block: &Buffers) -> u32 {
         match block.role {
-            Role::Slot(SlotKind::SharedPages) if self.has_foreign => vk::QUEUE_FAMILY_FOREIGN_EXT,
+            Role::Slot(SlotKind::SharedPages | SlotKind::Lent | SlotKind::Borrowed)
+                if self.has_foreign =>
+            {
+                vk::QUEUE_FAMILY_FOREIGN_EXT
+            }
             _ => vk::QUEUE_FAMILY_EXTERNAL,
         }
     }

@@ -137,7 +137,12 @@ impl Vulkan {
         role: Role,
     ) -> Result<(Native, vk::MemoryRequirements)> {
         // A slot that other devices use changes hands in each submission, whichever the family.
-        let changes_hands = matches!(role, Role::Slot(SlotKind::SharedPages | SlotKind::Exported));
+        let changes_hands = matches!(
+            role,
+            Role::Slot(
+                SlotKind::SharedPages | SlotKind::Exported | SlotKind::Lent | SlotKind::Borrowed
+            )
+        );
         let spare = self.spare_queues.filter(|_| !changes_hands);
         let mut native = Native {
             raw: self.raw.clone(),

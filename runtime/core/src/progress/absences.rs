@@ -1,4 +1,4 @@
-//! Which ranks will never make the calls that others wait for.
+//! Which ranks will never make the calls that span processes, and that others wait for.
 //!
 //! A rank that has panicked, or whose process has left, makes no more calls. One that has left a
 //! `Group::run` ends only the calls of that same run, and processes need not make the same runs:
@@ -16,7 +16,8 @@ use std::collections::VecDeque;
 use allfold_plan::{Network, Teams, Turn, Unmatched};
 use foldhash::HashMap;
 
-use super::messages::{Absence, CallId, Place};
+use super::remote::Party;
+use crate::transport::{Absence, CallId, Place};
 use crate::{Error, ErrorKind};
 
 /// How many runs a rank's failures are remembered for, if it meets no one in between.
@@ -28,7 +29,7 @@ pub(super) struct Absences {
     /// For a team and a rank, which of its runs it was at in their last collective.
     last_meetings: HashMap<(u64, u32), u64>,
     /// The number of each rank's last call.
-    last_calls: HashMap<u32, u64>,
+    last_calls: Vec<u64>,
 }
 
 struct Departure {
@@ -41,20 +42,24 @@ struct Departure {
 impl Absences {
     pub(super) fn new(network: Network) -> Self {
         Self {
+            last_calls: vec![0; network.size() as usize],
             network,
             departures: HashMap::default(),
             last_meetings: HashMap::default(),
-            last_calls: HashMap::default(),
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.departures.is_empty()
+    }
+
     pub(super) fn post(&mut self, id: CallId) {
-        self.last_calls.insert(id.rank, id.number);
+        self.last_calls[id.rank as usize] = id.number;
     }
 
     /// Notes a collective of a whole team, which shows how the processes' runs line up.
-    pub(super) fn meet(&mut self, turn: &Turn<CallId>) {
-        let ids = || turn.posts.iter().map(|post| post.token);
+    pub(super) fn meet(&mut self, turn: &Turn<Party>) {
+        let ids = || turn.posts.iter().map(|post| post.token.id);
         if ids().any(|id| id.place.team != turn.team) {
             return;
         }
@@ -89,7 +94,7 @@ impl Absences {
         departures.push_back(Departure {
             absence,
             fate,
-            last_call: self.last_calls.get(&rank).copied().unwrap_or(0),
+            last_call: self.last_calls[rank as usize],
         });
     }
 

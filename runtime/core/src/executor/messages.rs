@@ -1,0 +1,282 @@
+//! Turns a plan's messages into packets, and finds the memory that other processes have lent.
+
+use std::cell::{Cell, OnceCell};
+use std::sync::Arc;
+
+use allfold_plan::{self as plan, Action, Kernel, Message, Pass, Place, SlotKind};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::arena::Slot;
+use super::steps::Bound;
+use crate::device::backend::{Role, Ticket};
+use crate::transport::{ExportShape, Extent, Loan, Target, damaged};
+use crate::{Error, Result};
+
+/// A copy up to this size is not worth a receipt, if it is the only one of its share.
+const UNPACED_BYTES: u64 = 64 << 10;
+
+/// The regions of other processes that this one has mapped or imported, until they end there.
+#[derive(Default)]
+pub(super) struct Mapped(Mutex<HashMap<(u32, u64), Arc<Slot>>>);
+
+/// What a pass knows of a slot that it borrows.
+#[derive(Default)]
+pub(super) struct Borrowing {
+    /// Its receive, once that is issued.
+    receive: Cell<Option<(Message, Ticket)>>,
+    /// The region, where the chunk starts in it, and the receipt, once a step needs them.
+    memory: OnceCell<(Arc<Slot>, u64, Ticket)>,
+}
+
+impl Borrowing {
+    /// One for each slot of `pass`, unless it borrows none.
+    pub(super) fn of(pass: &Pass) -> Vec<Self> {
+        let slots = &pass.plan.slots;
+        let count = slots.iter().rposition(|slot| slot.pool.kind.is_borrowed());
+        (0..count.map_or(0, |last| last + 1))
+            .map(|_| Self::default())
+            .collect()
+    }
+}
+
+impl<'a> Bound<'a> {
+    /// The memory of a slot, and where the chunk starts in it.
+    pub(super) fn slot(&self, index: u32) -> (&'a Slot, u64) {
+        match self
+            .borrowings
+            .get(index as usize)
+            .and_then(|it| it.memory.get())
+        {
+            Some((slot, skipped_bytes, _)) => (slot, *skipped_bytes),
+            None => (&self.slots[index as usize], 0),
+        }
+    }
+
+    /// Starts a step of a lane between processes.
+    pub(super) fn post(&self, id: u32) -> Result<Ticket> {
+        match &self.step(id).action {
+            Action::Receive(message) => Ok(self.receive(message)),
+            Action::Send(message) if message.is_lent => self.lend(id, message),
+            Action::Send(message) => Ok(self.send(message)),
+            _ => unreachable!("these lanes have messages"),
+        }
+    }
+
+    #[expect(unsafe_code, reason = "reads a slot")]
+    fn send(&self, message: &Message) -> Ticket {
+        let pages = self.slots[slot_of(message)]
+            .pages
+            .as_ref()
+            .expect("copies leave from host pages");
+        // SAFETY: the slot has room for both planes, and the step that wrote it is complete.
+        let data = |bytes: u64| unsafe { std::slice::from_raw_parts(pages.data(), bytes as usize) };
+        self.planes.inspect(message.place, || data(message.bytes));
+        let plan = &self.pass.plan;
+        let is_paced = plan.rounds > 1 || message.bytes > UNPACED_BYTES;
+        let data = data(self.planes.bytes(message.place, message.bytes));
+        self.executor
+            .processes()
+            .send(message.process, data, is_paced)
+    }
+
+    fn lend(&self, id: u32, message: &Message) -> Result<Ticket> {
+        let (processes, to) = (self.executor.processes(), message.process);
+        let index = match message.place {
+            Place::Slot(index) => index as usize,
+            Place::User(at) => {
+                let whole = self.pieces(id).next().expect("a message is not empty");
+                let (view, offset_bytes) = self.job.locate(at, whole);
+                let region = view
+                    .region()
+                    .expect("the plan knows which buffers are shared");
+                let (bytes, skipped_bytes) = (region.bytes, view.offset_bytes + offset_bytes);
+                return Ok(processes.lend(
+                    to,
+                    region,
+                    Extent::Host {
+                        bytes,
+                        skipped_bytes,
+                    },
+                ));
+            }
+        };
+        let (slot, pool) = (&self.slots[index], self.pass.plan.slots[index].pool);
+        let region = slot
+            .region
+            .get_or_init(|| processes.heap().expect("it has neighbours").region(0));
+        if pool.kind == SlotKind::Lent {
+            let (bytes, skipped_bytes) = (slot.bytes, 0);
+            return Ok(processes.lend(
+                to,
+                region,
+                Extent::Host {
+                    bytes,
+                    skipped_bytes,
+                },
+            ));
+        }
+        let mut passed = slot.passed.lock();
+        let shape = match passed.iter().find(|it| it.0 == to) {
+            Some(&(_, shape)) => shape,
+            None => {
+                let owner = self.executor.member(pool.owner);
+                let export = owner
+                    .gpu()
+                    .export(slot.block(owner.rank))
+                    .map_err(|error| owner.blame(error))?;
+                processes.pass_export(to, region, &export)?;
+                passed.push((to, ExportShape::of(&export)));
+                ExportShape::of(&export)
+            }
+        };
+        Ok(processes.lend(to, region, Extent::Device(shape)))
+    }
+
+    fn receive(&self, message: &Message) -> Ticket {
+        self.planes.receive(message);
+        let (processes, index) = (self.executor.processes(), slot_of(message));
+        if message.is_lent {
+            let ticket = processes.receive(message.process, Target::Loan);
+            self.borrowings[index].receive.set(Some((*message, ticket)));
+            return ticket;
+        }
+        let pages = self.slots[index]
+            .pages
+            .clone()
+            .expect("copies arrive in host pages");
+        let lengths = message.bytes..=self.planes.bytes(message.place, message.bytes);
+        processes.receive(message.process, Target::Pages(pages, lengths))
+    }
+
+    /// Finds what step `id` borrows. All that it depends on must be complete or on a device.
+    pub(super) fn borrow_for(&self, id: u32) -> Result<()> {
+        for access in self.pass.accesses(id) {
+            if let Place::Slot(index) = access.place
+                && let Some(borrowing) = self.borrowings.get(index as usize)
+                && let Some((message, ticket)) = borrowing.receive.take()
+            {
+                let memory =
+                    self.borrow(&message, ticket, &self.pass.plan.slots[index as usize])?;
+                let _ = borrowing.memory.set(memory);
+            }
+        }
+        Ok(())
+    }
+
+    fn borrow(
+        &self,
+        message: &Message,
+        ticket: Ticket,
+        wanted: &plan::Slot,
+    ) -> Result<(Arc<Slot>, u64, Ticket)> {
+        let (processes, from) = (self.executor.processes(), message.process);
+        let mut mapped = self.executor.mapped.0.lock();
+        let (loan, receipt) = processes.take_loan(ticket, |ended| drop(mapped.remove(&ended)));
+        let (is_exported, bytes, skipped_bytes) = match loan.extent {
+            Extent::Host {
+                bytes,
+                skipped_bytes,
+            } => (false, bytes, skipped_bytes),
+            Extent::Device(shape) => (true, shape.bytes, 0),
+        };
+        let known = mapped.get(&(from, loan.region));
+        // A device reads whole units, from the start.
+        let (unit_bytes, alignment) = match (wanted.devices.is_empty(), self.pass.request.reduction)
+        {
+            (true, reduction) => (1, reduction.map_or(1, |it| it.dtype.bytes())),
+            (false, _) => (Kernel::UNIT_BYTES, u64::MAX),
+        };
+        let needed_bytes = self
+            .planes
+            .bytes(message.place, message.bytes)
+            .next_multiple_of(unit_bytes);
+        if is_exported != (wanted.pool.kind == SlotKind::BorrowedExport)
+            || known.is_some_and(|it| it.bytes != bytes || it.pages.is_none() != is_exported)
+            || !skipped_bytes.is_multiple_of(alignment)
+            || skipped_bytes
+                .checked_add(needed_bytes)
+                .is_none_or(|end| end > bytes)
+        {
+            return Err(damaged(from, "a loan that does not hold its chunk"));
+        }
+        let slot = match known {
+            Some(slot) if wanted.devices.iter().all(|&rank| slot.find(rank).is_some()) => {
+                slot.clone()
+            }
+            _ => {
+                let slot = Arc::new(self.map(from, loan, bytes, known.map(Arc::as_ref), wanted)?);
+                mapped.insert((from, loan.region), slot.clone());
+                slot
+            }
+        };
+        Ok((slot, skipped_bytes, receipt))
+    }
+
+    /// The region of `loan`, as `known` has it and on the devices that want it now.
+    fn map(
+        &self,
+        from: u32,
+        loan: Loan,
+        bytes: u64,
+        known: Option<&Slot>,
+        wanted: &plan::Slot,
+    ) -> Result<Slot> {
+        let processes = self.executor.processes();
+        let mut slot = Slot::empty(bytes);
+        match (known, loan.extent) {
+            (Some(known), _) => {
+                (slot.pages, slot.blocks) = (known.pages.clone(), known.blocks.clone())
+            }
+            (None, Extent::Host { .. }) => {
+                slot.pages = Some(processes.map(from, loan.region, bytes)?.into())
+            }
+            // The handle comes only once, so every rank on the card imports it now.
+            (None, Extent::Device(shape)) => {
+                let export = processes.take_export(from, loan.region, shape)?;
+                for member in self
+                    .executor
+                    .members
+                    .iter()
+                    .filter(|it| it.device.is_some())
+                {
+                    let block = export.try_clone().and_then(|it| member.gpu().import(it));
+                    slot.blocks
+                        .push((member.rank, block.map_err(|error| member.blame(error))?));
+                }
+            }
+        }
+        for member in wanted
+            .devices
+            .iter()
+            .map(|&rank| self.executor.member(rank))
+        {
+            if let (Some(pages), None) = (&slot.pages, slot.find(member.rank)) {
+                let block = member
+                    .gpu()
+                    .import_pages(pages, bytes, Role::Slot(SlotKind::Borrowed));
+                let failed = |error: Error| {
+                    error.context(format_args!("could not import the pages of process {from}"))
+                };
+                slot.blocks.push((
+                    member.rank,
+                    block.map_err(|error| member.blame(failed(error)))?,
+                ));
+            }
+        }
+        Ok(slot)
+    }
+
+    pub(super) fn release(&self, message: &Message) -> Result<()> {
+        let memory = self.borrowings[slot_of(message)].memory.get();
+        let (.., receipt) = memory.expect("it is found before any step that names it");
+        self.executor.processes().release(message.process, *receipt)
+    }
+}
+
+fn slot_of(message: &Message) -> usize {
+    match message.place {
+        Place::Slot(index) => index as usize,
+        Place::User(_) => unreachable!("the user's memory is only ever lent"),
+    }
+}

@@ -1,0 +1,157 @@
+//! How the executor sends, lends and receives chunks.
+
+use std::time::Instant;
+
+use super::local::Neighbours;
+use super::mail::Mail;
+use super::messages::{Extent, Loan, Message};
+use super::{ExportShape, Processes, Region, Target, Way, damaged};
+use crate::device::backend::{Export, Pages, Ticket};
+use crate::{Error, ErrorKind, Result};
+
+impl Processes {
+    /// Sends a copy of `data`. If it `is_paced`, that is complete only once the peer has taken it,
+    /// so that a long message can't pile up there.
+    pub(crate) fn send(&self, to: u32, data: &[u8], is_paced: bool) -> Ticket {
+        self.line().with_mail(|mail| {
+            let ticket = mail.packets.open(Way::Send, to);
+            let message = Message::Packet(None, is_paced.then_some(ticket));
+            mail.send(to, data, &message.trailer(self.generation));
+            if !is_paced {
+                mail.packets.complete(Way::Send, ticket, to);
+            }
+            ticket
+        })
+    }
+
+    /// Lets a neighbour read the `extent` of `region`, until the ticket is reached.
+    pub(crate) fn lend(&self, to: u32, region: &Region, extent: Extent) -> Ticket {
+        let ended = self
+            .heap()
+            .map(|heap| heap.take_ended())
+            .unwrap_or_default();
+        region.note_lent();
+        self.line().with_mail(|mail| {
+            if !ended.is_empty() {
+                let (message, here) = (Message::Forget(ended), self.network.here);
+                let neighbours =
+                    (self.others.iter()).filter(|&&it| self.network.are_neighbours(here, it));
+                neighbours.for_each(|&process| mail.say(process, &message));
+            }
+            let (ticket, region) = (mail.packets.open(Way::Send, to), region.offset);
+            mail.say(
+                to,
+                &Message::Packet(Some(Loan { region, extent }), Some(ticket)),
+            );
+            ticket
+        })
+    }
+
+    /// Gives a neighbour the device memory that `region` names, before that is first lent to it.
+    pub(crate) fn pass_export(&self, to: u32, region: &Region, export: &Export) -> Result<()> {
+        let (neighbours, to) = self.neighbour(to)?;
+        neighbours.pass_export(to, region.offset, export)
+    }
+
+    /// Starts to receive the next chunk from a process.
+    pub(crate) fn receive(&self, from: u32, target: Target) -> Ticket {
+        self.line().with_mail(|mail| {
+            let ticket = mail.packets.post(from, target);
+            mail.pair(from);
+            ticket
+        })
+    }
+
+    /// What a receive has borrowed once its `ticket` is reached, and its receipt. `forget` is told
+    /// which regions of which processes have ended.
+    pub(crate) fn take_loan(
+        &self,
+        ticket: Ticket,
+        forget: impl FnMut((u32, u64)),
+    ) -> (Loan, Ticket) {
+        let mut mail = self.line().lock();
+        let (loan, forgotten) = (
+            mail.packets.loans.remove(&ticket),
+            std::mem::take(&mut mail.forgotten),
+        );
+        drop(mail);
+        forgotten.into_iter().for_each(forget);
+        loan.expect("the receive was for a loan")
+    }
+
+    /// The first `bytes` of a neighbour's region.
+    pub(crate) fn map(&self, from: u32, region: u64, bytes: u64) -> Result<Pages> {
+        let has_devices = self.network.peers[self.network.here as usize].has_devices;
+        let (neighbours, neighbour) = self.neighbour(from)?;
+        let pages = neighbours.map(neighbour, region, bytes, has_devices);
+        pages.map_err(|error| error.context(format_args!("the memory of process {from}")))
+    }
+
+    pub(crate) fn take_export(&self, from: u32, region: u64, shape: ExportShape) -> Result<Export> {
+        let (neighbours, from) = self.neighbour(from)?;
+        neighbours.take_export(from, region, shape)
+    }
+
+    /// Ends a loan that has been read. It fails if the lender gave its call up meanwhile, since its
+    /// program may then have changed the memory.
+    pub(crate) fn release(&self, lender: u32, receipt: Ticket) -> Result<()> {
+        let (neighbours, neighbour) = self.neighbour(lender)?;
+        if neighbours.has_withdrawn(neighbour, self.generation) {
+            let why = format_args!("{} gave the call up", self.name(lender));
+            return Err(Error::new(ErrorKind::Aborted, why));
+        }
+        (self.line()).with_mail(|mail| mail.say(lender, &Message::Receipt(receipt)));
+        Ok(())
+    }
+
+    /// Makes those releases fail. A call that fails does this before it lets go of its memory.
+    pub(crate) fn withdraw_loans(&self) {
+        (self.line().neighbours.get()).inspect(|it| it.withdraw(self.generation));
+    }
+
+    fn neighbour(&self, process: u32) -> Result<(&Neighbours, usize)> {
+        let number = self.line().lock().peers[process as usize].neighbour;
+        let all = self.line().neighbours.get().map(|all| &**all);
+        (all.zip(number)).ok_or_else(|| damaged(process, "a loan from another machine"))
+    }
+
+    /// Says whether `ticket` is reached, after sleeping for that `until` then, if given.
+    /// The tickets of one way are reached in order.
+    pub(crate) fn wait_until(
+        &self,
+        way: Way,
+        ticket: Ticket,
+        until: Option<Instant>,
+    ) -> Result<bool> {
+        let is_reached = |mail: &Mail| match (mail.packets.awaited(way, ticket), &mail.breakage) {
+            (None, _) => Ok(true),
+            (_, Some(error)) => Err(error.clone()),
+            (Some(process), _) if mail.peers[process as usize].is_gone => Err(self.lost(process)),
+            _ => Ok(false),
+        };
+        let (line, mut mail) = (self.line(), self.line().lock());
+        if let Some(until) = until {
+            line.count_sleeper(&mut mail, true);
+            let is_open = |mail: &mut Mail| matches!(is_reached(mail), Ok(false));
+            line.arrived.wait_while_until(&mut mail, is_open, until);
+            line.count_sleeper(&mut mail, false);
+        }
+        is_reached(&mail)
+    }
+
+    /// The processes that hold up the two lanes.
+    pub(crate) fn awaited(&self) -> Vec<u32> {
+        let (mail, ways) = (self.line().lock(), [Way::Send, Way::Receive]);
+        let mut peers = Vec::from_iter(
+            ways.iter()
+                .filter_map(|&way| mail.packets.awaited(way, Ticket::MAX)),
+        );
+        peers.dedup();
+        peers
+    }
+
+    /// When `ticket` was reached, if that is still known.
+    pub(crate) fn reached_at(&self, way: Way, ticket: Ticket) -> Option<Instant> {
+        self.line().lock().packets.reached_at(way, ticket)
+    }
+}

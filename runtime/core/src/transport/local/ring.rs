@@ -1,0 +1,276 @@
+//! A stream of messages from one process to another, in the receiver's memory.
+//!
+//! Each side keeps its own count of the bytes that have passed, and trusts nothing that it reads
+//! from shared memory: a position is taken modulo the ring's length, and a message is copied out
+//! before anything looks at it. So whatever a peer writes, no access leaves the ring.
+#![expect(unsafe_code, reason = "reads and writes shared memory")]
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::device::backend::Pages;
+
+/// Room for a few small calls, and little enough to stay in the caches.
+const RING_BYTES: u64 = 64 << 10;
+
+/// A counter has this much to itself, since processors fetch cache lines in pairs.
+const LINE_BYTES: u64 = 128;
+
+/// The inbox's own flags come first, and each ring's two counters before its bytes.
+const FLAG_BYTES: u64 = 2 * LINE_BYTES;
+const STRIDE_BYTES: u64 = 2 * LINE_BYTES + RING_BYTES;
+
+/// A message begins with its length, which is below this.
+const MAX_MESSAGE_BYTES: u64 = 1 << 30;
+
+/// The rings that lead to one process.
+pub(super) struct Inbox(Pages);
+
+impl Inbox {
+    pub(super) fn bytes(senders: usize) -> u64 {
+        FLAG_BYTES + senders as u64 * STRIDE_BYTES
+    }
+
+    pub(super) fn new(pages: Pages) -> Self {
+        Self(pages)
+    }
+
+    /// Whether a sender is to wake the owner.
+    pub(super) fn wants_bell(&self) -> &AtomicU64 {
+        self.word(0)
+    }
+
+    /// Whether the owner has sent its last message.
+    pub(super) fn is_closed(&self) -> &AtomicU64 {
+        self.word(LINE_BYTES)
+    }
+
+    /// The generations of the group before this one have lost what the owner lent them.
+    pub(super) fn withdrawn(&self) -> &AtomicU64 {
+        self.word(LINE_BYTES + 8)
+    }
+
+    pub(super) fn is_filled(&self, sender: usize) -> bool {
+        self.written(sender).load(Ordering::Relaxed) != self.read(sender).load(Ordering::Relaxed)
+    }
+
+    fn written(&self, sender: usize) -> &AtomicU64 {
+        self.word(Self::bytes(sender))
+    }
+
+    fn read(&self, sender: usize) -> &AtomicU64 {
+        self.word(Self::bytes(sender) + LINE_BYTES)
+    }
+
+    fn word(&self, offset: u64) -> &AtomicU64 {
+        assert!(offset + 8 <= self.0.bytes());
+        // SAFETY: it is within the pages and aligned, and all processes use it only as an atomic.
+        unsafe { AtomicU64::from_ptr(self.0.data().add(offset as usize).cast()) }
+    }
+
+    /// Where byte `position` of a sender's stream lies, and how many of `len` follow it in a row.
+    fn run(&self, sender: usize, position: u64, len: usize) -> (*mut u8, usize) {
+        assert!(Self::bytes(sender + 1) <= self.0.bytes());
+        let (start, within) = (Self::bytes(sender) + 2 * LINE_BYTES, position % RING_BYTES);
+        let data = self.0.data().wrapping_add((start + within) as usize);
+        (data, len.min((RING_BYTES - within) as usize))
+    }
+}
+
+pub(super) struct Writer {
+    inbox: Arc<Inbox>,
+    sender: usize,
+    written: u64,
+    /// How many bytes are known to be free.
+    room: usize,
+    /// What did not fit.
+    backlog: VecDeque<u8>,
+}
+
+impl Writer {
+    pub(super) fn new(inbox: Arc<Inbox>, sender: usize) -> Self {
+        Self {
+            inbox,
+            sender,
+            written: 0,
+            room: RING_BYTES as usize,
+            backlog: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn write(&mut self, parts: &[&[u8]]) {
+        let len = parts
+            .iter()
+            .map(|part| part.len() as u64)
+            .sum::<u64>()
+            .to_le_bytes();
+        for part in [&len[..]].iter().chain(parts) {
+            let taken = if self.is_backed_up() {
+                0
+            } else {
+                self.put(part)
+            };
+            self.backlog.extend(&part[taken..]);
+        }
+        self.publish();
+    }
+
+    pub(super) fn is_backed_up(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    /// Writes more of the backlog, and says whether it could.
+    pub(super) fn flush(&mut self) -> bool {
+        if !self.is_backed_up() {
+            return false;
+        }
+        let mut backlog = std::mem::take(&mut self.backlog);
+        let taken = self.put(backlog.as_slices().0);
+        backlog.drain(..taken);
+        // Its memory goes with its last byte.
+        if !backlog.is_empty() {
+            self.backlog = backlog;
+        }
+        self.publish();
+        taken > 0
+    }
+
+    pub(super) fn discard(&mut self) {
+        self.backlog = VecDeque::new();
+    }
+
+    /// Copies as many of `bytes` as there is room for, and says how many.
+    fn put(&mut self, bytes: &[u8]) -> usize {
+        if self.room < bytes.len() {
+            let read = self.inbox.read(self.sender).load(Ordering::Acquire);
+            self.room = RING_BYTES.saturating_sub(self.written.wrapping_sub(read)) as usize;
+        }
+        let (taken, mut done) = (bytes.len().min(self.room), 0);
+        while done < taken {
+            let (to, len) = self.inbox.run(self.sender, self.written, taken - done);
+            // SAFETY: the run is within the ring, and the reader has finished with it.
+            unsafe { to.copy_from_nonoverlapping(bytes[done..].as_ptr(), len) };
+            (done, self.written) = (done + len, self.written + len as u64);
+        }
+        self.room -= taken;
+        taken
+    }
+
+    fn publish(&self) {
+        (self.inbox.written(self.sender)).store(self.written, Ordering::Release);
+    }
+}
+
+pub(super) struct Reader {
+    inbox: Arc<Inbox>,
+    sender: usize,
+    read: u64,
+    /// The length of a message that has come in part, and that part.
+    partial: Option<(usize, Vec<u8>)>,
+}
+
+impl Reader {
+    pub(super) fn new(inbox: Arc<Inbox>, sender: usize) -> Self {
+        Self {
+            inbox,
+            sender,
+            read: 0,
+            partial: None,
+        }
+    }
+
+    /// The next message, once all of it has come.
+    pub(super) fn read(&mut self) -> Result<Option<Vec<u8>>, &'static str> {
+        let written = self.inbox.written(self.sender).load(Ordering::Acquire);
+        let mut filled = match written.wrapping_sub(self.read) {
+            0 => return Ok(None),
+            filled @ ..=RING_BYTES => filled as usize,
+            _ => return Err("it is longer than its ring"),
+        };
+        let (len, mut message) = match self.partial.take() {
+            Some(partial) => partial,
+            None if filled < size_of::<u64>() => return Ok(None),
+            None => {
+                let mut len = [0; size_of::<u64>()];
+                // SAFETY: it has that length.
+                unsafe { self.get(len.as_mut_ptr(), len.len()) };
+                filled -= len.len();
+                match u64::from_le_bytes(len) {
+                    len @ ..MAX_MESSAGE_BYTES => (len as usize, Vec::new()),
+                    _ => return Err("its length is beyond any message's"),
+                }
+            }
+        };
+        let more = filled.min(len - message.len());
+        message.reserve(more);
+        // SAFETY: there is room for that many more, which are then initialised.
+        unsafe {
+            self.get(message.as_mut_ptr().add(message.len()), more);
+            message.set_len(message.len() + more);
+        }
+        (self.inbox.read(self.sender)).store(self.read, Ordering::Release);
+        if message.len() < len {
+            self.partial = Some((len, message));
+            return Ok(None);
+        }
+        Ok(Some(message))
+    }
+
+    /// # Safety
+    /// `to` is writable for `bytes`.
+    unsafe fn get(&mut self, to: *mut u8, bytes: usize) {
+        let mut done = 0;
+        while done < bytes {
+            let (from, len) = self.inbox.run(self.sender, self.read, bytes - done);
+            // SAFETY: the run is within the ring, and the caller vouches for `to`.
+            unsafe { to.add(done).copy_from_nonoverlapping(from, len) };
+            (done, self.read) = (done + len, self.read + len as u64);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ring() -> (Writer, Reader) {
+        let inbox = Arc::new(Inbox::new(Pages::new(Inbox::bytes(2)).unwrap()));
+        (Writer::new(inbox.clone(), 1), Reader::new(inbox, 1))
+    }
+
+    #[test]
+    fn messages_of_any_length_arrive_whole_and_in_order() {
+        let (mut writer, mut reader) = ring();
+        let lengths = [0, 1, 65_509, 7, 0, 65_536, 300_001, 4096, 65_528, 0, 3];
+        let message = |len: usize| Vec::from_iter((0..len).map(|at| (at * 7 + len) as u8));
+        for len in lengths {
+            let bytes = message(len);
+            writer.write(&[&bytes[..len / 3], &bytes[len / 3..]]);
+        }
+        let mut found = Vec::new();
+        for _ in 0..100 {
+            found.extend(reader.read().unwrap());
+            writer.flush();
+        }
+        assert!(found == lengths.map(message) && !writer.is_backed_up());
+    }
+
+    #[test]
+    fn a_damaged_counter_or_length_is_an_error() {
+        let (writer, mut reader) = ring();
+        writer.inbox.written(1).store(u64::MAX, Ordering::Relaxed);
+        assert!(reader.read().unwrap_err().contains("longer"));
+
+        let (mut writer, mut reader) = ring();
+        writer.put(&[0xff; 16]);
+        writer.publish();
+        assert!(reader.read().unwrap_err().contains("length"));
+
+        // A reader's counter that runs ahead gives the writer no more room than the ring has.
+        let (mut writer, _) = ring();
+        writer.inbox.read(1).store(1 << 40, Ordering::Relaxed);
+        writer.write(&[&[1; 200_000]]);
+        assert!(writer.written <= RING_BYTES && writer.is_backed_up());
+    }
+}

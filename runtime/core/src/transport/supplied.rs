@@ -1,0 +1,104 @@
+//! Gives the program's own transport a thread, so that its code never runs under our locks.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+
+use super::{Arrival, Transport};
+use crate::base::backoff::{Backoff, Pace};
+use crate::base::error::{no_thread, panic_text};
+use crate::{Error, ErrorKind, Result};
+
+enum Task {
+    Send(usize, Vec<u8>),
+    NoteFailure(Error),
+    Finish,
+}
+
+pub(super) struct Supplied {
+    place: [usize; 2],
+    tasks: Sender<Task>,
+    arrivals: Receiver<Result<Arrival>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Supplied {
+    pub(super) fn start(mut transport: Box<dyn Transport>) -> Result<Self> {
+        let place = [transport.process(), transport.processes()];
+        let ((tasks, inbox), (outbox, arrivals)) = (unbounded(), unbounded());
+        let work = move || {
+            let served = catch_unwind(AssertUnwindSafe(|| serve(&mut *transport, &inbox, &outbox)));
+            let why = match served {
+                Ok(Ok(())) => return,
+                Ok(Err(error)) => format!("the transport failed: {error}"),
+                Err(panic) => format!("the transport panicked: {}", panic_text(&*panic)),
+            };
+            let _ = outbox.send(Err(Error::new(ErrorKind::RankLost, why)));
+        };
+        let thread = std::thread::Builder::new().name("allfold transport".to_owned());
+        Ok(Self {
+            thread: Some(thread.spawn(work).map_err(no_thread)?),
+            place,
+            tasks,
+            arrivals,
+        })
+    }
+}
+
+fn serve(
+    transport: &mut dyn Transport,
+    tasks: &Receiver<Task>,
+    arrivals: &Sender<Result<Arrival>>,
+) -> Result<()> {
+    let mut backoff = Backoff::new(Pace::Submit);
+    loop {
+        while let Some(arrival) = transport.receive()? {
+            let _ = arrivals.send(Ok(arrival));
+            backoff.reset();
+        }
+        let nap = match tasks.is_empty() && !backoff.poll() {
+            true => backoff.nap_time(),
+            false => Duration::ZERO,
+        };
+        match tasks.recv_timeout(nap) {
+            Ok(Task::Send(to, message)) => transport.send(to, &[&message])?,
+            Ok(Task::NoteFailure(error)) => transport.note_failure(&error),
+            Err(RecvTimeoutError::Timeout) => continue,
+            Ok(Task::Finish) | Err(_) => return Ok(()),
+        }
+        backoff.reset();
+    }
+}
+
+impl Transport for Supplied {
+    fn process(&self) -> usize {
+        self.place[0]
+    }
+
+    fn processes(&self) -> usize {
+        self.place[1]
+    }
+
+    /// If the thread has failed, `receive` says so.
+    fn send(&mut self, to: usize, parts: &[&[u8]]) -> Result<()> {
+        let _ = self.tasks.send(Task::Send(to, parts.concat()));
+        Ok(())
+    }
+
+    fn receive(&mut self) -> Result<Option<Arrival>> {
+        self.arrivals.try_recv().ok().transpose()
+    }
+
+    fn note_failure(&mut self, error: &Error) {
+        let _ = self.tasks.send(Task::NoteFailure(error.clone()));
+    }
+}
+
+impl Drop for Supplied {
+    fn drop(&mut self) {
+        let _ = self.tasks.send(Task::Finish);
+        self.thread.take().map(JoinHandle::join);
+    }
+}
