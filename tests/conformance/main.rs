@@ -25,7 +25,7 @@ mod mismatches;
 mod mpi;
 mod ordering;
 mod overflow;
-#[cfg(all(feature = "mpi", target_os = "linux"))]
+#[cfg(target_os = "linux")]
 mod processes;
 mod properties;
 mod recording;

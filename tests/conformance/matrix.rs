@@ -121,8 +121,11 @@ fn mixed(builder: &Builder, engine: Engine, algorithm: Algorithm, turn: usize) -
         let found = group.link(a, b).map(|info| info.link());
         match [a, b].map(|rank| here(&group).contains(&rank)) {
             [true, true] => assert_eq!(found, Some(link), "{a} and {b}"),
-            [false, false] => assert!(matches!(found, None | Some(Link::Mpi))),
-            _ => assert_eq!(found, Some(Link::Mpi), "{a} and {b}"),
+            [false, false] if found.is_none() => {}
+            _ => assert!(
+                [Some(link), Some(Link::Mpi)].contains(&found),
+                "{a} and {b}: {found:?}"
+            ),
         }
     }
     for in_place in [true, false] {

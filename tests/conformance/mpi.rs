@@ -141,7 +141,7 @@ impl Calls {
             std::fs::write(path("in", rank), file).unwrap();
         }
         let size = self.files.len();
-        let mut mpirun = mpirun(size, Transport::SharedMemory, folder.path());
+        let mut mpirun = mpirun(size, Transport::Mpi, folder.path());
         // Its AVX sums of 8 and 16 bits saturate, except in the tail.
         mpirun.args(["--mca", "op", "^avx", "--timeout", "300"]);
         succeed(mpirun.arg(oracle).arg(folder.path()));

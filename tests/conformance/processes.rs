@@ -4,6 +4,8 @@ mod building;
 mod endings;
 mod faults;
 pub(crate) mod launch;
+#[cfg(feature = "mpi")]
+mod own_mpi;
 mod sizes;
 mod suite;
 

@@ -108,6 +108,10 @@ fn assert_used<T: PartialEq + Debug>(found: &[T], expected: &[T], what: impl Deb
 
 /// How the processes of a job find and reach each other. None leaves this machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    not(target_os = "linux"),
+    expect(dead_code, reason = "jobs run only on Linux")
+)]
 pub(crate) enum Transport {
     /// By allfold's own variables, with no MPI.
     SharedMemory,

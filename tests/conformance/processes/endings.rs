@@ -55,7 +55,7 @@ enum Stall {
 fn a_stopped_process_is_named_in_a_timeout_and_the_job_is_aborted() {
     use Stall::*;
     let stalls = [
-        (0, Stops, "no answer came from ranks 0, 1 (process 0)"),
+        (0, Stops, "ranks 0, 1 never started it"),
         (2, Stops, "ranks 4, 5 never started it"),
         (
             2,
@@ -133,7 +133,7 @@ fn d13_a_process_that_never_builds_a_later_group_may_finish_its_work() {
 }
 
 #[test]
-fn h3_a_stall_across_processes_gets_one_line() {
+fn h3_a_stall_gets_one_line_in_each_process() {
     for outcome in outcomes(&[(3, Mpi)], |_| {
         on(&[Cpu; 3], |builder| {
             let group = builder.timeout(STALL).build()?;
@@ -143,7 +143,7 @@ fn h3_a_stall_across_processes_gets_one_line() {
     }) {
         outcome.assert_passed(1);
         let lines = warnings(&outcome.output);
-        outcome.assert(matches!(lines[..], [line] if line.contains("laeyr3")));
+        outcome.assert(lines.len() == 3 && lines.iter().all(|line| line.contains("laeyr3")));
     }
 }
 

@@ -14,7 +14,6 @@ mod faults;
 mod groups;
 mod late_imports;
 mod opening;
-#[cfg(feature = "mpi")]
 mod processes;
 mod quirks;
 mod rates;
