@@ -1,4 +1,6 @@
 // Times MPI_Allreduce of floats in host memory, checks it, and prints the times after NAME.
+// It times as `allfold bench -z 3` does: each call follows a barrier, a tenth as many warm up, and the
+// times are those of the rank with the longest median.
 //
 //     all_reduce NAME BYTES ITERATIONS in-place|out-of-place
 
@@ -12,13 +14,18 @@ static float value(int rank, int index) {
     return (float)((index + 97 * rank) % 8191);
 }
 
-static float *allocate(size_t bytes) {
-    float *floats = aligned_alloc(4096, bytes);
-    if (!floats) {
+static void *allocate(size_t bytes) {
+    void *memory = aligned_alloc(4096, (bytes + 4095) / 4096 * 4096);
+    if (!memory) {
         fprintf(stderr, "no memory for %zu bytes\n", bytes);
         MPI_Abort(MPI_COMM_WORLD, 1);
     }
-    return floats;
+    return memory;
+}
+
+static int ascending(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
 }
 
 int main(int argc, char **argv) {
@@ -36,7 +43,6 @@ int main(int argc, char **argv) {
     float *input = strcmp(argv[4], "in-place") ? allocate(bytes) : output;
     const void *sent = input == output ? MPI_IN_PLACE : input;
 
-    // The checked call is the warm-up.
     for (int i = 0; i < len; i++) input[i] = value(rank, i);
     MPI_Allreduce(sent, output, len, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
     for (int i = 0; i < len; i++) {
@@ -48,15 +54,24 @@ int main(int argc, char **argv) {
         }
     }
 
-    if (rank == 0) printf("%s", argv[1]);
-    for (int i = 0; i < iterations; i++) {
+    double *times = allocate(iterations * sizeof(double));
+    for (int i = iterations < 20 ? -2 : -iterations / 10; i < iterations; i++) {
         MPI_Barrier(MPI_COMM_WORLD);
         double start = MPI_Wtime();
         MPI_Allreduce(sent, output, len, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-        double own = MPI_Wtime() - start, slowest;
-        MPI_Reduce(&own, &slowest, 1, MPI_DOUBLE, MPI_MAX, 0, MPI_COMM_WORLD);
-        if (rank == 0) printf(" %.2f", slowest * 1e6);
+        if (i >= 0) times[i] = MPI_Wtime() - start;
     }
-    if (rank == 0) printf("\n");
+
+    qsort(times, iterations, sizeof(double), ascending);
+    struct {
+        double median;
+        int rank;
+    } slowest = {(times[(iterations - 1) / 2] + times[iterations / 2]) / 2, rank};
+    MPI_Allreduce(MPI_IN_PLACE, &slowest, 1, MPI_DOUBLE_INT, MPI_MAXLOC, MPI_COMM_WORLD);
+    if (rank == slowest.rank) {
+        printf("%s", argv[1]);
+        for (int i = 0; i < iterations; i++) printf(" %.2f", times[i] * 1e6);
+        printf("\n");
+    }
     MPI_Finalize();
 }

@@ -1,4 +1,4 @@
-//! The processes that a launcher such as `mpirun` started, acting as one command.
+//! The processes that a launcher such as `allfold launch` or `mpirun` started, acting as one command.
 //!
 //! They have a group of their own, with a CPU rank each, for what they tell each other. Every
 //! exchange on it is the same call, which carries a value or an error. So a process that fails

@@ -1,5 +1,6 @@
 //! allfold's times and by-hand's, from the `allfold` command that `ALLFOLD` names.
 
+use std::ffi::OsString;
 use std::process::Command;
 use std::{env, fs};
 
@@ -17,6 +18,8 @@ pub struct Row {
     pub blocking_us: Option<f64>,
     pub read_us: Option<f64>,
     pub engine: Option<String>,
+    #[serde(default)]
+    pub links: Vec<String>,
     in_place: Option<bool>,
     wrong: Option<u64>,
 }
@@ -26,12 +29,12 @@ struct Rows {
     rows: Vec<Row>,
 }
 
+fn program() -> Result<OsString> {
+    env::var_os("ALLFOLD").context("ALLFOLD is not set")
+}
+
 pub fn command() -> Result<Command> {
-    let mut command = Command::new(env::var_os("ALLFOLD").context("ALLFOLD is not set")?);
-    command
-        .env_remove("ALLFOLD_DEVICES")
-        .env_remove("ALLFOLD_TRACE");
-    Ok(command)
+    Ok(Command::new(program()?))
 }
 
 /// Runs `allfold bench` at one size, and gives the row in place where there are two.
@@ -50,9 +53,21 @@ fn sized(arguments: &str, ranks: usize, bytes: usize, iterations: usize) -> Stri
 
 /// The row of `allfold bench` with `arguments`, on lavapipe unless those name other devices.
 pub fn row(arguments: &str, in_place: bool) -> Result<Row> {
+    run(command()?, arguments, in_place)
+}
+
+/// Likewise the row in place, of the job that `launcher` starts.
+pub fn row_under(mut launcher: Command, arguments: &str) -> Result<Row> {
+    launcher.arg(program()?);
+    run(launcher, arguments, true)
+}
+
+fn run(mut command: Command, arguments: &str, in_place: bool) -> Result<Row> {
     let json = tempfile::NamedTempFile::new()?;
     let line = format!("bench {arguments}");
-    let mut command = command()?;
+    for name in ["ALLFOLD_DEVICES", "ALLFOLD_TRACE"] {
+        command.env_remove(name);
+    }
     command.args(line.split(' '));
     if !arguments.contains("--devices") {
         command.args(["--devices", "vulkan:0"]);

@@ -37,6 +37,7 @@ enum Part {
     Scaling,
     Small,
     Baselines,
+    Processes,
 }
 
 /// The folder `tests/peers`.
@@ -62,6 +63,7 @@ fn main() -> Result<()> {
             Part::Scaling => ("scaling", (parts::scaling::take(rounds)?, None)),
             Part::Small => ("small", (parts::small::take(rounds)?, None)),
             Part::Baselines => ("baselines", (parts::baselines::take(rounds)?, None)),
+            Part::Processes => ("processes", (parts::processes::take(rounds)?, None)),
         };
         eprintln!("{name} took {:.0?}", start.elapsed());
         let text = format!("{table}\nRounds: {rounds}, on {machine}.\n");

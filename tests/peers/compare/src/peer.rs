@@ -43,6 +43,11 @@ impl Peer {
         Ok(peer)
     }
 
+    /// The setting that was fastest in the trial.
+    pub fn favourite(&self) -> &str {
+        &self.finalists[0].0
+    }
+
     pub fn take_turn(&mut self, iterations: usize) -> Result<()> {
         let timed = self.time(iterations)?;
         for (name, series) in &mut self.finalists {

@@ -223,6 +223,13 @@ impl Caller {
         if self.locals.len() == self.group.size() {
             return Ok(());
         }
+        // A started call may wake another thread, which would still hold a core in the next iteration.
+        if self.has_all() {
+            return self.group.barrier().map(drop);
+        }
+        if let [rank] = self.ranks() {
+            return rank.barrier().map(drop);
+        }
         let started = self.ranks().iter().map(|rank| rank.start().barrier());
         let started = started.collect::<allfold::Result<Vec<_>>>()?;
         started.into_iter().try_for_each(|it| it.wait().map(drop))

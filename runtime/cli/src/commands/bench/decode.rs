@@ -9,7 +9,7 @@ use allfold::{Buffer, Group, Op, Rank};
 use super::by_hand::ByHand;
 use super::callers::{Callers, Calls};
 use super::contender::{Contender, Contenders};
-use super::options::Options;
+use super::options::{Baseline, Options};
 use crate::base::error::Result;
 use crate::group::Reports;
 use crate::measure::case::Case;
@@ -28,6 +28,7 @@ pub(super) fn contenders(
     callers: &Rc<Callers>,
     case: Case,
     rounds: usize,
+    baseline: Option<Baseline>,
     options: &Options,
 ) -> Result<Contenders> {
     let contender = |buffers| {
@@ -46,10 +47,13 @@ pub(super) fn contenders(
             ran: Reports::default(),
         })
     };
-    let (library, mut baseline) = (contender(options.buffers)?, contender(Buffers::Plain)?);
-    let timeout = options.group.timeout;
-    baseline.by_hand = Some(ByHand::new(group, case, &baseline.operands, timeout)?);
-    Ok(vec![Box::new(library), Box::new(baseline)])
+    let mut contenders: Contenders = vec![Box::new(contender(options.buffers)?)];
+    if baseline.is_some() {
+        let (mut baseline, timeout) = (contender(Buffers::Plain)?, options.group.timeout);
+        baseline.by_hand = Some(ByHand::new(group, case, &baseline.operands, timeout)?);
+        contenders.push(Box::new(baseline));
+    }
+    Ok(contenders)
 }
 
 struct Decode {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use allfold::Op;
 use allfold_plan::DType;
 
-use crate::base::error::{Result, failed};
+use crate::base::error::{Error, Result, failed, usage};
 
 type AllReduce = fn(Op, Option<&[u8]>, &mut [u8]);
 
@@ -56,20 +56,41 @@ impl Network {
     }
 }
 
+/// Why this job can't have the baseline, if it can't.
+#[cfg(not(feature = "mpi"))]
+pub(super) fn obstacle() -> Option<&'static str> {
+    Some("this allfold is built without MPI; build it with `--features mpi`, and use mpirun")
+}
+
+#[cfg(feature = "mpi")]
+pub(super) fn obstacle() -> Option<&'static str> {
+    use mpi::topology::SimpleCommunicator;
+    use mpi::traits::Communicator;
+    const NO_JOB: &str = "MPI does not know these processes; start them with the mpirun of the \
+        MPI that allfold is built with";
+    // The library initialises MPI where the launcher offers it, on a thread of its own.
+    if !mpi::environment::is_initialized() {
+        return Some(NO_JOB);
+    }
+    if mpi::environment::threading_support() != mpi::Threading::Multiple {
+        return Some("this MPI lacks MPI_THREAD_MULTIPLE");
+    }
+    let known = SimpleCommunicator::world().size() as usize;
+    (known != crate::base::process::count()).then_some(NO_JOB)
+}
+
+pub(super) fn refusal(obstacle: &str) -> Error {
+    usage!("across processes the by-hand baseline calls MPI_Allreduce, but {obstacle}")
+}
+
 #[cfg(not(feature = "mpi"))]
 fn all_reduce_for(_: DType) -> Result<AllReduce> {
-    unreachable!("only MPI joins processes")
+    Err(refusal(obstacle().unwrap_or_default()))
 }
 
 /// The type is not a 16-bit float, and the operation will not be `Avg`. MPI has neither.
 #[cfg(feature = "mpi")]
 fn all_reduce_for(element_type: DType) -> Result<AllReduce> {
-    // The library has initialised MPI on a thread of its own.
-    if mpi::environment::threading_support() != mpi::Threading::Multiple {
-        return Err(crate::base::error::usage!(
-            "the by-hand baseline needs an MPI that has MPI_THREAD_MULTIPLE"
-        ));
-    }
     Ok(match element_type {
         DType::F16 | DType::Bf16 => unreachable!("checked with the options"),
         DType::F32 => all_reduce::<f32>,

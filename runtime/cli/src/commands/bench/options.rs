@@ -129,7 +129,7 @@ pub(super) enum Waiting {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(super) enum Baseline {
     /// For reductions and decode: map, fold on the CPU and upload, in plain wgpu; across processes,
-    /// with `MPI_Allreduce` before the upload
+    /// with `MPI_Allreduce` before the upload, which takes a build with MPI and its launcher
     ByHand,
     /// For the other collectives: their copies alone, all at once and with no dependencies
     Copies,

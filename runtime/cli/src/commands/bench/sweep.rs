@@ -13,7 +13,7 @@ use super::contender::{self, Contenders};
 use super::options::{Baseline, Options};
 use super::outcome::{check_writable, finish};
 use super::table::{self, Row, Table};
-use super::{Workload, by_hand, decode};
+use super::{Workload, by_hand, decode, network};
 use crate::base::collective::Collective;
 use crate::base::element::with_element;
 use crate::base::error::{Result, failed, usage};
@@ -106,11 +106,22 @@ impl<'a> Bench<'a> {
             }
             _ => {}
         }
+        let mut baseline = options.against.or(calls.map(|_| fitting));
+        if baseline == Some(Baseline::ByHand)
+            && process::count() > 1
+            && let Some(obstacle) = network::obstacle()
+        {
+            if options.against.is_some() {
+                return Err(network::refusal(obstacle));
+            }
+            log::warn!("{workload} runs with no baseline, since that needs MPI and {obstacle}");
+            baseline = None;
+        }
         Ok(Self {
             options,
             collective,
             calls: options.calls.or(calls).unwrap_or(1) as usize,
-            baseline: options.against.or(calls.map(|_| fitting)),
+            baseline,
         })
     }
 
@@ -151,6 +162,7 @@ impl<'a> Bench<'a> {
         self.options.buffers.check_wrappable(group)?;
         let needs_wgpu = match self.wgpu_baseline() {
             Some(baseline) => format!("the {baseline} baseline"),
+            None if self.options.workload == Workload::Decode => "decode".to_owned(),
             None if self.options.buffers == Buffers::Plain => "--buffers plain".to_owned(),
             None => return Ok(()),
         };
@@ -181,6 +193,20 @@ impl<'a> Bench<'a> {
             count: 0,
             in_place: true,
         };
+        if self.options.workload == Workload::Decode {
+            if (element_type, op) != (DType::F32, Op::Sum) {
+                return Err(usage!("decode is an f32 sum, not {element_type} {op}"));
+            }
+            let most = decode::MAX_BYTES;
+            if bytes > most {
+                return Err(usage!("decode takes at most {most} bytes, not {bytes}"));
+            }
+            if bytes < 4 {
+                return Err(usage!(
+                    "decode needs sizes of at least 4 bytes, not {bytes}"
+                ));
+            }
+        }
         let Some(baseline) = self.wgpu_baseline() else {
             return Ok(case.sized(bytes));
         };
@@ -190,15 +216,6 @@ impl<'a> Bench<'a> {
             return Err(usage!(
                 "the {baseline} baseline needs sizes of at least {least} bytes, not {bytes}"
             ));
-        }
-        if self.options.workload == Workload::Decode {
-            if (element_type, op) != (DType::F32, Op::Sum) {
-                return Err(usage!("decode is an f32 sum, not {element_type} {op}"));
-            }
-            if bytes > decode::MAX_BYTES {
-                let most = decode::MAX_BYTES;
-                return Err(usage!("decode takes at most {most} bytes, not {bytes}"));
-            }
         }
         if baseline == Baseline::ByHand && by_hand::fold_for(element_type, op).is_none() {
             return Err(usage!(
@@ -215,7 +232,14 @@ impl<'a> Bench<'a> {
     fn contenders(&self, group: &Group, callers: &Rc<Callers>, case: Case) -> Result<Contenders> {
         match self.options.workload {
             Workload::Fold | Workload::Kernels | Workload::Bus => unreachable!("it runs by itself"),
-            Workload::Decode => decode::contenders(group, callers, case, self.calls, self.options),
+            Workload::Decode => decode::contenders(
+                group,
+                callers,
+                case,
+                self.calls,
+                self.baseline,
+                self.options,
+            ),
             Workload::Collective(_) | Workload::Keyed => with_element!(case.element_type, T => {
                 contender::collectives::<T>(group, callers, case, self.calls, self.baseline, self.options)
             }),

@@ -3,6 +3,7 @@
 pub mod baselines;
 pub mod own;
 pub mod plain;
+pub mod processes;
 pub mod scaling;
 pub mod small;
 pub mod sum;
