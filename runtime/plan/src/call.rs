@@ -112,20 +112,49 @@ impl Call {
         }
     }
 
-    /// Whether a rank could have made it among so many `parties`. Another process's may be damaged.
-    pub fn is_well_formed(&self, parties: usize) -> bool {
-        let fits = |length: &u64| *length <= 1 << 48;
-        let has_counts = matches!(self.detail, Detail::Counts { .. });
-        let is_sound = self.root.is_none_or(|root| (root as usize) < parties)
-            && self.input.iter().chain(&self.output).all(fits)
-            && has_counts == (self.collective == Collective::AllToAll)
-            && (self.op.zip(self.dtype)).is_none_or(|(op, dtype)| op.accepts(dtype))
-            && match &self.detail {
-                Detail::Counts { send, receive } => [send, receive]
-                    .iter()
-                    .all(|counts| counts.len() == parties && counts.iter().all(fits)),
-                _ => true,
-            };
+    /// Whether `party` could have made it among so many `parties`. Another process's may be damaged.
+    pub fn is_well_formed(&self, party: usize, parties: usize) -> bool {
+        use Collective::*;
+        let is_root = self.root == Some(party as u32);
+        // Whether it has an input, an output, an operation and a root.
+        let shape = match self.collective {
+            AllReduce | ReduceScatter => [true, true, true, false],
+            AllGather | AllToAll => [true, true, false, false],
+            Reduce => [true, is_root, true, true],
+            Gather => [true, is_root, false, true],
+            Scatter => [is_root, true, false, true],
+            Broadcast => [is_root, !is_root, false, true],
+            Transfer => [party == 0, party == 1, false, false],
+            Barrier | Split | Sharded => [false; 4],
+        };
+        let is_sum_of = |whole: Option<u64>, parts: &[u64]| {
+            whole.map(u128::from) == Some(parts.iter().map(|&part| u128::from(part)).sum())
+        };
+        let has_its_detail = match (self.collective, &self.detail) {
+            (AllToAll, Detail::Counts { send, receive }) => {
+                [send.len(), receive.len()] == [parties; 2]
+                    && is_sum_of(self.input, send)
+                    && is_sum_of(self.output, receive)
+            }
+            (AllReduce, Detail::Tensors(lengths)) => is_sum_of(self.input, lengths),
+            (Split, Detail::Color(_)) | (Sharded, Detail::Note(_)) => true,
+            (AllToAll | Split | Sharded, _) => false,
+            (_, detail) => *detail == Detail::None,
+        };
+        let is_sound = shape
+            == [
+                self.input.is_some(),
+                self.output.is_some(),
+                self.op.is_some(),
+                self.root.is_some(),
+            ]
+            && has_its_detail
+            && self.dtype.is_some() != matches!(self.collective, Barrier | Split)
+            && self.root.is_none_or(|root| (root as usize) < parties)
+            && (self.input.iter().chain(&self.output)).all(|&length| length <= 1 << 48)
+            && (!matches!(self.collective, AllReduce | Reduce)
+                || self.output.is_none_or(|it| Some(it) == self.input))
+            && (self.op.zip(self.dtype)).is_none_or(|(op, dtype)| op.accepts(dtype));
         is_sound || self.invalid.is_some()
     }
 

@@ -16,7 +16,8 @@ pub struct Survivors {
     /// The number that each of them had in the group that was shrunk.
     pub old_ranks: Vec<usize>,
     /// How many collectives of that group have completed on every survivor, counted from its first.
-    /// Calls with a key, sends and receives, and the calls of sub-groups do not count. A later call
+    /// Calls with a key, sends and receives, the calls of sub-groups and those of sharded arrays do not
+    /// count, while a call that was refused does. A later call
     /// may have completed on some survivors, and left its outputs undefined on the others.
     pub completed: u64,
 }

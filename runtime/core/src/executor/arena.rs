@@ -30,7 +30,7 @@ pub(super) struct Slot {
     /// The slot as each rank's device sees it.
     pub(super) blocks: SmallVec<[(u32, Block); 2]>,
     /// What other processes know it by, and those that have been given its device memory.
-    pub(super) region: OnceLock<Region>,
+    pub(super) region: OnceLock<Arc<Region>>,
     pub(super) passed: Mutex<Vec<(u32, ExportShape)>>,
     /// Each lane's last submit that touched it. A call ends while its last copies still run, so
     /// this is what orders the next call after them.

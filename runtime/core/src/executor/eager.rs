@@ -65,7 +65,11 @@ impl Executor {
         let [input] = &work.inputs[..] else {
             return work.inputs.is_empty().then_some(&[]);
         };
-        let is_small = input.bytes <= COPIED_BYTES.min(ALL_INPUT_BYTES / ranks as u64);
+        // What a process sends must fit its rings, or it would be lost if the process ended next.
+        let network = &self.processes().network;
+        let own_ranks = network.ranks_of(network.here).len().min(ranks) as u64;
+        let is_small =
+            input.bytes <= (COPIED_BYTES / own_ranks).min(ALL_INPUT_BYTES / ranks as u64);
         let data = input.host_data().filter(|_| is_small)?;
         // SAFETY: the call's claims keep every writer off its input.
         Some(unsafe { std::slice::from_raw_parts(data, input.bytes as usize) })

@@ -9,12 +9,16 @@ use parking_lot::Mutex;
 
 use super::arena::Slot;
 use super::steps::Bound;
-use crate::device::backend::{Role, Ticket};
+use crate::device::backend::{Pages, Role, Ticket};
+use crate::device::links::Loss;
 use crate::transport::{ExportShape, Extent, Loan, Target, damaged};
-use crate::{Error, Result};
+use crate::{Error, Result, host};
 
 /// A copy up to this size is not worth a receipt, if it is the only one of its share.
 const UNPACED_BYTES: u64 = 64 << 10;
+
+/// Beyond so many, the mappings that no device has are dropped, since a process can have few.
+const MAX_MAPPINGS: usize = 8192;
 
 /// The regions of other processes that this one has mapped or imported, until they end there.
 #[derive(Default)]
@@ -55,6 +59,9 @@ impl<'a> Bound<'a> {
 
     /// Starts a step of a lane between processes.
     pub(super) fn post(&self, id: u32) -> Result<Ticket> {
+        if !self.borrowings.is_empty() {
+            self.executor.processes().check_loans()?;
+        }
         match &self.step(id).action {
             Action::Receive(message) => Ok(self.receive(message)),
             Action::Send(message) if message.is_lent => self.lend(id, message),
@@ -90,14 +97,10 @@ impl<'a> Bound<'a> {
                 let region = view
                     .region()
                     .expect("the plan knows which buffers are shared");
-                let (bytes, skipped_bytes) = (region.bytes, view.offset_bytes + offset_bytes);
                 return Ok(processes.lend(
                     to,
                     region,
-                    Extent::Host {
-                        bytes,
-                        skipped_bytes,
-                    },
+                    Extent::of(region, view.offset_bytes + offset_bytes),
                 ));
             }
         };
@@ -106,15 +109,7 @@ impl<'a> Bound<'a> {
             .region
             .get_or_init(|| processes.heap().expect("it has neighbours").region(0));
         if pool.kind == SlotKind::Lent {
-            let (bytes, skipped_bytes) = (slot.bytes, 0);
-            return Ok(processes.lend(
-                to,
-                region,
-                Extent::Host {
-                    bytes,
-                    skipped_bytes,
-                },
-            ));
+            return Ok(processes.lend(to, region, Extent::of(region, 0)));
         }
         let mut passed = slot.passed.lock();
         let shape = match passed.iter().find(|it| it.0 == to) {
@@ -177,6 +172,7 @@ impl<'a> Bound<'a> {
             Extent::Host {
                 bytes,
                 skipped_bytes,
+                ..
             } => (false, bytes, skipped_bytes),
             Extent::Device(shape) => (true, shape.bytes, 0),
         };
@@ -205,7 +201,14 @@ impl<'a> Bound<'a> {
                 slot.clone()
             }
             _ => {
-                let slot = Arc::new(self.map(from, loan, bytes, known.map(Arc::as_ref), wanted)?);
+                let mut slot = self.map(from, loan, bytes, known.map(Arc::as_ref))?;
+                if let Err(loss) = self.import(&mut slot, wanted, SlotKind::Borrowed) {
+                    return Ok((self.copy_aside(&slot, wanted, loss)?, 0, receipt));
+                }
+                if mapped.len() >= MAX_MAPPINGS {
+                    mapped.retain(|_, slot| !slot.blocks.is_empty());
+                }
+                let slot = Arc::new(slot);
                 mapped.insert((from, loan.region), slot.clone());
                 slot
             }
@@ -213,23 +216,16 @@ impl<'a> Bound<'a> {
         Ok((slot, skipped_bytes, receipt))
     }
 
-    /// The region of `loan`, as `known` has it and on the devices that want it now.
-    fn map(
-        &self,
-        from: u32,
-        loan: Loan,
-        bytes: u64,
-        known: Option<&Slot>,
-        wanted: &plan::Slot,
-    ) -> Result<Slot> {
+    /// The region of `loan`, as `known` has it.
+    fn map(&self, from: u32, loan: Loan, bytes: u64, known: Option<&Slot>) -> Result<Slot> {
         let processes = self.executor.processes();
         let mut slot = Slot::empty(bytes);
         match (known, loan.extent) {
             (Some(known), _) => {
                 (slot.pages, slot.blocks) = (known.pages.clone(), known.blocks.clone())
             }
-            (None, Extent::Host { .. }) => {
-                slot.pages = Some(processes.map(from, loan.region, bytes)?.into())
+            (None, Extent::Host { offset, .. }) => {
+                slot.pages = Some(processes.map(from, offset, bytes)?.into())
             }
             // The handle comes only once, so every rank on the card imports it now.
             (None, Extent::Device(shape)) => {
@@ -246,25 +242,54 @@ impl<'a> Bound<'a> {
                 }
             }
         }
-        for member in wanted
-            .devices
-            .iter()
-            .map(|&rank| self.executor.member(rank))
-        {
-            if let (Some(pages), None) = (&slot.pages, slot.find(member.rank)) {
-                let block = member
-                    .gpu()
-                    .import_pages(pages, bytes, Role::Slot(SlotKind::Borrowed));
-                let failed = |error: Error| {
-                    error.context(format_args!("could not import the pages of process {from}"))
-                };
-                slot.blocks.push((
-                    member.rank,
-                    block.map_err(|error| member.blame(failed(error)))?,
-                ));
+        Ok(slot)
+    }
+
+    /// Gives the pages of `slot` to the devices that want them and lack them.
+    fn import(
+        &self,
+        slot: &mut Slot,
+        wanted: &plan::Slot,
+        kind: SlotKind,
+    ) -> Result<(), (u32, Error)> {
+        for &rank in &wanted.devices {
+            if let (Some(pages), None) = (&slot.pages, slot.find(rank)) {
+                let block = (self.executor.member(rank).gpu()).import_pages(
+                    pages,
+                    slot.bytes,
+                    Role::Slot(kind),
+                );
+                slot.blocks
+                    .push((rank, block.map_err(|error| (rank, error))?));
             }
         }
-        Ok(slot)
+        Ok(())
+    }
+
+    /// A private copy of a loan that a device has refused. It is too late for another plan, but later
+    /// passes get one.
+    #[expect(unsafe_code, reason = "copies a slot")]
+    fn copy_aside(
+        &self,
+        lent: &Slot,
+        wanted: &plan::Slot,
+        (rank, error): (u32, Error),
+    ) -> Result<Arc<Slot>> {
+        self.executor
+            .give_up(Loss::new(rank, SlotKind::Lent, &error));
+        let (mut slot, pages) = (Slot::empty(lent.bytes), Pages::new(lent.bytes)?);
+        let from = lent.pages.as_ref().expect("only pages are refused");
+        // SAFETY: both are that long, and the lender writes nothing until the release.
+        unsafe { host::copy(from.data(), pages.data(), lent.bytes as usize) };
+        slot.pages = Some(pages.into());
+        let refused = |(rank, error): (u32, Error)| {
+            self.executor
+                .member(rank)
+                .blame(error.context("could not import another process's chunk"))
+        };
+        self.import(&mut slot, wanted, SlotKind::Pages)
+            .map_err(refused)?;
+        Ok(Arc::new(slot))
     }
 
     pub(super) fn release(&self, message: &Message) -> Result<()> {

@@ -95,12 +95,14 @@ impl Executor {
         }
     }
 
-    fn give_up(&self, loss: Loss) {
-        let (rank, why) = (loss.rank, &loss.why);
-        tracing::warn!("on rank {rank} {why}; it takes a slower link from now on");
+    pub(super) fn give_up(&self, loss: Loss) {
         let mut cache = self.cache.lock();
         let mut machine = Machine::clone(&cache.machine);
-        loss.apply(&mut machine);
+        if !loss.apply(&mut machine) {
+            return;
+        }
+        let (rank, why) = (loss.rank, &loss.why);
+        tracing::warn!("on rank {rank} {why}; it takes a slower link from now on");
         *cache = Cache::new(machine, cache.preferences);
         self.losses.lock().push(loss);
     }

@@ -74,7 +74,10 @@ impl View {
             .filter(|&bytes| bytes <= MAX_BYTES)
             .ok_or_else(failed)?;
         let Some(device) = &member.device else {
-            let heap = member.heap.as_ref().filter(|_| bytes >= SHARED_BYTES);
+            let heap = member
+                .heap
+                .as_ref()
+                .filter(|heap| bytes >= SHARED_BYTES && heap.takes_buffer());
             if let Some(Ok(shared)) = heap.map(|heap| heap.allocate(bytes)) {
                 let (data, owner) = (shared.0.data(), Box::new(shared));
                 return Ok(Self::whole(
@@ -253,8 +256,8 @@ impl View {
     pub(crate) fn region(&self) -> Option<&Region> {
         let owner = &self.storage.host.as_ref()?.owner;
         owner
-            .downcast_ref::<(Pages, Region)>()
-            .map(|shared| &shared.1)
+            .downcast_ref::<(Pages, Arc<Region>)>()
+            .map(|shared| &*shared.1)
     }
 
     /// Where the view starts, if a device can reach it.
@@ -391,6 +394,10 @@ impl View {
     fn transfer(&self, writes: bool, copy: impl FnOnce(&Member) -> Result<()>) -> Result<()> {
         let member = &*self.storage.member;
         let run = || {
+            if self.region().is_some() && member.heap.as_ref().is_some_and(|it| it.is_inherited()) {
+                let why = "this process was forked, and the buffer is still its parent's; copy the data before the fork";
+                return Err(Error::invalid(why));
+            }
             let Some(_claim) = self.claim(writes)? else {
                 return Ok(());
             };

@@ -45,9 +45,16 @@ impl Runtime {
         }
     }
 
+    /// Has a thread look at the alarm for the other processes' mail, which has just been set.
+    pub(super) fn set_alarm(&self, background: &mut Background) {
+        self.keep_one_free(background);
+        self.chores.notify_one();
+    }
+
     /// Keeps a thread for the alarms, if any is set.
     pub(super) fn guard_alarms(&self, state: &mut State) {
-        if !state.watched.is_empty() {
+        if !state.watched.is_empty() || state.remote.as_ref().is_some_and(|it| it.alarm().is_some())
+        {
             self.keep_one_free(&mut state.background);
         }
     }
@@ -84,7 +91,7 @@ impl Runtime {
             // Whatever it does next may block, so another thread must take new work meanwhile.
             state.background.free -= 1;
             let has_worked = self.ring_next(&mut state)
-                || self.end_burst(&mut state)
+                || self.read_if_due(&mut state)
                 || !state.background.is_lingering && {
                     self.linger(&mut state);
                     self.drive(&mut state, None)
@@ -96,13 +103,8 @@ impl Runtime {
             state.background.free += 1;
             if !has_worked {
                 let alarm = state.watched.front().map(|&(at, ..)| at);
-                let burst_end = state.remote.as_ref().and_then(|it| it.burst_end);
-                match alarm
-                    .into_iter()
-                    .chain(state.trim_at)
-                    .chain(burst_end)
-                    .min()
-                {
+                let mail = state.remote.as_ref().and_then(Remote::alarm);
+                match alarm.into_iter().chain(state.trim_at).chain(mail).min() {
                     Some(at) => drop(self.chores.wait_until(&mut state, at)),
                     None => self.chores.wait(&mut state),
                 }
@@ -128,11 +130,10 @@ impl Runtime {
         true
     }
 
-    /// Votes for a burst of calls that span processes if that is due, and says whether it was.
-    fn end_burst(&self, state: &mut State) -> bool {
-        let is_due = |end: &mut Instant| *end <= Instant::now();
-        let is_due =
-            (state.remote.as_mut()).is_some_and(|it| it.burst_end.take_if(is_due).is_some());
+    /// Reads the mail if its alarm is due, and says whether it was.
+    fn read_if_due(&self, state: &mut State) -> bool {
+        let alarm = state.remote.as_ref().and_then(Remote::alarm);
+        let is_due = alarm.is_some_and(|at| at <= Instant::now());
         if is_due {
             self.read_mail(state, false);
             self.progress.notify_all();

@@ -1,8 +1,6 @@
 //! The two steps in which calls end: they let go of their claims, and then the program is told.
 
-use std::sync::atomic::Ordering;
-
-use allfold_plan::{CallName, Collective, Post, Refusal, Team, Turn};
+use allfold_plan::{CallName, Post, Refusal, Turn};
 use smallvec::SmallVec;
 
 use super::{Locked, Runtime, Work};
@@ -23,19 +21,7 @@ impl Runtime {
         if let Some(recorder) = self.recorder() {
             recorder.turn(&turn, batch, &outcome);
         }
-        let is_counted = turn.team == Team::WHOLE
-            && turn.name.key.is_none()
-            && turn.name.collective != Collective::Transfer;
-        let is_refusal = |error: &Error| {
-            matches!(
-                error.kind(),
-                ErrorKind::Invalid | ErrorKind::Mismatch | ErrorKind::OutOfMemory
-            )
-        };
-        if is_counted && outcome.as_ref().is_err_and(|error| !is_refusal(error)) {
-            self.completed
-                .fetch_min(turn.name.number - 1, Ordering::Relaxed);
-        }
+        self.tally.count_end(&turn, &outcome);
         self.release(turn.posts, outcome, endings);
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use allfold_plan::{Post, Team};
+use allfold_plan::Post;
 use smallvec::SmallVec;
 
 use super::{Locked, Runtime, State};
@@ -95,22 +95,12 @@ impl Runtime {
 
     /// Refuses new calls, ends those that wait for a rank of this process alone, and gives the cause.
     pub(super) fn fail_here(&self, state: &mut State, error: Error) -> Error {
-        self.count_completed(state);
+        self.tally.count_matched(&state.sequencer);
         let cause = state.failure.get_or_insert(error).clone();
         for (name, post) in state.sequencer.take_unmatched() {
             self.give_up(&name, post, &cause, &mut state.endings);
         }
         cause
-    }
-
-    /// The sequencers forget their counts when the group ends, so this comes first.
-    fn count_completed(&self, state: &State) {
-        let remote = state.remote.as_ref();
-        if state.failure.is_none() && remote.is_none_or(|it| it.ending.is_none()) {
-            let spanning = remote.map_or(0, |it| it.sequencer.turns_taken(Team::WHOLE));
-            let matched = spanning.max(state.sequencer.turns_taken(Team::WHOLE));
-            self.completed.fetch_min(matched, Ordering::Relaxed);
-        }
     }
 
     /// Matches no more calls with the other processes, and tells them so, with the first cause. A
@@ -123,17 +113,18 @@ impl Runtime {
         cancels: bool,
         unposted: Option<u64>,
     ) {
-        self.count_completed(state);
         let Some(remote) = &mut state.remote else {
             return;
         };
+        let heard = remote.heard_end.take().map(|(cause, _)| cause);
         let cause = match &remote.ending {
             Some((_, has_cancelled)) if *has_cancelled || !cancels => return,
             Some((first, _)) => first.clone(),
-            None => error.clone(),
+            None => heard.unwrap_or_else(|| error.clone()),
         };
         remote.ending = Some((cause.clone(), cancels));
         remote.processes.note_failure(&cause);
+        self.tally.count_matched(&remote.sequencer);
         let mut withdrawn = Vec::from_iter(unposted);
         for (name, Post { call, token }) in remote.sequencer.take_unmatched() {
             if let Ok(work) = token.memory {
@@ -156,6 +147,6 @@ impl Runtime {
         if cancels {
             remote.processes.withdraw_loans();
         }
-        self.drop_hopeless(state, |_| cancels);
+        self.drop_hopeless(state);
     }
 }

@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
-use allfold_plan::{Collective, Detail, Network, Turn};
+use allfold_plan::{Collective, Network, Post};
 
 use super::remote::{Party, own_part};
 use super::{Runtime, State};
-use crate::transport::{Absence, Ending, Letter, Listener, Posting, damaged};
+use crate::transport::{Absence, Letter, Listener, Posting, damaged};
+
+/// When one process ends the group, the last calls of the others may still be on their way here. The
+/// calls that wait for those get this long to be matched.
+const LAST_LETTERS_TIME: Duration = Duration::from_millis(50);
 
 impl Listener for Arc<Runtime> {
     fn hear(&self) {
@@ -37,11 +42,17 @@ impl Runtime {
         };
         let mut letters = std::mem::take(&mut remote.letters);
         remote.processes.collect(&mut letters);
-        let has_letters = !letters.is_empty();
+        let has_letters = !letters.is_empty() || remote.heard_end.is_some();
         for (from, letter, data) in letters.drain(..) {
             self.read(state, from, letter, data);
         }
-        state.remote.as_mut().expect("it stays").letters = letters;
+        let remote = state.remote.as_mut().expect("it stays");
+        remote.letters = letters;
+        let is_due = |(_, until): &&(_, Instant)| remote.unmatched == 0 || *until <= Instant::now();
+        if let Some((cause, _)) = remote.heard_end.as_ref().filter(is_due).cloned() {
+            self.end_group(state, cause, false);
+        }
+        self.drop_hopeless(state);
         self.vote(state, waits);
         if has_letters {
             self.readings.fetch_add(1, Ordering::Relaxed);
@@ -58,10 +69,7 @@ impl Runtime {
             Letter::Post(posting) if is_sound(&posting, &data, from, network) => {
                 self.match_remote(state, posting, Err(data));
             }
-            Letter::Vote(vote) => {
-                remote.order.hear(from, vote);
-                self.drop_hopeless(state, |_| false);
-            }
+            Letter::Vote(vote) => remote.order.hear(from, vote),
             Letter::Leave(rank, absence, fate) if network.ranks_of(from).contains(&rank) => {
                 self.note_absence(state, rank..rank + 1, absence, &fate);
             }
@@ -73,22 +81,21 @@ impl Runtime {
                     network.ranks_of(from),
                     format!("left when process {from} dropped the group or ended"),
                 );
+                let is_missed = matches!(letter, Letter::Gone) && remote.processes.awaits(from);
+                if let Some(error) = is_missed.then(|| remote.processes.lost(from)) {
+                    self.end_group(state, error, true);
+                }
                 self.note_absence(state, ranks, Absence::Group, &fate);
             }
-            Letter::End(Ending {
-                fault,
-                cancels,
-                mut withdrawn,
-            }) => {
-                let ranks = network.ranks_of(from);
-                self.end_group(state, fault.error(), cancels);
-                withdrawn.sort_unstable();
-                let is_withdrawn = |it: &Party| {
-                    ranks.contains(&it.id.rank) && withdrawn.binary_search(&it.id.number).is_ok()
-                };
-                self.drop_hopeless(state, |turn| {
-                    turn.posts.iter().any(|post| is_withdrawn(&post.token))
-                });
+            Letter::End(ending) if ending.cancels => {
+                self.end_group(state, ending.fault.error(), true)
+            }
+            Letter::End(ending) => {
+                let (cause, until) = (ending.fault.error(), Instant::now() + LAST_LETTERS_TIME);
+                (remote.withdrawn).extend(ending.withdrawn.iter().map(|&number| (from, number)));
+                remote.heard_end.get_or_insert((cause.clone(), until));
+                self.fail_here(state, cause);
+                self.set_alarm(&mut state.background);
             }
             Letter::Post(_) | Letter::Leave(..) => {
                 self.end_group(
@@ -119,15 +126,18 @@ impl Runtime {
     }
 
     /// Once the group has ended, fails the turns that some process will never vote for.
-    pub(super) fn drop_hopeless(
-        &self,
-        state: &mut State,
-        is_hopeless: impl Fn(&Turn<Party>) -> bool,
-    ) {
+    pub(super) fn drop_hopeless(&self, state: &mut State) {
         if let Some(remote) = &mut state.remote
-            && let Some((cause, _)) = &remote.ending
+            && let Some((cause, cancels)) = &remote.ending
         {
-            for turn in remote.order.remove(is_hopeless) {
+            let network = &remote.processes.network;
+            let is_withdrawn = |post: &Post<Party>| {
+                let process = network.process_of(post.token.id.rank);
+                remote.withdrawn.contains(&(process, post.token.id.number))
+            };
+            for turn in
+                (remote.order).remove(|turn| *cancels || turn.posts.iter().any(is_withdrawn))
+            {
                 self.end(own_part(turn), None, Err(cause.clone()), &mut state.endings);
             }
         }
@@ -154,9 +164,7 @@ fn is_sound(posting: &Posting, data: &[u8], from: u32, network: &Network) -> boo
         && ranks.iter().any(|&rank| network.is_here(rank))
         && ranks.get(posting.party) == Some(&id.rank)
         && network.ranks_of(from).contains(&id.rank)
-        && call.is_well_formed(ranks.len())
-        && (call.collective != Collective::Sharded
-            || call.invalid.is_some()
-            || matches!(call.detail, Detail::Note(_)))
+        && call.is_well_formed(posting.party, ranks.len())
+        && (call.collective == Collective::Transfer) == channel.point_to_point
         && data.len() as u64 == input_bytes * u64::from(posting.is_eager)
 }

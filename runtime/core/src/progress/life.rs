@@ -11,6 +11,7 @@ use super::background::Background;
 use super::deadlines::Alarm;
 use super::remote::Remote;
 use super::runs::RunLog;
+use super::tally::Tally;
 use super::{Endings, Locked, Runtime, State};
 use crate::base::callbacks::{self, Duty};
 use crate::base::delays::Delays;
@@ -69,7 +70,7 @@ impl Runtime {
             chores: Condvar::new(),
             aborted: AtomicBool::new(false),
             readings: AtomicU64::new(0),
-            completed: AtomicU64::new(u64::MAX),
+            tally: Tally::default(),
             generation,
             delays: seed.map(|seed| Delays::new(seed, u32::MAX)),
             this: this.clone(),
@@ -129,15 +130,18 @@ impl Runtime {
         drop(state);
         // Once its threads have ended, no batch runs and nothing reads its line.
         self.close();
+        // The others wait for this process's word for one timeout.
+        let devices = self.members.iter().filter(|it| it.device.is_some()).count() as u32;
+        let patience = self.timeout / (2 * devices + 1);
         let survives = |&rank: &u32| {
             let device = self.members[rank as usize].device.as_deref();
-            self.is_here(rank) && device.is_none_or(|it| prove_alive(it, self.timeout).is_ok())
+            self.is_here(rank) && device.is_none_or(|it| prove_alive(it, patience).is_ok())
         };
         let own = Survival {
             ranks: team.ranks.iter().copied().filter(survives).collect(),
-            completed: self.completed.load(Ordering::Relaxed),
+            completed: self.tally.completed(),
         };
-        let (processes, survival) = match &self.processes {
+        let (processes, mut survival) = match &self.processes {
             Some(processes) => {
                 let (next, all) = processes.shrink(own, self.timeout)?;
                 (Some(Arc::new(next)), all)
@@ -150,6 +154,7 @@ impl Runtime {
         self.members
             .iter()
             .for_each(|member| member.unreported.clear());
+        survival.completed = self.tally.of_the_program(survival.completed);
         let (members, topology) = (self.members.clone(), self.topology.clone());
         let next = Self::start(
             members,

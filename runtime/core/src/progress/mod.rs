@@ -19,6 +19,7 @@ mod life;
 mod remote;
 mod runs;
 mod spans;
+mod tally;
 mod teams;
 #[cfg(test)]
 mod tests;
@@ -38,6 +39,7 @@ use self::ending::Endings;
 use self::remote::Remote;
 pub(crate) use self::runs::Exit;
 use self::runs::RunLog;
+use self::tally::Tally;
 use crate::base::completion::Completion;
 use crate::base::delays::Delays;
 use crate::base::sync::{AtomicBool, Condvar, Mutex, MutexGuard};
@@ -73,8 +75,7 @@ pub(crate) struct Runtime {
     aborted: AtomicBool,
     /// How often letters have been read, which tells a thread that polls to look again.
     readings: AtomicU64,
-    /// Once the group has ended, how many of its collectives in a row had completed.
-    completed: AtomicU64,
+    tally: Tally,
     /// Pauses before each batch, in a group for tests.
     delays: Option<Delays>,
     /// For new background threads.

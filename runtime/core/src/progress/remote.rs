@@ -9,10 +9,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use allfold_plan::{Channel, Order, Post, Sequencer, Turn, Unmatched};
+use foldhash::HashSet;
 use smallvec::SmallVec;
 
 use super::absences::Absences;
 use super::{Completion, Entry, Runtime, State, Work};
+use crate::Error;
 use crate::executor::EagerPart;
 use crate::transport::{CallId, Delivery, Letter, Posting, Processes};
 
@@ -33,11 +35,15 @@ pub(super) struct Remote {
     pub(super) unmatched: usize,
     planned: usize,
     /// When to vote for a burst of small calls, unless it has grown.
-    pub(super) burst_end: Option<Instant>,
+    burst_end: Option<Instant>,
     /// The processes that take no part in anything any more.
     pub(super) gone: Vec<u32>,
     /// Why the group has ended for all, and whether that stops matched calls too.
-    pub(super) ending: Option<(crate::Error, bool)>,
+    pub(super) ending: Option<(Error, bool)>,
+    /// Why another process has ended it, and when this one follows.
+    pub(super) heard_end: Option<(Error, Instant)>,
+    /// The calls that have been given up unmatched, by their processes and numbers.
+    pub(super) withdrawn: HashSet<(u32, u64)>,
     /// How many threads will read the mail without being woken.
     pub(super) pollers: usize,
     is_asleep: bool,
@@ -73,6 +79,8 @@ impl Remote {
             burst_end: None,
             gone: Vec::new(),
             ending: None,
+            heard_end: None,
+            withdrawn: HashSet::default(),
             pollers: 0,
             is_asleep: false,
             processes,
@@ -85,7 +93,13 @@ impl Remote {
         self.unmatched == 0 && self.order.is_empty()
     }
 
-    /// The calls that do.
+    /// When to read the mail again, though none has come.
+    pub(super) fn alarm(&self) -> Option<Instant> {
+        let end = self.heard_end.as_ref().map(|it| it.1);
+        self.burst_end.into_iter().chain(end).min()
+    }
+
+    /// The calls that wait for one.
     pub(super) fn completions(&self) -> impl Iterator<Item = &Arc<Completion>> {
         let matched = self
             .order
@@ -252,7 +266,7 @@ impl Runtime {
         channel: &Channel,
         party: usize,
         post: Post<Party>,
-        cause: &crate::Error,
+        cause: &Error,
     ) {
         let remote = state.remote.as_mut().expect("the call spans processes");
         if let Ok(token) = post.token.memory {
@@ -277,7 +291,7 @@ impl Runtime {
         channel: &Channel,
         party: usize,
         post: Post<Party>,
-        error: crate::Error,
+        error: Error,
     ) {
         let own = post.token.memory.is_ok().then_some(post.token.id.number);
         self.give_up_remote(state, channel, party, post, &error);
@@ -300,15 +314,19 @@ impl Runtime {
     /// Casts the votes that are due, and schedules the batches that have their places. A thread that
     /// `waits` for a call ends a burst, once all of this process's calls are in it.
     pub(super) fn vote(&self, state: &mut State, waits: bool) {
-        let Some(remote) = state.remote.as_mut().filter(|it| !it.order.is_empty()) else {
+        let Some(remote) = &mut state.remote else {
             return;
         };
+        if remote.order.is_empty() {
+            remote.burst_end = None;
+            return;
+        }
         let is_patient =
             !(waits || state.closing || state.background.is_urgent) || remote.unmatched > 0;
         let send = |peers: &[u32], vote| _ = remote.processes.tell(peers, Letter::Vote(vote), &[]);
         let burst_end = remote.order.vote(is_patient, send);
         if std::mem::replace(&mut remote.burst_end, burst_end).is_none() && burst_end.is_some() {
-            self.chores.notify_one();
+            self.set_alarm(&mut state.background);
         }
         while let Some(batch) = remote.order.take() {
             let with_memory =

@@ -99,13 +99,13 @@ impl Runtime {
         let remote = state.remote.as_mut().expect("there are processes");
         if !remote.is_idle() {
             remote.pollers += 1;
-            let (burst_end, readings) = (remote.burst_end, self.readings.load(Ordering::Relaxed));
+            let (alarm, readings) = (remote.alarm(), self.readings.load(Ordering::Relaxed));
             self.hand_over(state);
             let has_news = || {
                 processes.has_mail()
                     || self.readings.load(Ordering::Relaxed) != readings
                     || completion.is_done()
-                    || burst_end.is_some_and(|end| end <= Instant::now())
+                    || alarm.is_some_and(|end| end <= Instant::now())
             };
             Locked::unlocked(state, || while backoff.poll() && !has_news() {});
             state.remote.as_mut().expect("it stays").pollers -= 1;

@@ -9,11 +9,15 @@ use super::{ExportShape, Processes, Region, Target, Way, damaged};
 use crate::device::backend::{Export, Pages, Ticket};
 use crate::{Error, ErrorKind, Result};
 
+/// More than a packet adds to its data.
+const TRAILER_BYTES: usize = 64;
+
 impl Processes {
     /// Sends a copy of `data`. If it `is_paced`, that is complete only once the peer has taken it,
-    /// so that a long message can't pile up there.
+    /// so that a long message can't pile up there. So is one that has to wait for room.
     pub(crate) fn send(&self, to: u32, data: &[u8], is_paced: bool) -> Ticket {
         self.line().with_mail(|mail| {
+            let is_paced = is_paced || !mail.has_room(to, data.len() + TRAILER_BYTES);
             let ticket = mail.packets.open(Way::Send, to);
             let message = Message::Packet(None, is_paced.then_some(ticket));
             mail.send(to, data, &message.trailer(self.generation));
@@ -30,15 +34,12 @@ impl Processes {
             .heap()
             .map(|heap| heap.take_ended())
             .unwrap_or_default();
-        region.note_lent();
+        region.note_borrower(to);
         self.line().with_mail(|mail| {
-            if !ended.is_empty() {
-                let (message, here) = (Message::Forget(ended), self.network.here);
-                let neighbours =
-                    (self.others.iter()).filter(|&&it| self.network.are_neighbours(here, it));
-                neighbours.for_each(|&process| mail.say(process, &message));
+            for (borrower, id) in ended {
+                mail.say(borrower, &Message::Forget(id));
             }
-            let (ticket, region) = (mail.packets.open(Way::Send, to), region.offset);
+            let (ticket, region) = (mail.packets.open(Way::Send, to), region.id);
             mail.say(
                 to,
                 &Message::Packet(Some(Loan { region, extent }), Some(ticket)),
@@ -50,7 +51,7 @@ impl Processes {
     /// Gives a neighbour the device memory that `region` names, before that is first lent to it.
     pub(crate) fn pass_export(&self, to: u32, region: &Region, export: &Export) -> Result<()> {
         let (neighbours, to) = self.neighbour(to)?;
-        neighbours.pass_export(to, region.offset, export)
+        neighbours.pass_export(to, region.id, export)
     }
 
     /// Starts to receive the next chunk from a process.
@@ -79,11 +80,11 @@ impl Processes {
         loan.expect("the receive was for a loan")
     }
 
-    /// The first `bytes` of a neighbour's region.
-    pub(crate) fn map(&self, from: u32, region: u64, bytes: u64) -> Result<Pages> {
+    /// A range of a neighbour's heap.
+    pub(crate) fn map(&self, from: u32, offset: u64, bytes: u64) -> Result<Pages> {
         let has_devices = self.network.peers[self.network.here as usize].has_devices;
         let (neighbours, neighbour) = self.neighbour(from)?;
-        let pages = neighbours.map(neighbour, region, bytes, has_devices);
+        let pages = neighbours.map(neighbour, offset, bytes, has_devices);
         pages.map_err(|error| error.context(format_args!("the memory of process {from}")))
     }
 
@@ -92,19 +93,31 @@ impl Processes {
         neighbours.take_export(from, region, shape)
     }
 
-    /// Ends a loan that has been read. It fails if the lender gave its call up meanwhile, since its
-    /// program may then have changed the memory.
+    /// Ends a loan that has been read.
     pub(crate) fn release(&self, lender: u32, receipt: Ticket) -> Result<()> {
-        let (neighbours, neighbour) = self.neighbour(lender)?;
-        if neighbours.has_withdrawn(neighbour, self.generation) {
-            let why = format_args!("{} gave the call up", self.name(lender));
-            return Err(Error::new(ErrorKind::Aborted, why));
-        }
+        self.check_loans()?;
         (self.line()).with_mail(|mail| mail.say(lender, &Message::Receipt(receipt)));
         Ok(())
     }
 
-    /// Makes those releases fail. A call that fails does this before it lets go of its memory.
+    /// Fails if a neighbour has given its call up, since its program may then have changed what has
+    /// been read of it. That comes before anything relies on a loan.
+    pub(crate) fn check_loans(&self) -> Result<()> {
+        match self.line().neighbours.get() {
+            Some(all) if all.has_any_withdrawn(self.generation) => Err(Error::new(
+                ErrorKind::Aborted,
+                "another process gave the call up",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a chunk waits for `process`.
+    pub(crate) fn awaits(&self, process: u32) -> bool {
+        self.line().lock().packets.awaits(process)
+    }
+
+    /// Makes that check fail. A call that fails does this before it lets go of its memory.
     pub(crate) fn withdraw_loans(&self) {
         (self.line().neighbours.get()).inspect(|it| it.withdraw(self.generation));
     }

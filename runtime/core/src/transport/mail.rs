@@ -79,6 +79,12 @@ impl Mail {
         sent.unwrap_or_else(|error| self.break_off(error));
     }
 
+    /// Whether so many `bytes` would be on their way at once, even if this process ended next.
+    pub(super) fn has_room(&mut self, to: u32, bytes: usize) -> bool {
+        let ring = self.near.as_mut().zip(self.peers[to as usize].neighbour);
+        ring.is_none_or(|((rings, _), neighbour)| rings.has_room(neighbour, bytes))
+    }
+
     pub(super) fn say(&mut self, to: u32, message: &Message) {
         self.send(to, &[], &message.trailer(self.generation));
     }
@@ -104,7 +110,21 @@ impl Mail {
                     }
                     self.depart(from as u32);
                 }
-                Err(error) => self.break_off(error),
+                Err(error) => {
+                    // MPI has been finalised, so this process leaves. That is no failure of the group's.
+                    if error.kind() == ErrorKind::Config {
+                        let here = self.here;
+                        let near = self
+                            .near
+                            .as_ref()
+                            .map(|it| it.1.clone())
+                            .into_iter()
+                            .flatten();
+                        near.filter(|&it| it != here)
+                            .for_each(|to| self.say(to, &Message::Closed));
+                    }
+                    self.break_off(error);
+                }
             }
             self.arrivals += 1;
         }
@@ -143,9 +163,7 @@ impl Mail {
         match message {
             _ if peer.is_gone => {}
             Message::Note => peer.notes.push_back(data),
-            Message::Forget(regions) => self
-                .forgotten
-                .extend(regions.into_iter().map(|it| (from, it))),
+            Message::Forget(region) => self.forgotten.push((from, region)),
             Message::Ping => self.say(from, &Message::Pong),
             Message::Pong => peer.has_answered = true,
             Message::Closed => self.depart(from),

@@ -7,7 +7,7 @@ use allfold_plan::{Call, Channel, Vote};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::local::ExportShape;
+use super::local::{ExportShape, Region};
 use crate::device::backend::Ticket;
 use crate::{Error, ErrorKind};
 
@@ -40,8 +40,8 @@ pub(super) enum Message {
     /// A chunk, in the data or as a loan, with the ticket to send back if its sender waits for that.
     Packet(Option<Loan>, Option<Ticket>),
     Receipt(Ticket),
-    /// These regions have ended.
-    Forget(Vec<u64>),
+    /// This region has ended.
+    Forget(u64),
     /// Asks for a sign of life, and gives one.
     Ping,
     Pong,
@@ -71,19 +71,30 @@ impl Message {
 /// Memory of the sender's that the receiver may read until it sends the receipt.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Loan {
-    /// The offset of its region, which names it.
+    /// The id of its region.
     pub(crate) region: u64,
     pub(crate) extent: Extent,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Extent {
-    /// The length of the region, and where the chunk starts in it.
+    /// Where the region lies in its heap, and where the chunk starts in it.
     Host {
+        offset: u64,
         bytes: u64,
         skipped_bytes: u64,
     },
     Device(ExportShape),
+}
+
+impl Extent {
+    pub(crate) fn of(region: &Region, skipped_bytes: u64) -> Self {
+        Self::Host {
+            offset: region.offset,
+            bytes: region.bytes,
+            skipped_bytes,
+        }
+    }
 }
 
 /// For the group's runtime.

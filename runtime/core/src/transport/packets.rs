@@ -130,6 +130,10 @@ impl Packets {
         *lane.open.front().filter(|_| lane.reached < ticket)?
     }
 
+    pub(super) fn awaits(&self, process: u32) -> bool {
+        (self.lanes.iter()).any(|lane| lane.open.contains(&Some(process)))
+    }
+
     /// When `ticket` was reached, if that is still known.
     pub(super) fn reached_at(&self, way: Way, ticket: Ticket) -> Option<Instant> {
         let lane = &self.lanes[way as usize];

@@ -65,6 +65,7 @@ impl Processes {
             return Err(Error::new(ErrorKind::Timeout, why));
         }
         heard.retain(|(process, _)| is_heard(*process));
+        (self.line().neighbours.get()).inspect(|it| it.free_the_dead());
         let mut all = own;
         for (process, theirs) in &heard {
             if !theirs

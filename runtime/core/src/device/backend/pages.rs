@@ -1,5 +1,8 @@
 //! Host memory that devices can import.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use memmap2::{MmapMut, MmapRaw};
 
 use crate::{Error, ErrorKind, Result};
@@ -9,6 +12,8 @@ pub(crate) struct Pages {
     map: MmapRaw,
     start: usize,
     bytes: u64,
+    /// What keeps the memory that another mapping has put in their place.
+    pub(crate) keeper: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Pages {
@@ -40,7 +45,12 @@ impl Pages {
             // Only a hint: without huge pages, streaming costs more TLB misses.
             let _ = map.advise_range(memmap2::Advice::HugePage, start, bytes as usize);
         }
-        Ok(Self { map, start, bytes })
+        Ok(Self {
+            map,
+            start,
+            bytes,
+            keeper: None,
+        })
     }
 
     pub(crate) fn data(&self) -> *mut u8 {

@@ -1,44 +1,67 @@
 //! The memory that a process can lend to the others on its machine.
 //!
 //! It is one sparse file without a name, so `/dev/shm` plays no part and a killed job leaves nothing
-//! behind. No offset is used twice, so an offset names a region for good, and a late reader never
-//! sees another's bytes.
+//! behind.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::failed;
 use super::system::{self, Handle};
 use crate::device::backend::Pages;
 use crate::{Error, ErrorKind, Result};
 
+/// Each region takes two of the 65,530 mappings that Linux allows a process by default.
+const MAX_BUFFERS: usize = 4096;
+
+/// A file of this length never runs out of fresh offsets.
+const ENDLESS_BYTES: u64 = 1 << 60;
+
 pub(crate) struct Heap {
     memory: Handle,
-    next_offset: AtomicU64,
-    /// The regions that have been lent and have ended since the others were last told.
-    ended: Mutex<Vec<u64>>,
-    /// A child of `fork` shares the file, and must not free its parent's pages.
+    bytes: u64,
+    /// A child of `fork` shares the file, and must neither take nor free its parent's pages.
     owner: u32,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    last_id: u64,
+    regions: usize,
+    next_offset: u64,
+    /// The free offsets for each length, where `ulimit -f` keeps the file short. It has only slots
+    /// then, whose lengths are few.
+    free: HashMap<u64, Vec<u64>>,
+    /// The regions that have ended since their borrowers were last told, with each of those.
+    ended: Vec<(u32, u64)>,
 }
 
 /// A range of the heap, whose pages are freed when this is dropped.
 pub(crate) struct Region {
     heap: Arc<Heap>,
+    /// No other region of this process has had it.
+    pub(in crate::transport) id: u64,
     pub(crate) offset: u64,
     pub(crate) bytes: u64,
-    is_lent: AtomicBool,
+    borrowers: Mutex<SmallVec<[u32; 4]>>,
 }
 
 impl Heap {
     /// The first `reserved_bytes` are the inbox.
     pub(super) fn new(reserved_bytes: u64) -> Result<Arc<Self>> {
+        let memory = system::memory().map_err(failed("make shared memory"))?;
         Ok(Arc::new(Self {
-            memory: system::memory().map_err(failed("make shared memory"))?,
-            next_offset: reserved_bytes.next_multiple_of(Pages::ALIGNMENT).into(),
-            ended: Mutex::default(),
+            bytes: system::lasting_len(&memory).map_err(failed("use shared memory"))?,
             owner: system::forks(),
+            state: Mutex::new(State {
+                next_offset: span(reserved_bytes),
+                ..State::default()
+            }),
+            memory,
         }))
     }
 
@@ -46,28 +69,49 @@ impl Heap {
         &self.memory
     }
 
-    /// Zeroed pages that can be lent.
-    pub(crate) fn allocate(self: &Arc<Self>, bytes: u64) -> Result<(Pages, Region)> {
+    /// Whether a buffer of the user's may lie here, and leave room for the slots.
+    pub(crate) fn takes_buffer(&self) -> bool {
+        self.bytes >= ENDLESS_BYTES
+            && !self.is_inherited()
+            && self.state.lock().regions < MAX_BUFFERS
+    }
+
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.owner != system::forks()
+    }
+
+    /// Zeroed pages that can be lent. They keep their region, also while only a device has them.
+    pub(crate) fn allocate(self: &Arc<Self>, bytes: u64) -> Result<(Pages, Arc<Region>)> {
         // A request that no machine could meet must not use the offsets up.
-        let pages = Pages::new(bytes)?;
+        let mut pages = Pages::new(bytes)?;
         let region = self.region(bytes);
+        pages.keeper = Some(region.clone());
         Ok((map_over(pages, &self.memory, region.offset, true)?, region))
     }
 
-    /// A range that is not mapped. It also serves as a name for exported device memory.
-    pub(crate) fn region(self: &Arc<Self>, bytes: u64) -> Region {
-        let span = bytes.max(1).next_multiple_of(Pages::ALIGNMENT);
-        Region {
+    /// A range that is not mapped. An empty one serves as a name for exported device memory.
+    pub(crate) fn region(self: &Arc<Self>, bytes: u64) -> Arc<Region> {
+        let mut state = self.state.lock();
+        (state.last_id, state.regions) = (state.last_id + 1, state.regions + 1);
+        let reused = state.free.get_mut(&span(bytes)).and_then(Vec::pop);
+        let offset = reused.unwrap_or(state.next_offset);
+        state.next_offset = state.next_offset.max(offset + span(bytes));
+        Arc::new(Region {
             heap: self.clone(),
-            offset: self.next_offset.fetch_add(span, Ordering::Relaxed),
-            is_lent: AtomicBool::new(false),
+            id: state.last_id,
+            borrowers: Mutex::default(),
+            offset,
             bytes,
-        }
+        })
     }
 
-    pub(in crate::transport) fn take_ended(&self) -> Vec<u64> {
-        std::mem::take(&mut self.ended.lock())
+    pub(in crate::transport) fn take_ended(&self) -> Vec<(u32, u64)> {
+        std::mem::take(&mut self.state.lock().ended)
     }
+}
+
+pub(super) fn span(bytes: u64) -> u64 {
+    bytes.next_multiple_of(Pages::ALIGNMENT)
 }
 
 impl Region {
@@ -76,20 +120,25 @@ impl Region {
         map(&self.heap.memory, self.offset, self.bytes, true)
     }
 
-    pub(in crate::transport) fn note_lent(&self) {
-        self.is_lent.store(true, Ordering::Relaxed);
+    pub(in crate::transport) fn note_borrower(&self, process: u32) {
+        let mut borrowers = self.borrowers.lock();
+        if !borrowers.contains(&process) {
+            borrowers.push(process);
+        }
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
-        if self.heap.owner != system::forks() {
+        if self.heap.is_inherited() {
             return;
         }
-        let span = self.bytes.max(1).next_multiple_of(Pages::ALIGNMENT);
-        system::free(&self.heap.memory, self.offset, span);
-        if *self.is_lent.get_mut() {
-            self.heap.ended.lock().push(self.offset);
+        system::free(&self.heap.memory, self.offset, span(self.bytes));
+        let mut state = self.heap.state.lock();
+        state.regions -= 1;
+        (state.ended).extend(self.borrowers.get_mut().iter().map(|&it| (it, self.id)));
+        if self.heap.bytes < ENDLESS_BYTES {
+            (state.free.entry(span(self.bytes)).or_default()).push(self.offset);
         }
     }
 }

@@ -50,6 +50,7 @@ pub(super) struct Neighbours {
     /// The handles that have come by it, by their senders and numbers.
     handles: Mutex<HashMap<[u64; 2], Handle>>,
     pub(super) heap: Arc<Heap>,
+    _closing: Closing,
     /// Whether they have fewer cores than one each.
     pub(super) are_crowded: bool,
 }
@@ -69,6 +70,13 @@ impl Neighbours {
     pub(super) fn meet(job: &Job, timeout: Duration) -> Result<Arc<Self>> {
         let count = job.processes as usize;
         let heap = Heap::new(Inbox::bytes(count))?;
+        // The others may get its handles although the meeting then fails here.
+        let closing = Closing(Inbox::new(heap::map(
+            heap.memory(),
+            0,
+            Inbox::bytes(count),
+            true,
+        )?));
         let [bell, ear] = system::bell().map_err(failed("make a socket"))?;
         let life = system::life().map_err(failed("get a handle on this process"))?;
         let cores = system::cores();
@@ -98,6 +106,7 @@ impl Neighbours {
             all: guests.into_iter().map(neighbour).collect::<Result<_>>()?,
             handles: Mutex::default(),
             are_crowded: all_cores.len() < count,
+            _closing: closing,
             ear,
             heap,
         }))
@@ -167,6 +176,8 @@ impl Neighbours {
 
     pub(super) fn take_export(&self, from: usize, id: u64, shape: ExportShape) -> Result<Export> {
         let handle = self.answer_bell().remove(&[from as u64, id]);
+        // Some of those rings may have been for the line's thread.
+        self.wake_self();
         let why = "another process's device memory did not arrive; `ulimit -n` may be too low";
         Ok(system::export_of(
             handle.ok_or_else(|| Error::device(why))?,
@@ -193,14 +204,32 @@ impl Neighbours {
         fence(Ordering::SeqCst);
     }
 
-    /// Whether that may have happened to what has been read of a neighbour's.
-    pub(super) fn has_withdrawn(&self, neighbour: usize, generation: u32) -> bool {
+    /// Whether that may have happened to anything that has been read so far.
+    pub(super) fn has_any_withdrawn(&self, generation: u32) -> bool {
         fence(Ordering::Acquire);
-        self.all[neighbour]
-            .inbox
-            .withdrawn()
-            .load(Ordering::Relaxed)
-            > generation.into()
+        (self.all.iter()).any(|it| it.inbox.withdrawn().load(Ordering::Relaxed) > generation.into())
+    }
+
+    /// Frees the heaps of those that have ended, which their handles here would otherwise keep.
+    pub(super) fn free_the_dead(&self) {
+        let start = heap::span(Inbox::bytes(self.all.len()));
+        for dead in self
+            .all
+            .iter()
+            .filter(|it| it.has_ended.load(Ordering::Acquire))
+        {
+            let end = system::lasting_len(&dead.memory).unwrap_or(start);
+            system::free(&dead.memory, start, end.saturating_sub(start));
+        }
+    }
+}
+
+/// Tells the others that this process has sent its last message, when it is dropped.
+struct Closing(Inbox);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        self.0.is_closed().store(1, Ordering::Release);
     }
 }
 
@@ -238,6 +267,10 @@ impl Rings {
             next: 0,
             neighbours,
         }
+    }
+
+    pub(super) fn has_room(&mut self, to: usize, bytes: usize) -> bool {
+        !self.writers[to].is_backed_up() && self.writers[to].has_room(bytes)
     }
 
     /// Writes what did not fit before, and says whether some is still left.

@@ -116,6 +116,14 @@ impl Writer {
         self.publish();
     }
 
+    pub(super) fn has_room(&mut self, bytes: usize) -> bool {
+        if self.room < bytes {
+            let read = self.inbox.read(self.sender).load(Ordering::Acquire);
+            self.room = RING_BYTES.saturating_sub(self.written.wrapping_sub(read)) as usize;
+        }
+        self.room >= bytes
+    }
+
     pub(super) fn is_backed_up(&self) -> bool {
         !self.backlog.is_empty()
     }
@@ -142,11 +150,12 @@ impl Writer {
 
     /// Copies as many of `bytes` as there is room for, and says how many.
     fn put(&mut self, bytes: &[u8]) -> usize {
-        if self.room < bytes.len() {
-            let read = self.inbox.read(self.sender).load(Ordering::Acquire);
-            self.room = RING_BYTES.saturating_sub(self.written.wrapping_sub(read)) as usize;
-        }
-        let (taken, mut done) = (bytes.len().min(self.room), 0);
+        let taken = if self.has_room(bytes.len()) {
+            bytes.len()
+        } else {
+            self.room
+        };
+        let mut done = 0;
         while done < taken {
             let (to, len) = self.inbox.run(self.sender, self.written, taken - done);
             // SAFETY: the run is within the ring, and the reader has finished with it.
