@@ -117,6 +117,11 @@ impl Network {
         self.peers[process as usize].machine
     }
 
+    /// Whether all processes of `request` are on one card, and lend each other its memory.
+    pub fn stays_on_card(&self, request: &Request) -> bool {
+        self.local_delivery(request) == Delivery::Exported
+    }
+
     /// How the messages of `request` get to a neighbour.
     pub(crate) fn local_delivery(&self, request: &Request) -> Delivery {
         let card = |buffer: &crate::UserBuffer| {

@@ -100,12 +100,24 @@ impl<'a> Execution<'a> {
         }
         let Some(relay) = &mut self.relay else {
             return match self.batch[0].name.collective {
-                Collective::Barrier => self.advance_barrier(),
+                Collective::Barrier if self.drained.is_empty() => {
+                    self.drain(&self.batch[0].ranks).map(|()| Next::Again)
+                }
+                Collective::Barrier => Ok(self.advance_barrier()),
+                _ if self
+                    .last
+                    .as_ref()
+                    .is_some_and(|it| it.plan.next_round.is_none()) =>
+                {
+                    Ok(self.advance_barrier())
+                }
                 _ => self.begin_pass(),
             };
         };
         let next = relay.advance(&self.job)?;
-        if next != Next::Done || relay.pass().plan.next_round.is_none() {
+        let goes_on =
+            |pass: &Pass| pass.plan.next_round.is_some() || self.executor.lends_early(pass);
+        if next != Next::Done || !goes_on(relay.pass()) {
             return Ok(next);
         }
         self.last = Some(relay.pass().clone());
@@ -172,15 +184,12 @@ impl<'a> Execution<'a> {
         Ok(())
     }
 
-    /// A barrier waits for its queues. Then its first process hears from all the others, and
-    /// answers them.
-    fn advance_barrier(&mut self) -> Result<Next> {
+    /// The first process hears from all the others, and answers them. That follows a barrier's wait
+    /// for its queues, and the last pass of a call that [lends early](super::early_loans).
+    fn advance_barrier(&mut self) -> Next {
         let ranks = &self.batch[0].ranks;
-        if self.drained.is_empty() {
-            return self.drain(ranks).map(|()| Next::Again);
-        }
         if !self.spans_processes() || self.barrier_rounds == 2 {
-            return Ok(Next::Done);
+            return Next::Done;
         }
         let processes = self.executor.processes();
         let all = processes.network.processes_of(ranks.iter().copied());
@@ -196,7 +205,7 @@ impl<'a> Execution<'a> {
         let ticket = peers.iter().map(post).fold(0, u64::max);
         self.awaited.push(Point { lane, ticket });
         self.barrier_rounds += 1;
-        Ok(Next::Again)
+        Next::Again
     }
 }
 

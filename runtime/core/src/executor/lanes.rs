@@ -114,20 +114,52 @@ impl<'a> Lanes<'a> {
             waits.push(Point { lane, ticket });
         }
         let known = gates.len();
-        for point in waits {
-            if self.is_reached(bound, point)? {
+        let mut running = self.first_running(bound, id, &waits, gates)?;
+        if running.is_none() && !bound.borrowings.is_empty() {
+            waits.clear();
+            bound.borrow_for(id, &mut waits)?;
+            running = self.first_running(bound, id, &waits, gates)?;
+        }
+        if running.is_some() {
+            gates.truncate(known);
+        }
+        Ok(running.map(Obstacle::Running))
+    }
+
+    /// The first of `waits` that the host must see reached before step `id`. `gates` gets the others.
+    fn first_running(
+        &mut self,
+        bound: &Bound<'_>,
+        id: u32,
+        waits: &[Point],
+        gates: &mut Gates,
+    ) -> Result<Option<Point>> {
+        for &point in waits {
+            if self.is_reached(bound, point)?
+                || bound.may_lend_before(id, point) && self.is_past_kernels(bound, point)?
+            {
                 continue;
             }
-            let Some(gate) = self.gate(bound, step.lane, point)? else {
-                gates.truncate(known);
-                return Ok(Some(Obstacle::Running(point)));
-            };
-            gates.push(gate);
-        }
-        if !bound.borrowings.is_empty() {
-            bound.borrow_for(id)?;
+            match self.gate(bound, bound.step(id).lane, point)? {
+                Some(gate) => gates.push(gate),
+                None => return Ok(Some(point)),
+            }
         }
         Ok(None)
+    }
+
+    /// Whether a copy waits for no kernel any more. After a failure a rank's work waits for its copies,
+    /// which therefore must not wait for a kernel of a peer's. Another process has seen to that.
+    fn is_past_kernels(&self, bound: &Bound<'_>, copy: Point) -> Result<bool> {
+        let rank = copy.lane.rank().expect("it is on a copy queue");
+        if bound.executor.member(rank).device.is_none() {
+            return Ok(true);
+        }
+        let ticket = self.main_gates.get(rank as usize).copied().unwrap_or(0);
+        (bound.executor).is_reached(Point {
+            lane: Lane::Device(rank),
+            ticket,
+        })
     }
 
     /// How `waiter` can wait for `point` on the device, if it can.
@@ -140,13 +172,11 @@ impl<'a> Lanes<'a> {
             Lane::Device(other) if other == rank => Some(Gate::Main(point.ticket)),
             Lane::Copy(other, way) if other == rank => Some(Gate::Own(way, point.ticket)),
             Lane::Copy(other, way) if bound.executor.member(rank).copy_queues().sees(other) => {
-                // After a failure this rank's work waits for its copies, which therefore must not
-                // wait for a kernel of the peer's.
-                let main = Point {
-                    lane: Lane::Device(other),
-                    ticket: self.main_gates.get(other as usize).copied().unwrap_or(0),
-                };
-                (bound.executor.is_reached(main)?).then_some(Gate::Peer(other, way, point.ticket))
+                (self.is_past_kernels(bound, point)?).then_some(Gate::Peer(
+                    other,
+                    way,
+                    point.ticket,
+                ))
             }
             _ => None,
         })

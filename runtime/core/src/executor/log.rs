@@ -68,6 +68,10 @@ impl<'a> Log<'a> {
     /// Notes that nothing can be done until `point` lets step `released` go.
     pub(super) fn waits(&mut self, point: Point, released: u32) {
         if let Some(log) = &mut self.0
+            && point
+                .lane
+                .rank()
+                .is_none_or(|rank| log.executor.member(rank).device.is_some())
             && log.waiting.is_none_or(|(other, ..)| other != point)
         {
             log.waiting = Some((point, released, log.recorder.now_ns()));

@@ -3,10 +3,11 @@
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
-use allfold_plan::{self as plan, Action, Kernel, Message, Pass, Place, SlotKind};
+use allfold_plan::{self as plan, Action, Direction, Kernel, Lane, Message, Pass, Place, SlotKind};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::Point;
 use super::arena::Slot;
 use super::steps::Bound;
 use crate::device::backend::{Pages, Role, Ticket};
@@ -31,6 +32,8 @@ pub(super) struct Borrowing {
     receive: Cell<Option<(Message, Ticket)>>,
     /// The region, where the chunk starts in it, and the receipt, once a step needs them.
     memory: OnceCell<(Arc<Slot>, u64, Ticket)>,
+    /// The lender's download, if that was still running.
+    download: Cell<Option<Point>>,
 }
 
 impl Borrowing {
@@ -125,7 +128,8 @@ impl<'a> Bound<'a> {
                 ExportShape::of(&export)
             }
         };
-        Ok(processes.lend(to, region, Extent::Device(shape)))
+        let download = self.executor.running_download(slot, pool.owner)?;
+        Ok(processes.lend(to, region, Extent::Device(shape, download)))
     }
 
     fn receive(&self, message: &Message) -> Ticket {
@@ -145,15 +149,18 @@ impl<'a> Bound<'a> {
     }
 
     /// Finds what step `id` borrows. All that it depends on must be complete or on a device.
-    pub(super) fn borrow_for(&self, id: u32) -> Result<()> {
+    /// `waits` gets the lenders' downloads that it must follow.
+    pub(super) fn borrow_for(&self, id: u32, waits: &mut impl Extend<Point>) -> Result<()> {
         for access in self.pass.accesses(id) {
             if let Place::Slot(index) = access.place
                 && let Some(borrowing) = self.borrowings.get(index as usize)
-                && let Some((message, ticket)) = borrowing.receive.take()
             {
-                let memory =
-                    self.borrow(&message, ticket, &self.pass.plan.slots[index as usize])?;
-                let _ = borrowing.memory.set(memory);
+                if let Some((message, ticket)) = borrowing.receive.take() {
+                    let _ = borrowing
+                        .memory
+                        .set(self.borrow(&message, ticket, index as usize)?);
+                }
+                waits.extend(borrowing.download.get());
             }
         }
         Ok(())
@@ -163,8 +170,9 @@ impl<'a> Bound<'a> {
         &self,
         message: &Message,
         ticket: Ticket,
-        wanted: &plan::Slot,
+        index: usize,
     ) -> Result<(Arc<Slot>, u64, Ticket)> {
+        let wanted = &self.pass.plan.slots[index];
         let (processes, from) = (self.executor.processes(), message.process);
         let mut mapped = self.executor.mapped.0.lock();
         let (loan, receipt) = processes.take_loan(ticket, |ended| drop(mapped.remove(&ended)));
@@ -174,8 +182,22 @@ impl<'a> Bound<'a> {
                 skipped_bytes,
                 ..
             } => (false, bytes, skipped_bytes),
-            Extent::Device(shape) => (true, shape.bytes, 0),
+            Extent::Device(shape, _) => (true, shape.bytes, 0),
         };
+        if let Extent::Device(_, Some((rank, ticket))) = loan.extent {
+            if !(self.executor.lends_early(self.pass)
+                && processes.network.ranks_of(from).contains(&rank))
+            {
+                return Err(damaged(
+                    from,
+                    "a loan with a download that is none of its own",
+                ));
+            }
+            let lane = Lane::Copy(rank, Direction::Download);
+            self.borrowings[index]
+                .download
+                .set(Some(Point { lane, ticket }));
+        }
         let known = mapped.get(&(from, loan.region));
         // A device reads whole units, from the start.
         let (unit_bytes, alignment) = match (wanted.devices.is_empty(), self.pass.request.reduction)
@@ -228,7 +250,7 @@ impl<'a> Bound<'a> {
                 slot.pages = Some(processes.map(from, offset, bytes)?.into())
             }
             // The handle comes only once, so every rank on the card imports it now.
-            (None, Extent::Device(shape)) => {
+            (None, Extent::Device(shape, _)) => {
                 let export = processes.take_export(from, loan.region, shape)?;
                 for member in self
                     .executor

@@ -6,6 +6,7 @@
 mod arena;
 mod cache;
 mod eager;
+mod early_loans;
 mod execution;
 mod job;
 mod lanes;

@@ -41,6 +41,7 @@ impl Executor {
             return self.processes().wait_until(way(lane), ticket, Some(until));
         };
         let reached = match lane {
+            _ if member.device.is_none() => return self.wait_for_peer(member.rank, ticket, until),
             Lane::Copy(_, direction) => member.copy_queues().wait_until(direction, ticket, until),
             _ => member.gpu().wait_until(ticket, until),
         };
@@ -51,6 +52,10 @@ impl Executor {
     /// other processes asked who still answers.
     pub(crate) fn overdue(&self, point: Point, timeout: Duration, is_due: bool) -> Error {
         match point.lane.rank() {
+            Some(rank) if self.member(rank).device.is_none() => {
+                let processes = self.processes();
+                processes.held_up(&[processes.network.process_of(rank)], timeout)
+            }
             Some(rank) => self.member(rank).blame(queue_timeout(timeout)),
             None if is_due => self.processes().stall(&self.processes().awaited(), timeout),
             None => self

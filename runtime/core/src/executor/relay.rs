@@ -97,6 +97,7 @@ impl Drop for Relay<'_> {
         if self.is_done {
             return;
         }
+        self.executor.release_dead_peers();
         let mut ranks = Vec::from_iter(self.pass.queues.iter().filter_map(|lane| lane.rank()));
         ranks.dedup();
         for rank in ranks {

@@ -110,6 +110,7 @@ impl Runtime {
         if (self.executor).sleep_until(wait.point, Instant::now() + slice)? {
             return Ok(());
         }
+        self.executor.release_dead_peers();
         self.check_abort()?;
         let waited = wait.backoff.waited();
         if waited >= self.timeout {

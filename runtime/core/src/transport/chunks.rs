@@ -112,6 +112,12 @@ impl Processes {
         }
     }
 
+    /// Whether a neighbour has ended, and so runs nothing any more.
+    pub(crate) fn has_ended(&self, process: u32) -> bool {
+        self.neighbour(process)
+            .is_ok_and(|(all, it)| all.has_ended(it))
+    }
+
     /// Whether a chunk waits for `process`.
     pub(crate) fn awaits(&self, process: u32) -> bool {
         self.line().lock().packets.awaits(process)

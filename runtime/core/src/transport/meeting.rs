@@ -11,9 +11,8 @@ use super::job::Job;
 use super::line::{Line, Membership};
 use super::local::{Heap, Neighbours, machine_id};
 use super::messages::{build, other_build};
-use super::{ExportShape, Processes, Transport};
-use crate::device::backend::{Device, probe_timeout};
-use crate::device::links::across;
+use super::{Processes, Transport, cards};
+use crate::device::backend::Device;
 use crate::{Algorithm, Error, Link, Result};
 
 /// Processes that have found each other, and have yet to open their devices.
@@ -151,7 +150,9 @@ impl Meeting {
                 starts[all.len()]
             )));
         }
-        let cards = self.prove_cards(&all, &offer?.devices)?;
+        let card = |(terms, &machine): (&Terms, _)| Some((machine, terms.card?));
+        let offered = Vec::from_iter(all.iter().zip(&self.machines).map(card));
+        let (cards, has_timelines) = cards::prove(line, &offered, &starts, &offer?.devices)?;
         let peer = |process: usize| plan::Process {
             machine: self.machines[process],
             has_devices: all[process].max_slot_bytes.is_some(),
@@ -174,81 +175,13 @@ impl Meeting {
         };
         Ok(Processes {
             generation: 0,
+            has_timelines,
             others: (0..line.processes).filter(|&it| it != line.here).collect(),
             no_shared: all.into_iter().flat_map(|terms| terms.no_shared).collect(),
             membership: Arc::new(self.membership),
             network,
             timebase,
         })
-    }
-
-    /// For each process, the first that shares its card, if a pattern passes round all of those.
-    fn prove_cards(
-        &self,
-        all: &[Terms],
-        devices: &[Option<&dyn Device>],
-    ) -> Result<Vec<Option<u32>>> {
-        let card = |process: usize| Some((self.machines[process], all[process].card?));
-        let sharers = |process: usize| {
-            let sharers = Vec::from_iter((0..all.len()).filter(|&it| card(it) == card(process)));
-            (card(process).is_some() && sharers.len() > 1).then_some(sharers)
-        };
-        if (0..all.len()).all(|process| sharers(process).is_none()) {
-            return Ok(vec![None; all.len()]);
-        }
-        let here = self.line().here as usize;
-        let proof = sharers(here).map(|sharers| {
-            let position = sharers.partition_point(|&other| other < here);
-            let [next, last] =
-                [1, sharers.len() - 1].map(|step| sharers[(position + step) % sharers.len()]);
-            self.pass_pattern(devices, next as u32, last as u32)
-        });
-        // The pattern's memory is kept until everyone has read it.
-        let proof = proof.transpose().inspect_err(|error| {
-            tracing::warn!(
-                "process {here} offers opaque-fd to others, but its probe failed: {error}"
-            );
-        });
-        let passed = self.line().exchange(Ok(proof.is_ok()))?;
-        let first = |process| {
-            let sharers = sharers(process)?;
-            sharers
-                .iter()
-                .all(|&it| passed[it])
-                .then(|| sharers[0] as u32)
-        };
-        Ok((0..all.len()).map(first).collect())
-    }
-
-    fn pass_pattern(
-        &self,
-        devices: &[Option<&dyn Device>],
-        next: u32,
-        last: u32,
-    ) -> Result<impl Sized + use<>> {
-        let (line, timeout) = (self.line(), probe_timeout(self.line().timeout));
-        let neighbours = line.neighbours.get().expect("they share a machine");
-        let number = |process: u32| {
-            line.lock().peers[process as usize]
-                .neighbour
-                .expect("likewise")
-        };
-        let device = devices[0].expect("it has a card");
-        let own = across::export_pattern(device, line.here, timeout).and_then(|(block, export)| {
-            neighbours.pass_export(number(next), 0, &export)?;
-            Ok((block, ExportShape::of(&export)))
-        });
-        line.say([next], &own.as_ref().ok().map(|it| it.1));
-        let shape: Option<ExportShape> = line.hear_from(last, Instant::now() + timeout)?;
-        let shape =
-            shape.ok_or_else(|| Error::device(format_args!("process {last} exports nothing")))?;
-        across::expect_pattern(
-            device,
-            neighbours.take_export(number(last), 0, shape)?,
-            last,
-            timeout,
-        )?;
-        own
     }
 }
 

@@ -84,7 +84,8 @@ pub(crate) enum Extent {
         bytes: u64,
         skipped_bytes: u64,
     },
-    Device(ExportShape),
+    /// With it may come the rank whose download is still writing it, and that download's ticket.
+    Device(ExportShape, Option<(u32, Ticket)>),
 }
 
 impl Extent {

@@ -4,6 +4,7 @@
 //! to each: a ring in [shared memory](local) on this machine, and a [`Transport`] beyond it. Letters
 //! on it tell of calls, which every process matches by itself, and [packets] carry their chunks.
 
+mod cards;
 mod chunks;
 mod interface;
 mod job;
@@ -52,6 +53,8 @@ pub(crate) struct Processes {
     pub(crate) others: Vec<u32>,
     /// For each rank, why it can't reach the pages that processes share.
     pub(crate) no_shared: Vec<Option<String>>,
+    /// Whether the ranks of all processes on this one's card can wait for each other's copy queues.
+    pub(crate) has_timelines: bool,
     pub(crate) timebase: Timebase,
 }
 

@@ -91,6 +91,7 @@ impl Processes {
             membership: self.membership.clone(),
             network: self.network.clone(),
             no_shared: self.no_shared.clone(),
+            has_timelines: self.has_timelines,
             timebase: self.timebase,
             generation,
             others,

@@ -62,4 +62,15 @@ pub(crate) trait CopyQueues {
     fn sees(&self, _rank: u32) -> bool {
         false
     }
+
+    /// As [`wait_until`](Self::wait_until), for a download of a rank that it sees.
+    fn wait_for_peer(&self, _rank: u32, _ticket: Ticket, _until: Instant) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Ends every wait for the downloads of a rank whose process has ended. Some drivers never
+    /// signal for the work that they drop.
+    fn release_peer(&self, _rank: u32) -> Result<()> {
+        Ok(())
+    }
 }

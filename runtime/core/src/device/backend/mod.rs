@@ -23,9 +23,7 @@ use std::time::{Duration, Instant};
 use allfold_plan::{Kernel, SlotKind};
 use smallvec::SmallVec;
 
-#[cfg(feature = "wgpu-30")]
-pub(crate) use self::copy_queues::TimelineExport;
-pub(crate) use self::copy_queues::{CopyQueues, Gate};
+pub(crate) use self::copy_queues::{CopyQueues, Gate, TimelineExport};
 pub(crate) use self::pages::Pages;
 pub(crate) use self::peering::Peering;
 use self::program::{Launch, Program, Script, TreeUse};

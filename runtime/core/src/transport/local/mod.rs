@@ -3,28 +3,30 @@
 //! Each has one anonymous file, which the others get when they [meet](rendezvous). It begins with
 //! an inbox, which has a [ring] for each sender, and the rest is a [heap] of pages that it lends.
 
+mod exports;
 mod heap;
 mod rendezvous;
 mod ring;
+mod rings;
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod system;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+pub(crate) use self::exports::ExportShape;
 pub(crate) use self::heap::{Heap, Region};
 pub(super) use self::rendezvous::Claim;
-use self::ring::{Inbox, Reader, Writer};
+use self::ring::Inbox;
+pub(super) use self::rings::Rings;
 use self::system::Handle;
 pub(super) use self::system::{forks, machine_id};
 use super::job::Job;
-use super::{Arrival, Transport};
-use crate::base::backoff::{Pace, watch};
-use crate::device::backend::{Export, Pages};
+use crate::device::backend::Pages;
 use crate::{Error, ErrorKind, Result};
 
 /// How long a process gets to take what can't wait in a queue any longer.
@@ -152,39 +154,6 @@ impl Neighbours {
         drop(self.answer_bell());
     }
 
-    fn answer_bell(&self) -> parking_lot::MutexGuard<'_, HashMap<[u64; 2], Handle>> {
-        let mut handles = self.handles.lock();
-        while let Some(arrival) = system::answer(&self.ear) {
-            handles.extend(arrival);
-        }
-        handles
-    }
-
-    /// Gives exported memory to a neighbour, which can then [take](Self::take_export) it by `id`.
-    pub(super) fn pass_export(&self, to: usize, id: u64, export: &Export) -> Result<()> {
-        let (bell, label) = (&self.all[to].bell, [self.here as u64, id]);
-        let pass = || system::pass(bell, label, system::handle_of(export));
-        let passed = watch(Pace::Long, Instant::now() + PATIENCE, pass);
-        match passed.map_err(failed("pass device memory to another process"))? {
-            true => Ok(()),
-            false => Err(Error::new(
-                ErrorKind::Timeout,
-                "another process takes no device memory",
-            )),
-        }
-    }
-
-    pub(super) fn take_export(&self, from: usize, id: u64, shape: ExportShape) -> Result<Export> {
-        let handle = self.answer_bell().remove(&[from as u64, id]);
-        // Some of those rings may have been for the line's thread.
-        self.wake_self();
-        let why = "another process's device memory did not arrive; `ulimit -n` may be too low";
-        Ok(system::export_of(
-            handle.ok_or_else(|| Error::device(why))?,
-            shape,
-        ))
-    }
-
     /// Pages that a neighbour has lent. A driver imports only those that `is_writable`.
     pub(super) fn map(
         &self,
@@ -210,6 +179,10 @@ impl Neighbours {
         (self.all.iter()).any(|it| it.inbox.withdrawn().load(Ordering::Relaxed) > generation.into())
     }
 
+    pub(super) fn has_ended(&self, neighbour: usize) -> bool {
+        self.all[neighbour].has_ended.load(Ordering::Acquire)
+    }
+
     /// Frees the heaps of those that have ended, which their handles here would otherwise keep.
     pub(super) fn free_the_dead(&self) {
         let start = heap::span(Inbox::bytes(self.all.len()));
@@ -230,130 +203,5 @@ struct Closing(Inbox);
 impl Drop for Closing {
     fn drop(&mut self) {
         self.0.is_closed().store(1, Ordering::Release);
-    }
-}
-
-/// All of an [`Export`] but its handle.
-#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
-pub(crate) struct ExportShape {
-    pub(crate) bytes: u64,
-    allocation_bytes: u64,
-    memory_type: u32,
-}
-
-impl ExportShape {
-    pub(crate) fn of(export: &Export) -> Self {
-        system::shape_of(export)
-    }
-}
-
-/// This process's ends of the rings.
-pub(super) struct Rings {
-    neighbours: Arc<Neighbours>,
-    writers: Vec<Writer>,
-    /// `None` for this process, and for one that has departed.
-    readers: Vec<Option<Reader>>,
-    /// The sender whose turn it is.
-    next: usize,
-}
-
-impl Rings {
-    pub(super) fn new(neighbours: Arc<Neighbours>) -> Self {
-        let (here, all) = (neighbours.here, &neighbours.all);
-        let reader = |from| (from != here).then(|| Reader::new(all[here].inbox.clone(), from));
-        Self {
-            writers: Vec::from_iter(all.iter().map(|it| Writer::new(it.inbox.clone(), here))),
-            readers: (0..all.len()).map(reader).collect(),
-            next: 0,
-            neighbours,
-        }
-    }
-
-    pub(super) fn has_room(&mut self, to: usize, bytes: usize) -> bool {
-        !self.writers[to].is_backed_up() && self.writers[to].has_room(bytes)
-    }
-
-    /// Writes what did not fit before, and says whether some is still left.
-    pub(super) fn flush(&mut self) -> bool {
-        let mut is_left = false;
-        for (to, writer) in self.writers.iter_mut().enumerate() {
-            if self.readers[to].is_none() {
-                writer.discard();
-            } else if writer.flush() {
-                self.neighbours.wake(to);
-            }
-            is_left |= writer.is_backed_up();
-        }
-        is_left
-    }
-}
-
-impl Transport for Rings {
-    fn process(&self) -> usize {
-        self.neighbours.here
-    }
-
-    fn processes(&self) -> usize {
-        self.writers.len()
-    }
-
-    fn send(&mut self, to: usize, parts: &[&[u8]]) -> Result<()> {
-        let (writer, neighbours) = (&mut self.writers[to], &self.neighbours);
-        if self.readers[to].is_none() {
-            return Ok(());
-        }
-        let was_backed_up = writer.is_backed_up();
-        writer.write(parts);
-        fence(Ordering::SeqCst);
-        if writer.is_backed_up() && !was_backed_up {
-            neighbours.wake(to);
-            neighbours.wake_self();
-        } else if neighbours.all[to]
-            .inbox
-            .wants_bell()
-            .load(Ordering::Relaxed)
-            != 0
-        {
-            neighbours.wake(to);
-        }
-        Ok(())
-    }
-
-    fn receive(&mut self) -> Result<Option<Arrival>> {
-        for from in (self.next..self.readers.len()).chain(0..self.next) {
-            let Some(reader) = &mut self.readers[from] else {
-                continue;
-            };
-            // What a process wrote before it went is read first.
-            let neighbour = &self.neighbours.all[from];
-            let has_gone = neighbour.has_ended.load(Ordering::Acquire)
-                || neighbour.inbox.is_closed().load(Ordering::Acquire) != 0;
-            let damaged = |why| {
-                let why =
-                    format_args!("a process of this machine has sent a damaged message: {why}");
-                Error::new(ErrorKind::RankLost, why)
-            };
-            if let Some(message) = reader.read().map_err(damaged)? {
-                self.next = from + 1;
-                return Ok(Some(Arrival::Message(from, message)));
-            }
-            if has_gone {
-                self.readers[from] = None;
-                return Ok(Some(Arrival::Departure(from)));
-            }
-        }
-        Ok(None)
-    }
-}
-
-impl Drop for Rings {
-    fn drop(&mut self) {
-        let is_flushed = || Ok::<_, ()>(!self.flush());
-        let _ = watch(Pace::Submit, Instant::now() + PATIENCE, is_flushed);
-        self.neighbours
-            .own()
-            .is_closed()
-            .store(1, Ordering::Release);
-        (0..self.writers.len()).for_each(|to| self.neighbours.wake(to));
     }
 }

@@ -18,7 +18,7 @@ use rustix::net::{
 use rustix::process::{self, PidfdFlags, Resource};
 
 use super::ExportShape;
-use crate::device::backend::{Export, Pages};
+use crate::device::backend::{Export, Pages, TimelineExport};
 
 pub(super) type Handle = OwnedFd;
 
@@ -341,4 +341,12 @@ pub(in crate::transport) fn forks() -> u32 {
     // SAFETY: the handler only adds to an atomic, which a child may do.
     HOOK.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count)) });
     FORKS.load(Ordering::Relaxed)
+}
+
+pub(super) fn handles_of(timelines: &TimelineExport) -> &[Handle; 2] {
+    &timelines.0
+}
+
+pub(super) fn timelines_of(handles: [Handle; 2]) -> TimelineExport {
+    TimelineExport(handles)
 }

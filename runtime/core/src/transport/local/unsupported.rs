@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::ExportShape;
-use crate::device::backend::{Export, Pages};
+use crate::device::backend::{Export, Pages, TimelineExport};
 
 pub(super) enum Handle {}
 
@@ -85,5 +85,13 @@ pub(super) fn shape_of(_: &Export) -> ExportShape {
 }
 
 pub(super) fn export_of(handle: Handle, _: ExportShape) -> Export {
+    match handle {}
+}
+
+pub(super) fn handles_of(_: &TimelineExport) -> &[Handle; 2] {
+    unreachable!("there are no neighbours")
+}
+
+pub(super) fn timelines_of([handle, _]: [Handle; 2]) -> TimelineExport {
     match handle {}
 }

@@ -54,4 +54,12 @@ impl CopyQueues for Gpu {
     fn sees(&self, rank: u32) -> bool {
         self.lanes().sees(rank)
     }
+
+    fn wait_for_peer(&self, rank: u32, ticket: Ticket, until: Instant) -> Result<bool> {
+        self.lanes().wait_for_peer(rank, ticket, until)
+    }
+
+    fn release_peer(&self, rank: u32) -> Result<()> {
+        self.lanes().release_peer(rank)
+    }
 }

@@ -70,6 +70,8 @@ unreachable_methods!(CopyLanes {
     fn forget_stamp(u32) -> ();
     fn export(&Vulkan, Duration) -> Result<Option<TimelineExport>>;
     fn import(&Vulkan, u32, TimelineExport) -> Result<()>;
+    fn wait_for_peer(u32, Ticket, Instant) -> Result<bool>;
+    fn release_peer(u32) -> Result<()>;
     fn sees(u32) -> bool;
 });
 

@@ -42,7 +42,9 @@ struct State {
     /// validation layer (1.4.341) takes a wait on an exported timeline for no wait at all.
     exported: Option<[Timeline; 2]>,
     /// The imported timelines, by rank.
-    peers: HashMap<u32, [Timeline; 2]>,
+    peers: HashMap<u32, Arc<[Timeline; 2]>>,
+    /// The last download of each of those that has been waited for.
+    awaited: HashMap<u32, Ticket>,
 }
 
 #[derive(Default)]
@@ -56,6 +58,11 @@ struct Frames {
 }
 
 impl State {
+    fn note_wait(&mut self, rank: u32, ticket: Ticket) {
+        let last = self.awaited.entry(rank).or_default();
+        *last = ticket.max(*last);
+    }
+
     fn signalled<'a>(
         &'a self,
         lane: &'a Lane,
@@ -120,6 +127,12 @@ impl CopyLanes {
         for command in commands {
             if let Command::Stamp(slot) = *command {
                 state.stamps.insert(slot, 0);
+            }
+        }
+
+        for gate in gates {
+            if let Gate::Peer(rank, Direction::Download, ticket) = *gate {
+                state.note_wait(rank, ticket);
             }
         }
 
@@ -265,12 +278,28 @@ impl CopyLanes {
                 return Err(crate::Error::device("an imported timeline did not advance"));
             }
         }
-        self.state.lock().peers.insert(rank, timelines);
+        self.state.lock().peers.insert(rank, timelines.into());
         Ok(())
     }
 
     pub(crate) fn sees(&self, rank: u32) -> bool {
         self.state.lock().peers.contains_key(&rank)
+    }
+
+    pub(crate) fn wait_for_peer(&self, rank: u32, ticket: Ticket, until: Instant) -> Result<bool> {
+        let mut state = self.state.lock();
+        state.note_wait(rank, ticket);
+        let timelines = state.peers[&rank].clone();
+        drop(state);
+        timelines[Direction::Download as usize].wait_until(ticket, until)
+    }
+
+    pub(crate) fn release_peer(&self, rank: u32) -> Result<()> {
+        let mut state = self.state.lock();
+        match state.awaited.remove(&rank) {
+            Some(ticket) => state.peers[&rank][Direction::Download as usize].raise(ticket),
+            None => Ok(()),
+        }
     }
 }
 

@@ -181,6 +181,24 @@ impl Timeline {
         .map_err(failed("vkGetSemaphoreCounterValue"))
     }
 
+    /// Signals `value` from the host, unless that is reached. No queue may have a signal pending.
+    pub(super) fn raise(&self, value: u64) -> Result<()> {
+        if self.value()? >= value {
+            return Ok(());
+        }
+        let info = vk::SemaphoreSignalInfo::default()
+            .semaphore(self.semaphore)
+            .value(value);
+        // SAFETY: the semaphore is a live timeline of this device, below the value.
+        let signalled = unsafe {
+            match &self.extension {
+                Some(extension) => extension.signal_semaphore(&info),
+                None => self.raw.signal_semaphore(&info),
+            }
+        };
+        signalled.map_err(failed("vkSignalSemaphore"))
+    }
+
     /// Sleeps until the timeline reaches `value`, and says whether it did before `until`.
     pub(crate) fn wait_until(&self, value: u64, until: Instant) -> Result<bool> {
         let (semaphores, values) = ([self.semaphore], [value]);

@@ -1,0 +1,102 @@
+//! Passes device memory and timelines to a neighbour, as handles on its bell.
+
+use std::time::Instant;
+
+use foldhash::HashMap;
+use parking_lot::MutexGuard;
+
+use super::system::{self, Handle};
+use super::{Neighbours, PATIENCE, failed};
+use crate::base::backoff::{Pace, watch};
+use crate::device::backend::{Export, TimelineExport};
+use crate::{Error, ErrorKind, Result};
+
+/// All of an [`Export`] but its handle.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub(crate) struct ExportShape {
+    pub(crate) bytes: u64,
+    pub(super) allocation_bytes: u64,
+    pub(super) memory_type: u32,
+}
+
+impl ExportShape {
+    pub(crate) fn of(export: &Export) -> Self {
+        system::shape_of(export)
+    }
+}
+
+/// The ids of timelines, which no region has.
+fn timeline_ids(key: u64) -> [u64; 2] {
+    [!(2 * key), !(2 * key + 1)]
+}
+
+impl Neighbours {
+    /// Gives exported memory to a neighbour, which can then [take](Self::take_export) it by `id`.
+    pub(in crate::transport) fn pass_export(
+        &self,
+        to: usize,
+        id: u64,
+        export: &Export,
+    ) -> Result<()> {
+        self.pass(to, id, system::handle_of(export))
+    }
+
+    pub(in crate::transport) fn take_export(
+        &self,
+        from: usize,
+        id: u64,
+        shape: ExportShape,
+    ) -> Result<Export> {
+        Ok(system::export_of(self.take(from, id)?, shape))
+    }
+
+    pub(in crate::transport) fn pass_timelines(
+        &self,
+        to: usize,
+        key: u64,
+        timelines: &TimelineExport,
+    ) -> Result<()> {
+        let mut handles = timeline_ids(key)
+            .into_iter()
+            .zip(system::handles_of(timelines));
+        handles.try_for_each(|(id, handle)| self.pass(to, id, handle))
+    }
+
+    pub(in crate::transport) fn take_timelines(
+        &self,
+        from: usize,
+        key: u64,
+    ) -> Result<TimelineExport> {
+        let [first, second] = timeline_ids(key).map(|id| self.take(from, id));
+        Ok(system::timelines_of([first?, second?]))
+    }
+
+    fn pass(&self, to: usize, id: u64, handle: &Handle) -> Result<()> {
+        let pass = || system::pass(&self.all[to].bell, [self.here as u64, id], handle);
+        let passed = watch(Pace::Long, Instant::now() + PATIENCE, pass);
+        match passed.map_err(failed("pass a descriptor to another process"))? {
+            true => Ok(()),
+            false => Err(Error::new(
+                ErrorKind::Timeout,
+                "another process takes no descriptors",
+            )),
+        }
+    }
+
+    fn take(&self, from: usize, id: u64) -> Result<Handle> {
+        let handle = self.answer_bell().remove(&[from as u64, id]);
+        // Some of those rings may have been for the line's thread.
+        self.wake_self();
+        handle.ok_or_else(|| {
+            Error::device("another process's descriptor did not arrive; `ulimit -n` may be too low")
+        })
+    }
+
+    pub(super) fn answer_bell(&self) -> MutexGuard<'_, HashMap<[u64; 2], Handle>> {
+        let mut handles = self.handles.lock();
+        while let Some(arrival) = system::answer(&self.ear) {
+            handles.extend(arrival);
+        }
+        handles
+    }
+}

@@ -1,0 +1,122 @@
+//! Shared memory as a transport.
+
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+use std::time::Instant;
+
+use super::ring::{Reader, Writer};
+use super::{Neighbours, PATIENCE};
+use crate::base::backoff::{Pace, watch};
+use crate::transport::{Arrival, Transport};
+use crate::{Error, ErrorKind, Result};
+
+/// This process's ends of the rings.
+pub(in crate::transport) struct Rings {
+    neighbours: Arc<Neighbours>,
+    writers: Vec<Writer>,
+    /// `None` for this process, and for one that has departed.
+    readers: Vec<Option<Reader>>,
+    /// The sender whose turn it is.
+    next: usize,
+}
+
+impl Rings {
+    pub(in crate::transport) fn new(neighbours: Arc<Neighbours>) -> Self {
+        let (here, all) = (neighbours.here, &neighbours.all);
+        let reader = |from| (from != here).then(|| Reader::new(all[here].inbox.clone(), from));
+        Self {
+            writers: Vec::from_iter(all.iter().map(|it| Writer::new(it.inbox.clone(), here))),
+            readers: (0..all.len()).map(reader).collect(),
+            next: 0,
+            neighbours,
+        }
+    }
+
+    pub(in crate::transport) fn has_room(&mut self, to: usize, bytes: usize) -> bool {
+        !self.writers[to].is_backed_up() && self.writers[to].has_room(bytes)
+    }
+
+    /// Writes what did not fit before, and says whether some is still left.
+    pub(in crate::transport) fn flush(&mut self) -> bool {
+        let mut is_left = false;
+        for (to, writer) in self.writers.iter_mut().enumerate() {
+            if self.readers[to].is_none() {
+                writer.discard();
+            } else if writer.flush() {
+                self.neighbours.wake(to);
+            }
+            is_left |= writer.is_backed_up();
+        }
+        is_left
+    }
+}
+
+impl Transport for Rings {
+    fn process(&self) -> usize {
+        self.neighbours.here
+    }
+
+    fn processes(&self) -> usize {
+        self.writers.len()
+    }
+
+    fn send(&mut self, to: usize, parts: &[&[u8]]) -> Result<()> {
+        let (writer, neighbours) = (&mut self.writers[to], &self.neighbours);
+        if self.readers[to].is_none() {
+            return Ok(());
+        }
+        let was_backed_up = writer.is_backed_up();
+        writer.write(parts);
+        fence(Ordering::SeqCst);
+        if writer.is_backed_up() && !was_backed_up {
+            neighbours.wake(to);
+            neighbours.wake_self();
+        } else if neighbours.all[to]
+            .inbox
+            .wants_bell()
+            .load(Ordering::Relaxed)
+            != 0
+        {
+            neighbours.wake(to);
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self) -> Result<Option<Arrival>> {
+        for from in (self.next..self.readers.len()).chain(0..self.next) {
+            let Some(reader) = &mut self.readers[from] else {
+                continue;
+            };
+            // What a process wrote before it went is read first.
+            let neighbour = &self.neighbours.all[from];
+            let has_gone = neighbour.has_ended.load(Ordering::Acquire)
+                || neighbour.inbox.is_closed().load(Ordering::Acquire) != 0;
+            let damaged = |why| {
+                let why =
+                    format_args!("a process of this machine has sent a damaged message: {why}");
+                Error::new(ErrorKind::RankLost, why)
+            };
+            if let Some(message) = reader.read().map_err(damaged)? {
+                self.next = from + 1;
+                return Ok(Some(Arrival::Message(from, message)));
+            }
+            if has_gone {
+                self.readers[from] = None;
+                return Ok(Some(Arrival::Departure(from)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Drop for Rings {
+    fn drop(&mut self) {
+        let is_flushed = || Ok::<_, ()>(!self.flush());
+        let _ = watch(Pace::Submit, Instant::now() + PATIENCE, is_flushed);
+        self.neighbours
+            .own()
+            .is_closed()
+            .store(1, Ordering::Release);
+        (0..self.writers.len()).for_each(|to| self.neighbours.wake(to));
+    }
+}
