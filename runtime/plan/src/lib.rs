@@ -37,7 +37,7 @@ pub use cost::{
 };
 pub use flows::{Ports, even_split, flows};
 pub use machine::{Device, Link, Links, Machine, Node};
-pub use network::{COPIED_BYTES, Network, Process};
+pub use network::{Network, Process};
 pub use numeric::{DType, Kernel, MAX_RANKS, Op, Reduction, scale, tree_split};
 pub use order::{Order, Vote};
 pub use pass::Pass;

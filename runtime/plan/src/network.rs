@@ -31,7 +31,7 @@ const UNSHARED_LOCAL_BYTES: u64 = 32 << 10;
 
 /// Flows up to this size are copied between the processes of a machine, since a loan's release
 /// costs more than that.
-pub const COPIED_BYTES: u64 = 16 << 10;
+const COPIED_BYTES: u64 = 16 << 10;
 
 /// Between the CPU ranks of a machine, a chunk of this size is still cached when its result returns.
 const CACHED_CHUNK_BYTES: u64 = 256 << 10;

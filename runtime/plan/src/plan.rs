@@ -219,7 +219,7 @@ impl Reduce {
 /// One end of a message. Two processes pair theirs up in the order of their steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message {
-    /// Where its bytes are, or will be.
+    /// The slot where its bytes are, or will be.
     pub place: Place,
     /// Whether the receiver reads the sender's own memory. The send then lasts until the release.
     pub is_lent: bool,

@@ -22,8 +22,6 @@ pub struct UserBuffer {
     pub bind: bool,
     /// Whether its rank has copy queues that can reach it, and it starts on a word.
     pub concurrent: bool,
-    /// Whether the other processes of this machine can map it.
-    pub shared: bool,
 }
 
 /// A position in one of [`Request::buffers`].

@@ -29,7 +29,6 @@ pub fn user_buffer<T: Element>(buffer: &Buffer<T>) -> UserBuffer {
         host: buffer.view.host_data().is_some(),
         bind: buffer.view.can_bind(),
         concurrent: buffer.view.is_concurrent(),
-        shared: buffer.view.region().is_some(),
     }
 }
 

@@ -34,6 +34,13 @@ pub enum ErrorKind {
     Other,
 }
 
+impl ErrorKind {
+    /// Whether a call that fails like this has touched nothing, and the group goes on.
+    pub(crate) fn spares_the_group(self) -> bool {
+        matches!(self, Self::Invalid | Self::Mismatch | Self::OutOfMemory)
+    }
+}
+
 /// An error, with a message that names the ranks and values involved.
 ///
 /// ```

@@ -69,13 +69,13 @@ impl Report {
         }
     }
 
-    /// That of a small call between processes, which each completes on the host from all inputs.
-    pub(crate) fn of_eager(links: Links, folds: bool) -> Self {
+    /// That of a call which the host has run with no plan, by `algorithm` if it folds.
+    pub(crate) fn of_host(links: Links, algorithm: Option<Algorithm>) -> Self {
         Self {
             links,
-            algorithm: folds.then_some(Algorithm::OneShot),
+            algorithm,
             on_device: false,
-            on_host: folds,
+            on_host: algorithm.is_some(),
         }
     }
 

@@ -7,6 +7,7 @@ use allfold_plan::{Collective, Lane, Pass, Turn};
 use allfold_trace::write::{Batch, Event};
 
 use super::Executor;
+use super::direct::Direct;
 use super::job::Job;
 use super::planning::Preparation;
 use super::point::Point;
@@ -57,14 +58,16 @@ pub(crate) struct Execution<'a> {
     job: Job<'a>,
     /// The pass that is running.
     relay: Option<Relay<'a>>,
+    /// What runs in place of any pass.
+    direct: Option<Direct>,
     /// The first pass, once that has begun, and the last one that has ended.
     first: Option<Arc<Pass>>,
     last: Option<Arc<Pass>>,
     /// What it waits for outside any pass.
     awaited: Vec<Point>,
-    /// The ranks whose queues it has waited for, and how many rounds of messages a barrier has made.
+    /// The ranks whose queues it has waited for, and whether it has sent a barrier's messages.
     drained: Vec<u32>,
-    barrier_rounds: usize,
+    is_in_barrier: bool,
     /// When it began to wait for a slot that another rank's copy holds.
     held_since: Option<Instant>,
     report: Report,
@@ -79,11 +82,12 @@ impl<'a> Execution<'a> {
             batch,
             job: Job::new(batch),
             relay: None,
+            direct: None,
             first: None,
             last: None,
             awaited: Vec::new(),
             drained: Vec::new(),
-            barrier_rounds: 0,
+            is_in_barrier: false,
             held_since: None,
             report: Report::default(),
         }
@@ -111,6 +115,7 @@ impl<'a> Execution<'a> {
                 {
                     Ok(self.advance_barrier())
                 }
+                _ if Direct::suits(self.batch) => self.advance_direct(),
                 _ => self.begin_pass(),
             };
         };
@@ -156,6 +161,18 @@ impl<'a> Execution<'a> {
         self.batch[0].posts.iter().any(|post| !post.token.is_here())
     }
 
+    fn advance_direct(&mut self) -> Result<Next> {
+        let direct = match &mut self.direct {
+            Some(direct) => direct,
+            none => none.insert(Direct::new(self.executor, &self.batch[0])?),
+        };
+        self.report = direct.report;
+        Ok(match direct.advance(self.executor)? {
+            true => Next::Again,
+            false => self.advance_barrier(),
+        })
+    }
+
     fn begin_pass(&mut self) -> Result<Next> {
         let is_patient = (self.held_since).is_none_or(|since| since.elapsed() < LAST_COPY_TIME);
         let last = self.last.as_deref();
@@ -184,27 +201,26 @@ impl<'a> Execution<'a> {
         Ok(())
     }
 
-    /// The first process hears from all the others, and answers them. That follows a barrier's wait
-    /// for its queues, and the last pass of a call that [lends early](super::early_loans).
+    /// Each process tells all others that it has come this far, and hears that of them. That follows a
+    /// barrier's wait for its queues, a [direct](super::direct) call, and one that
+    /// [lends early](super::early_loans).
     fn advance_barrier(&mut self) -> Next {
-        let ranks = &self.batch[0].ranks;
-        if !self.spans_processes() || self.barrier_rounds == 2 {
+        if !self.spans_processes() || std::mem::replace(&mut self.is_in_barrier, true) {
             return Next::Done;
         }
         let processes = self.executor.processes();
-        let all = processes.network.processes_of(ranks.iter().copied());
-        let (peers, lanes) = match all[0] == processes.network.here {
-            true => (&all[1..], [Lane::Receive, Lane::Send]),
-            false => (&all[..1], [Lane::Send, Lane::Receive]),
-        };
-        let lane = lanes[self.barrier_rounds];
-        let post = |&process: &u32| match lane {
-            Lane::Send => processes.send(process, &[], false),
-            _ => processes.receive(process, Target::Nothing),
-        };
-        let ticket = peers.iter().map(post).fold(0, u64::max);
-        self.awaited.push(Point { lane, ticket });
-        self.barrier_rounds += 1;
+        let mut peers = (processes.network).processes_of(self.batch[0].ranks.iter().copied());
+        peers.retain(|&process| process != processes.network.here);
+        let sends = peers.iter().map(|&to| processes.send(to, &[], false));
+        let sent = sends.fold(0, u64::max);
+        let receives = peers
+            .iter()
+            .map(|&from| processes.receive(from, Target::Nothing));
+        let ends = [
+            (Lane::Send, sent),
+            (Lane::Receive, receives.fold(0, u64::max)),
+        ];
+        (self.awaited).extend(ends.map(|(lane, ticket)| Point { lane, ticket }));
         Next::Again
     }
 }

@@ -114,11 +114,10 @@ impl<'a> Job<'a> {
             host: first.host_data().is_some(),
             bind: may_bind && first.can_bind(),
             concurrent: first.is_concurrent(),
-            shared: first.region().is_some(),
         };
         for view in views {
             planned.host &= view.host_data().is_some();
-            (planned.bind, planned.shared) = (false, false);
+            planned.bind = false;
             // The planner sees where steps end, but not where segments do.
             planned.concurrent &= view.is_concurrent() && !view.is_ragged() && !first.is_ragged();
         }
@@ -138,7 +137,6 @@ impl<'a> Job<'a> {
             host: true,
             bind: false,
             concurrent: false,
-            shared: false,
         };
         for (elements, is_output) in [(call.input, false), (call.output, true)] {
             self.buffers.extend(elements.map(|_| Buffer {
@@ -172,14 +170,12 @@ impl<'a> Job<'a> {
                 host,
                 bind,
                 concurrent,
-                shared,
             } = buffer.planned;
             let (is_output, is_both) = (buffer.is_output, buffer.is_both);
             let flags = [
                 host,
                 bind,
                 concurrent,
-                shared,
                 is_output,
                 is_both,
                 buffer.has_commands,

@@ -4,34 +4,25 @@ use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
 use allfold_plan::{self as plan, Action, Direction, Kernel, Lane, Message, Pass, Place, SlotKind};
-use foldhash::HashMap;
-use parking_lot::Mutex;
 
 use super::Point;
 use super::arena::Slot;
 use super::steps::Bound;
 use crate::device::backend::{Pages, Role, Ticket};
 use crate::device::links::Loss;
-use crate::transport::{ExportShape, Extent, Loan, Target, damaged};
+use crate::transport::{ExportShape, Extent, Target, damaged};
 use crate::{Error, Result, host};
 
 /// A copy up to this size is not worth a receipt, if it is the only one of its share.
 const UNPACED_BYTES: u64 = 64 << 10;
-
-/// Beyond so many, the mappings that no device has are dropped, since a process can have few.
-const MAX_MAPPINGS: usize = 8192;
-
-/// The regions of other processes that this one has mapped or imported, until they end there.
-#[derive(Default)]
-pub(super) struct Mapped(Mutex<HashMap<(u32, u64), Arc<Slot>>>);
 
 /// What a pass knows of a slot that it borrows.
 #[derive(Default)]
 pub(super) struct Borrowing {
     /// Its receive, once that is issued.
     receive: Cell<Option<(Message, Ticket)>>,
-    /// The region, where the chunk starts in it, and the receipt, once a step needs them.
-    memory: OnceCell<(Arc<Slot>, u64, Ticket)>,
+    /// The region and the receipt, once a step needs them.
+    memory: OnceCell<(Arc<Slot>, Ticket)>,
     /// The lender's download, if that was still running.
     download: Cell<Option<Point>>,
 }
@@ -48,16 +39,9 @@ impl Borrowing {
 }
 
 impl<'a> Bound<'a> {
-    /// The memory of a slot, and where the chunk starts in it.
-    pub(super) fn slot(&self, index: u32) -> (&'a Slot, u64) {
-        match self
-            .borrowings
-            .get(index as usize)
-            .and_then(|it| it.memory.get())
-        {
-            Some((slot, skipped_bytes, _)) => (slot, *skipped_bytes),
-            None => (&self.slots[index as usize], 0),
-        }
+    pub(super) fn slot(&self, index: u32) -> &'a Slot {
+        let borrowed = (self.borrowings.get(index as usize)).and_then(|it| it.memory.get());
+        borrowed.map_or(&self.slots[index as usize], |(slot, _)| slot)
     }
 
     /// Starts a step of a lane between processes.
@@ -67,7 +51,7 @@ impl<'a> Bound<'a> {
         }
         match &self.step(id).action {
             Action::Receive(message) => Ok(self.receive(message)),
-            Action::Send(message) if message.is_lent => self.lend(id, message),
+            Action::Send(message) if message.is_lent => self.lend(message),
             Action::Send(message) => Ok(self.send(message)),
             _ => unreachable!("these lanes have messages"),
         }
@@ -90,29 +74,15 @@ impl<'a> Bound<'a> {
             .send(message.process, data, is_paced)
     }
 
-    fn lend(&self, id: u32, message: &Message) -> Result<Ticket> {
+    fn lend(&self, message: &Message) -> Result<Ticket> {
         let (processes, to) = (self.executor.processes(), message.process);
-        let index = match message.place {
-            Place::Slot(index) => index as usize,
-            Place::User(at) => {
-                let whole = self.pieces(id).next().expect("a message is not empty");
-                let (view, offset_bytes) = self.job.locate(at, whole);
-                let region = view
-                    .region()
-                    .expect("the plan knows which buffers are shared");
-                return Ok(processes.lend(
-                    to,
-                    region,
-                    Extent::of(region, view.offset_bytes + offset_bytes),
-                ));
-            }
-        };
+        let index = slot_of(message);
         let (slot, pool) = (&self.slots[index], self.pass.plan.slots[index].pool);
         let region = slot
             .region
             .get_or_init(|| processes.heap().expect("it has neighbours").region(0));
         if pool.kind == SlotKind::Lent {
-            return Ok(processes.lend(to, region, Extent::of(region, 0)));
+            return Ok(processes.lend(to, region, Extent::of(region)));
         }
         let mut passed = slot.passed.lock();
         let shape = match passed.iter().find(|it| it.0 == to) {
@@ -171,19 +141,9 @@ impl<'a> Bound<'a> {
         message: &Message,
         ticket: Ticket,
         index: usize,
-    ) -> Result<(Arc<Slot>, u64, Ticket)> {
-        let wanted = &self.pass.plan.slots[index];
+    ) -> Result<(Arc<Slot>, Ticket)> {
         let (processes, from) = (self.executor.processes(), message.process);
-        let mut mapped = self.executor.mapped.0.lock();
-        let (loan, receipt) = processes.take_loan(ticket, |ended| drop(mapped.remove(&ended)));
-        let (is_exported, bytes, skipped_bytes) = match loan.extent {
-            Extent::Host {
-                bytes,
-                skipped_bytes,
-                ..
-            } => (false, bytes, skipped_bytes),
-            Extent::Device(shape, _) => (true, shape.bytes, 0),
-        };
+        let (wanted, (loan, receipt)) = (&self.pass.plan.slots[index], processes.take_loan(ticket));
         if let Extent::Device(_, Some((rank, ticket))) = loan.extent {
             if !(self.executor.lends_early(self.pass)
                 && processes.network.ranks_of(from).contains(&rank))
@@ -198,73 +158,27 @@ impl<'a> Bound<'a> {
                 .download
                 .set(Some(Point { lane, ticket }));
         }
-        let known = mapped.get(&(from, loan.region));
-        // A device reads whole units, from the start.
-        let (unit_bytes, alignment) = match (wanted.devices.is_empty(), self.pass.request.reduction)
-        {
-            (true, reduction) => (1, reduction.map_or(1, |it| it.dtype.bytes())),
-            (false, _) => (Kernel::UNIT_BYTES, u64::MAX),
-        };
+        // A device reads whole units.
         let needed_bytes = self
             .planes
             .bytes(message.place, message.bytes)
-            .next_multiple_of(unit_bytes);
-        if is_exported != (wanted.pool.kind == SlotKind::BorrowedExport)
-            || known.is_some_and(|it| it.bytes != bytes || it.pages.is_none() != is_exported)
-            || !skipped_bytes.is_multiple_of(alignment)
-            || skipped_bytes
-                .checked_add(needed_bytes)
-                .is_none_or(|end| end > bytes)
+            .next_multiple_of(Kernel::UNIT_BYTES);
+        let mut slot = self.executor.region_of(from, loan)?;
+        if slot.pages.is_some() != (wanted.pool.kind == SlotKind::Borrowed)
+            || slot.bytes < needed_bytes
         {
             return Err(damaged(from, "a loan that does not hold its chunk"));
         }
-        let slot = match known {
-            Some(slot) if wanted.devices.iter().all(|&rank| slot.find(rank).is_some()) => {
-                slot.clone()
+        if !wanted.devices.iter().all(|&rank| slot.find(rank).is_some()) {
+            let mut imported = Slot::empty(slot.bytes);
+            (imported.pages, imported.blocks) = (slot.pages.clone(), slot.blocks.clone());
+            if let Err(refusal) = self.import(&mut imported, wanted, SlotKind::Borrowed) {
+                return Ok((self.copy_aside(&slot, wanted, refusal)?, receipt));
             }
-            _ => {
-                let mut slot = self.map(from, loan, bytes, known.map(Arc::as_ref))?;
-                if let Err(loss) = self.import(&mut slot, wanted, SlotKind::Borrowed) {
-                    return Ok((self.copy_aside(&slot, wanted, loss)?, 0, receipt));
-                }
-                if mapped.len() >= MAX_MAPPINGS {
-                    mapped.retain(|_, slot| !slot.blocks.is_empty());
-                }
-                let slot = Arc::new(slot);
-                mapped.insert((from, loan.region), slot.clone());
-                slot
-            }
-        };
-        Ok((slot, skipped_bytes, receipt))
-    }
-
-    /// The region of `loan`, as `known` has it.
-    fn map(&self, from: u32, loan: Loan, bytes: u64, known: Option<&Slot>) -> Result<Slot> {
-        let processes = self.executor.processes();
-        let mut slot = Slot::empty(bytes);
-        match (known, loan.extent) {
-            (Some(known), _) => {
-                (slot.pages, slot.blocks) = (known.pages.clone(), known.blocks.clone())
-            }
-            (None, Extent::Host { offset, .. }) => {
-                slot.pages = Some(processes.map(from, offset, bytes)?.into())
-            }
-            // The handle comes only once, so every rank on the card imports it now.
-            (None, Extent::Device(shape, _)) => {
-                let export = processes.take_export(from, loan.region, shape)?;
-                for member in self
-                    .executor
-                    .members
-                    .iter()
-                    .filter(|it| it.device.is_some())
-                {
-                    let block = export.try_clone().and_then(|it| member.gpu().import(it));
-                    slot.blocks
-                        .push((member.rank, block.map_err(|error| member.blame(error))?));
-                }
-            }
+            slot = Arc::new(imported);
+            self.executor.mapped.keep(from, loan, &slot);
         }
-        Ok(slot)
+        Ok((slot, receipt))
     }
 
     /// Gives the pages of `slot` to the devices that want them and lack them.
@@ -324,6 +238,6 @@ impl<'a> Bound<'a> {
 fn slot_of(message: &Message) -> usize {
     match message.place {
         Place::Slot(index) => index as usize,
-        Place::User(_) => unreachable!("the user's memory is only ever lent"),
+        Place::User(_) => unreachable!("messages lie in slots"),
     }
 }

@@ -5,6 +5,7 @@
 
 mod arena;
 mod cache;
+mod direct;
 mod eager;
 mod early_loans;
 mod execution;
@@ -16,8 +17,10 @@ mod messages;
 mod planes;
 mod planning;
 mod point;
+mod regions;
 mod relay;
 mod steps;
+mod unplanned;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -28,11 +31,11 @@ use parking_lot::Mutex;
 
 use self::arena::Arenas;
 use self::cache::Cache;
-pub(crate) use self::eager::Part as EagerPart;
 pub(crate) use self::execution::{Execution, Failure, Next};
 pub(crate) use self::marker::submit_early as submit_early_marker;
-use self::messages::Mapped;
 pub(crate) use self::point::Point;
+use self::regions::Mapped;
+use self::unplanned::Shortcuts;
 use crate::Link;
 use crate::device::links::{Losses, Topology};
 use crate::memory::member::Member;
@@ -49,8 +52,7 @@ pub(crate) struct Executor {
     pub(crate) arenas: Arenas,
     cache: Mutex<Cache>,
     mapped: Mapped,
-    /// For each rank, its link to this process's CPU ranks, if small calls may go without a plan.
-    eager_links: Option<Vec<allfold_plan::Link>>,
+    shortcuts: Shortcuts,
     /// The id that the next step has in a trace.
     next_step: AtomicU64,
 }
@@ -67,7 +69,7 @@ impl Executor {
         Self {
             arenas: Arenas::new(&members, processes.and_then(|it| it.heap())),
             mapped: Mapped::default(),
-            eager_links: eager::links(&members, &topology.machine, preferences),
+            shortcuts: Shortcuts::new(&members, &topology.machine, preferences),
             members,
             link_is_forced: topology.forced != Link::Auto,
             losses: topology.losses.clone(),

@@ -37,7 +37,7 @@ impl<'a> Bound<'a> {
     pub(super) fn encode(&self, rank: u32, id: u32, commands: &mut Commands<'a>) {
         let span = |place, piece: Piece| match place {
             Place::Slot(slot) => {
-                Span::start(self.slot(slot).0.block(rank)).advanced(piece.skipped_bytes)
+                Span::start(self.slot(slot).block(rank)).advanced(piece.skipped_bytes)
             }
             Place::User(at) => {
                 let (view, offset_bytes) = self.job.locate(at, piece);
@@ -201,12 +201,12 @@ impl<'a> Bound<'a> {
         let Place::Slot(index) = access.place else {
             return Ok(std::ptr::null_mut());
         };
-        let (slot, skipped_bytes) = self.slot(index);
+        let slot = self.slot(index);
         let planned = &self.pass.plan.slots[index as usize];
         let bytes = self.planes.bytes(access.place, access.bytes);
         assert!(bytes <= planned.bytes, "a step leaves its slot");
         if let Some(pages) = &slot.pages {
-            return Ok(pages.data().wrapping_add(skipped_bytes as usize));
+            return Ok(pages.data());
         }
         let owner = self.executor.member(planned.pool.owner);
         let mapping = owner
@@ -225,7 +225,7 @@ impl<'a> Bound<'a> {
         }
     }
 
-    pub(super) fn pieces(&self, id: u32) -> impl Iterator<Item = Piece> {
+    fn pieces(&self, id: u32) -> impl Iterator<Item = Piece> {
         let user = |access: &Access| -> Option<Endpoint> {
             match access.place {
                 Place::User(at) => Some(at),

@@ -260,6 +260,18 @@ impl View {
             .map(|shared| &*shared.1)
     }
 
+    /// Keeps other processes from writing to it any more. Its call must still have its claim.
+    pub(crate) fn take_back(&self) {
+        let owner = self.storage.host.as_ref().map(|host| &host.owner);
+        if let Some((pages, region)) =
+            owner.and_then(|it| it.downcast_ref::<(Pages, Arc<Region>)>())
+            && let Some(range) = region.pages_of(self.range()).filter(|it| !it.is_empty())
+        {
+            // SAFETY: those pages hold no other bytes, and the claim keeps everyone off these.
+            unsafe { region.take_back(pages, range) };
+        }
+    }
+
     /// Where the view starts, if a device can reach it.
     pub(crate) fn span(&self) -> Option<Span<'_>> {
         let block = self.storage.block.as_ref()?;

@@ -10,6 +10,7 @@ use crate::base::completion::Completion;
 use crate::device::backend::{Ticket, UserCommands};
 use crate::memory::claims::Claim;
 use crate::memory::storage::View;
+use crate::transport::Exposed;
 use crate::{Report, Result};
 
 /// One `Group::run`, of all in the process.
@@ -30,6 +31,8 @@ pub(crate) struct Work {
     pub(crate) outputs: SmallVec<[View; 1]>,
     /// The commands of the user's that must run before it.
     pub(crate) user_commands: Option<Arc<dyn UserCommands>>,
+    /// Where the other processes can find its buffers, if they may work on them.
+    pub(crate) exposed: Option<Box<Exposed>>,
     /// Its marker, if that was submitted when the call started.
     pub(crate) marker: Option<Ticket>,
     /// `None` for a rank of another process.

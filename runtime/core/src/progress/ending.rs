@@ -4,6 +4,7 @@ use allfold_plan::{CallName, Post, Refusal, Turn};
 use smallvec::SmallVec;
 
 use super::{Locked, Runtime, Work};
+use crate::memory::storage::View;
 use crate::{Error, ErrorKind, Report, Result};
 
 /// Calls that hold no claims any more, and how they ended. Dropping one can run the user's code.
@@ -22,6 +23,16 @@ impl Runtime {
             recorder.turn(&turn, batch, &outcome);
         }
         self.tally.count_end(&turn, &outcome);
+        if outcome
+            .as_ref()
+            .is_err_and(|error| !error.kind().spares_the_group())
+        {
+            let exposed =
+                (turn.posts.iter().map(|post| &post.token)).filter(|it| it.exposed.is_some());
+            exposed
+                .flat_map(|work| &work.outputs)
+                .for_each(View::take_back);
+        }
         self.release(turn.posts, outcome, endings);
     }
 

@@ -1,7 +1,7 @@
 //! Calls that span processes, from when they are made until they have their places in the schedule.
 //!
 //! A process tells the others of a call's channel of each call that it makes, and each of them matches
-//! it by itself. If all parts are [eager](crate::executor::EagerPart), that completes it. Otherwise
+//! it by itself. If all parts are eager, that completes it. Otherwise
 //! the processes vote on its place in their [`Order`].
 
 use std::collections::VecDeque;
@@ -15,8 +15,7 @@ use smallvec::SmallVec;
 use super::absences::Absences;
 use super::{Completion, Entry, Runtime, State, Work};
 use crate::Error;
-use crate::executor::EagerPart;
-use crate::transport::{CallId, Delivery, Letter, Posting, Processes};
+use crate::transport::{CallId, Delivery, Exposed, Letter, Posting, Processes};
 
 /// Sets the serials of turns that span processes apart from those within their first process.
 const SPANNING: u64 = 1 << 39;
@@ -56,11 +55,18 @@ pub(super) struct Party {
     pub(super) is_eager: bool,
     /// Its memory if the rank is this process's, or else the input that came with an eager call.
     pub(super) memory: Result<Box<Work>, Vec<u8>>,
+    pub(super) exposed: Option<Box<Exposed>>,
     /// When it was matched, if it then had to wait for votes.
     pub(super) matched: Option<Instant>,
 }
 
 impl Party {
+    fn into_work(self) -> Box<Work> {
+        let mut work = self.memory.unwrap_or_default();
+        work.exposed = self.exposed;
+        work
+    }
+
     pub(super) fn is_part_of(&self, call: &Arc<Completion>) -> bool {
         self.memory.as_ref().is_ok_and(|work| work.is_part_of(call))
     }
@@ -129,7 +135,7 @@ impl Remote {
 
 /// A turn with only this process's calls, which is enough to end it.
 pub(super) fn own_part(turn: Turn<Party>) -> Turn<Box<Work>> {
-    turn.filter_map(|party| party.memory.ok())
+    turn.filter_map(|party| party.memory.is_ok().then(|| party.into_work()))
 }
 
 impl Runtime {
@@ -158,7 +164,11 @@ impl Runtime {
             SmallVec::<[_; 8]>::from_iter(channel.ranks.iter().map(|&it| network.process_of(it)));
         peers.dedup();
         peers.retain(|process| *process != network.here);
+        let exposed = input
+            .is_none()
+            .then(|| self.executor.expose(&post.token, &peers));
         let posting = Posting {
+            exposed: exposed.flatten(),
             channel,
             party,
             call: post.call,
@@ -189,12 +199,14 @@ impl Runtime {
             id,
             is_awaited,
             is_eager,
+            exposed,
         } = posting;
         let token = Party {
             id,
             is_awaited,
             is_eager,
             memory,
+            exposed,
             matched: None,
         };
         let (remote, post) = (
@@ -301,12 +313,9 @@ impl Runtime {
 
     /// It takes microseconds, which is less than it would cost to let go of the lock.
     fn complete_eagerly(&self, state: &mut State, turn: Turn<Party>) {
-        let parts = SmallVec::<[_; 8]>::from_iter(turn.posts.iter().map(|post| EagerPart {
-            call: &post.call,
-            memory: post.token.memory.as_deref().map_err(Vec::as_slice),
-        }));
-        let report = self.executor.complete_eagerly(&turn.ranks, &parts);
-        drop(parts);
+        let report = (self.executor).complete_eagerly(&turn, |party| {
+            party.memory.as_deref().map_err(Vec::as_slice)
+        });
         self.share_out(state, &turn, |party| party.memory.as_deref().ok());
         self.end(own_part(turn), None, Ok(report), &mut state.endings);
     }
@@ -329,8 +338,7 @@ impl Runtime {
             self.set_alarm(&mut state.background);
         }
         while let Some(batch) = remote.order.take() {
-            let with_memory =
-                |turn: Turn<Party>| turn.filter_map(|it| Some(it.memory.unwrap_or_default()));
+            let with_memory = |turn: Turn<Party>| turn.filter_map(|it| Some(it.into_work()));
             (state.schedule).add_spanning(batch.into_iter().map(with_memory).collect());
         }
         if !remote.gone.is_empty() {

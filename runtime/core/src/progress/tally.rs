@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use allfold_plan::{Collective, Sequencer, Team, Turn};
 use parking_lot::Mutex;
 
-use crate::{ErrorKind, Report, Result};
+use crate::{Report, Result};
 
 /// The exchanges of sharded arrays block, so a process is never this many ahead of another.
 const RECENT_EXCHANGES: usize = 1024;
@@ -31,15 +31,12 @@ impl Tally {
     }
 
     pub(super) fn count_end<T>(&self, turn: &Turn<T>, outcome: &Result<Report>) {
-        use ErrorKind::{Invalid, Mismatch, OutOfMemory};
         let (name, number) = (&turn.name, turn.name.number);
         if turn.team != Team::WHOLE || name.key.is_some() || name.collective == Collective::Transfer
         {
             return;
         }
-        if (outcome.as_ref())
-            .is_err_and(|it| !matches!(it.kind(), Invalid | Mismatch | OutOfMemory))
-        {
+        if (outcome.as_ref()).is_err_and(|it| !it.kind().spares_the_group()) {
             let first = &mut self.0.lock().first_failed;
             *first = Some(first.map_or(number, |first| first.min(number)));
         }

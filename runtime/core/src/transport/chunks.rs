@@ -28,24 +28,24 @@ impl Processes {
         })
     }
 
-    /// Lets a neighbour read the `extent` of `region`, until the ticket is reached.
+    /// Lets a neighbour read `region`, until the ticket is reached.
     pub(crate) fn lend(&self, to: u32, region: &Region, extent: Extent) -> Ticket {
-        let ended = self
-            .heap()
-            .map(|heap| heap.take_ended())
-            .unwrap_or_default();
-        region.note_borrower(to);
+        let loan = self.loan(&[to], region, extent);
         self.line().with_mail(|mail| {
-            for (borrower, id) in ended {
-                mail.say(borrower, &Message::Forget(id));
-            }
-            let (ticket, region) = (mail.packets.open(Way::Send, to), region.id);
-            mail.say(
-                to,
-                &Message::Packet(Some(Loan { region, extent }), Some(ticket)),
-            );
+            let ticket = mail.packets.open(Way::Send, to);
+            mail.say(to, &Message::Packet(Some(loan), Some(ticket)));
             ticket
         })
+    }
+
+    /// Names `region` for `borrowers`, which will be told of its end.
+    pub(crate) fn loan(&self, borrowers: &[u32], region: &Region, extent: Extent) -> Loan {
+        for (borrower, id) in self.heap().iter().flat_map(|heap| heap.take_ended()) {
+            (self.line()).with_mail(|mail| mail.say(borrower, &Message::Forget(id)));
+        }
+        borrowers.iter().for_each(|&it| region.note_borrower(it));
+        let region = region.id;
+        Loan { region, extent }
     }
 
     /// Gives a neighbour the device memory that `region` names, before that is first lent to it.
@@ -63,28 +63,21 @@ impl Processes {
         })
     }
 
-    /// What a receive has borrowed once its `ticket` is reached, and its receipt. `forget` is told
-    /// which regions of which processes have ended.
-    pub(crate) fn take_loan(
-        &self,
-        ticket: Ticket,
-        forget: impl FnMut((u32, u64)),
-    ) -> (Loan, Ticket) {
-        let mut mail = self.line().lock();
-        let (loan, forgotten) = (
-            mail.packets.loans.remove(&ticket),
-            std::mem::take(&mut mail.forgotten),
-        );
-        drop(mail);
-        forgotten.into_iter().for_each(forget);
+    /// What a receive has borrowed once its `ticket` is reached, and its receipt.
+    pub(crate) fn take_loan(&self, ticket: Ticket) -> (Loan, Ticket) {
+        let loan = self.line().lock().packets.loans.remove(&ticket);
         loan.expect("the receive was for a loan")
+    }
+
+    /// The regions that have ended since this was last asked, with their processes.
+    pub(crate) fn take_forgotten(&self) -> Vec<(u32, u64)> {
+        std::mem::take(&mut self.line().lock().forgotten)
     }
 
     /// A range of a neighbour's heap.
     pub(crate) fn map(&self, from: u32, offset: u64, bytes: u64) -> Result<Pages> {
-        let has_devices = self.network.peers[self.network.here as usize].has_devices;
         let (neighbours, neighbour) = self.neighbour(from)?;
-        let pages = neighbours.map(neighbour, offset, bytes, has_devices);
+        let pages = neighbours.map(neighbour, offset, bytes);
         pages.map_err(|error| error.context(format_args!("the memory of process {from}")))
     }
 

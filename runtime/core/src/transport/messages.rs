@@ -78,25 +78,22 @@ pub(crate) struct Loan {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Extent {
-    /// Where the region lies in its heap, and where the chunk starts in it.
-    Host {
-        offset: u64,
-        bytes: u64,
-        skipped_bytes: u64,
-    },
+    /// Where the region lies in its heap.
+    Host { offset: u64, bytes: u64 },
     /// With it may come the rank whose download is still writing it, and that download's ticket.
     Device(ExportShape, Option<(u32, Ticket)>),
 }
 
 impl Extent {
-    pub(crate) fn of(region: &Region, skipped_bytes: u64) -> Self {
-        Self::Host {
-            offset: region.offset,
-            bytes: region.bytes,
-            skipped_bytes,
-        }
+    pub(crate) fn of(region: &Region) -> Self {
+        let (offset, bytes) = (region.offset, region.bytes);
+        Self::Host { offset, bytes }
     }
 }
+
+/// A call's input and output, where it has them, for the others to work on until the call ends. Each
+/// is a region, and where the call's range starts in it.
+pub(crate) type Exposed = [Option<(Loan, u64)>; 2];
 
 /// For the group's runtime.
 #[derive(Serialize, Deserialize)]
@@ -123,6 +120,7 @@ pub(crate) struct Posting {
     pub(crate) is_awaited: bool,
     /// Whether its input is the message's data, and the rank needs no plan for its part.
     pub(crate) is_eager: bool,
+    pub(crate) exposed: Option<Box<Exposed>>,
 }
 
 /// One rank's call, which its process holds under a number.

@@ -35,7 +35,7 @@ pub(crate) use self::mail::Delivery;
 pub(crate) use self::meeting::{Meeting, Offer, Timebase};
 use self::messages::Message;
 pub(crate) use self::messages::{
-    Absence, CallId, Ending, Extent, Fault, Letter, Loan, Place, Posting,
+    Absence, CallId, Ending, Exposed, Extent, Fault, Letter, Loan, Place, Posting,
 };
 pub(crate) use self::packets::{Target, Way};
 pub(crate) use self::reach::Reach;

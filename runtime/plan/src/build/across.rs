@@ -118,7 +118,7 @@ struct Chunk<'r, 'a> {
     turn: usize,
 }
 
-impl<'a> Chunk<'_, 'a> {
+impl Chunk<'_, '_> {
     /// Sends each process's whole subtrees of `tree` to every one of `folders`. Those get its fold.
     fn collect(&mut self, tree: Range<usize>, folders: &[u32], hop: u32) -> Option<Value> {
         let pieces = self.gather(tree.clone(), folders, hop);
@@ -262,8 +262,6 @@ impl<'a> Chunk<'_, 'a> {
             };
         let relays = Vec::from_iter(others.iter().map(|&receiver| sender_of(receiver)));
         for (is_relayed, hop) in [(false, hop), (true, hop + 1)] {
-            // A result that is already in the user's buffer can be lent from there.
-            self.deliver_where(result, Router::can_lend);
             for (&receiver, relay) in others.iter().zip(&relays) {
                 if relay.is_some() == is_relayed {
                     let ends = [relay.unwrap_or(owner), receiver];
@@ -303,14 +301,10 @@ impl<'a> Chunk<'_, 'a> {
 
     /// Puts the result, if this process has it, into its destinations.
     fn deliver(&mut self, result: Option<Value>) {
-        self.deliver_where(result, |_, _| true);
-    }
-
-    fn deliver_where(&mut self, result: Option<Value>, is_due: fn(&Router<'a>, Endpoint) -> bool) {
         let Some(result) = result else { return };
         let rank_of = |to: &Endpoint| self.request.rank_of(*to);
         let mut destinations = self.flow.destinations.clone();
-        destinations.retain(|to| self.network.is_here(rank_of(to)) && is_due(self.router, *to));
+        destinations.retain(|to| self.network.is_here(rank_of(to)));
         // A kernel then writes its result where its own rank wants it.
         destinations.sort_by_key(|to| rank_of(to) != self.rank);
         for to in destinations {

@@ -120,7 +120,6 @@ fn request_of(machine: &Machine, calls: &[Call], ranks: &[u32]) -> Request {
                 host: node.device.is_none() || (node.reaches_pages && rank % 3 == 1),
                 bind: node.device.is_some() && rank % 4 != 2,
                 concurrent: node.device.is_some() && rank % 5 != 2,
-                shared: node.device.is_none() && rank % 4 != 3,
             });
             let buffer = request.buffers.len() as u32 - 1;
             Endpoint {

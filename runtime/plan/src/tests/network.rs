@@ -231,14 +231,6 @@ fn lengthened(mut call: Call) -> Call {
 }
 
 #[test]
-fn cpu_ranks_of_one_machine_fold_straight_from_each_others_buffers() {
-    let job = spread_job(&[1, 1], 3, Spread::Alike);
-    for passes in plans(&job, &all_reduces(2, 4 << 20), Preferences::default()) {
-        assert_eq!(passes[0].arena_bytes(), 0);
-    }
-}
-
-#[test]
 fn a_partial_result_and_the_result_cross_the_network_once_for_each_machine() {
     let job = spread_job(&[1; 8], 3, Spread::Machines(4));
     for elements in [1000, 1 << 20] {

@@ -72,9 +72,7 @@ fn reaches(machine: &Machine, request: &Request, plan: &Plan, step: &Step, acces
         let is_send = step.lane == Lane::Send;
         let slot = match access.place {
             Place::Slot(slot) => &plan.slots[slot as usize],
-            Place::User(at) => {
-                return is_send && message.is_lent && request.buffers[at.buffer as usize].shared;
-            }
+            Place::User(_) => return false,
         };
         return access.bytes <= slot.bytes
             && match slot.pool.kind {

@@ -182,7 +182,6 @@ fn add_cards(model: &mut Model, table: &Spanned<format::Card>) -> Result<(), Mis
             host: false,
             bind: true,
             concurrent: card.copy_queues.unwrap_or(true),
-            shared: false,
         });
     }
     Ok(())

@@ -3,7 +3,9 @@
 //! It is one sparse file without a name, so `/dev/shm` plays no part and a killed job leaves nothing
 //! behind.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -48,6 +50,8 @@ pub(crate) struct Region {
     pub(crate) offset: u64,
     pub(crate) bytes: u64,
     borrowers: Mutex<SmallVec<[u32; 4]>>,
+    /// Whether some of its pages have been made private.
+    is_torn: AtomicBool,
 }
 
 impl Heap {
@@ -86,7 +90,7 @@ impl Heap {
         let mut pages = Pages::new(bytes)?;
         let region = self.region(bytes);
         pages.keeper = Some(region.clone());
-        Ok((map_over(pages, &self.memory, region.offset, true)?, region))
+        Ok((map_over(pages, &self.memory, region.offset)?, region))
     }
 
     /// A range that is not mapped. An empty one serves as a name for exported device memory.
@@ -100,6 +104,7 @@ impl Heap {
             heap: self.clone(),
             id: state.last_id,
             borrowers: Mutex::default(),
+            is_torn: AtomicBool::new(false),
             offset,
             bytes,
         })
@@ -117,7 +122,36 @@ pub(super) fn span(bytes: u64) -> u64 {
 impl Region {
     /// The same pages at another address, as another process would have them.
     pub(crate) fn map_again(&self) -> Result<Pages> {
-        map(&self.heap.memory, self.offset, self.bytes, true)
+        map(&self.heap.memory, self.offset, self.bytes)
+    }
+
+    /// Whether another process sees the same bytes in it as this one.
+    pub(crate) fn is_shared(&self) -> bool {
+        !self.is_torn.load(Ordering::Relaxed)
+    }
+
+    /// The pages that hold `bytes`, if those have them to themselves.
+    pub(crate) fn pages_of(&self, bytes: Range<u64>) -> Option<Range<u64>> {
+        let page_bytes = system::page_bytes();
+        let ends_well = bytes.end == self.bytes || bytes.end.is_multiple_of(page_bytes);
+        (bytes.start.is_multiple_of(page_bytes) && ends_well)
+            .then(|| bytes.start..bytes.end.next_multiple_of(page_bytes))
+    }
+
+    /// Makes such a `range` of its `pages` private, with its bytes. A process that was to write there
+    /// may be stopped halfway, and go on at any time.
+    ///
+    /// # Safety
+    /// Nothing in this process uses the range meanwhile.
+    #[expect(unsafe_code, reason = "replaces pages")]
+    pub(crate) unsafe fn take_back(&self, pages: &Pages, range: Range<u64>) {
+        assert!(range.end <= pages.bytes());
+        self.is_torn.store(true, Ordering::Relaxed);
+        let bytes = range.end - range.start;
+        // SAFETY: the range is whole pages of that mapping, and the caller keeps others off it.
+        if unsafe { system::make_private(pages.data().add(range.start as usize), bytes as usize) } {
+            system::free(&self.heap.memory, self.offset + range.start, bytes);
+        }
     }
 
     pub(in crate::transport) fn note_borrower(&self, process: u32) {
@@ -144,11 +178,11 @@ impl Drop for Region {
 }
 
 /// A range of any process's `memory`, which may come from a damaged message.
-pub(super) fn map(memory: &Handle, offset: u64, bytes: u64, is_writable: bool) -> Result<Pages> {
-    map_over(Pages::new(bytes)?, memory, offset, is_writable)
+pub(super) fn map(memory: &Handle, offset: u64, bytes: u64) -> Result<Pages> {
+    map_over(Pages::new(bytes)?, memory, offset)
 }
 
-fn map_over(mut pages: Pages, memory: &Handle, offset: u64, is_writable: bool) -> Result<Pages> {
+fn map_over(mut pages: Pages, memory: &Handle, offset: u64) -> Result<Pages> {
     let (len, bytes) = (
         system::lasting_len(memory).map_err(failed("use shared memory"))?,
         pages.bytes(),
@@ -161,7 +195,6 @@ fn map_over(mut pages: Pages, memory: &Handle, offset: u64, is_writable: bool) -
             ),
         ));
     }
-    system::map_over(&mut pages, memory, offset, is_writable)
-        .map_err(failed("map shared memory"))?;
+    system::map_over(&mut pages, memory, offset).map_err(failed("map shared memory"))?;
     Ok(pages)
 }

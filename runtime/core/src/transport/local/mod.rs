@@ -77,7 +77,6 @@ impl Neighbours {
             heap.memory(),
             0,
             Inbox::bytes(count),
-            true,
         )?));
         let [bell, ear] = system::bell().map_err(failed("make a socket"))?;
         let life = system::life().map_err(failed("get a handle on this process"))?;
@@ -91,12 +90,7 @@ impl Neighbours {
         let neighbour = |guest: rendezvous::Guest| {
             let [memory, bell, life] = guest.handles;
             Ok(Neighbour {
-                inbox: Arc::new(Inbox::new(heap::map(
-                    &memory,
-                    0,
-                    Inbox::bytes(count),
-                    true,
-                )?)),
+                inbox: Arc::new(Inbox::new(heap::map(&memory, 0, Inbox::bytes(count))?)),
                 has_ended: AtomicBool::new(false),
                 memory,
                 bell,
@@ -154,15 +148,8 @@ impl Neighbours {
         drop(self.answer_bell());
     }
 
-    /// Pages that a neighbour has lent. A driver imports only those that `is_writable`.
-    pub(super) fn map(
-        &self,
-        from: usize,
-        offset: u64,
-        bytes: u64,
-        is_writable: bool,
-    ) -> Result<Pages> {
-        heap::map(&self.all[from].memory, offset, bytes, is_writable)
+    pub(super) fn map(&self, from: usize, offset: u64, bytes: u64) -> Result<Pages> {
+        heap::map(&self.all[from].memory, offset, bytes)
     }
 
     /// Says that what this process has lent in the group of this `generation` may change from now on.

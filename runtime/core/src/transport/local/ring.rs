@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::device::backend::Pages;
 
 /// Room for a few small calls, and little enough to stay in the caches.
-const RING_BYTES: u64 = 64 << 10;
+const RING_BYTES: u64 = 256 << 10;
 
 /// A counter has this much to itself, since processors fetch cache lines in pairs.
 const LINE_BYTES: u64 = 128;
@@ -23,6 +23,19 @@ const STRIDE_BYTES: u64 = 2 * LINE_BYTES + RING_BYTES;
 
 /// A message begins with its length, which is below this.
 const MAX_MESSAGE_BYTES: u64 = 1 << 30;
+
+/// The most that a writer fetches ahead. A longer copy keeps the bus busy by itself.
+const WARM_BYTES: usize = 8 << 10;
+
+fn prefetch_to_write(line: *const u8) {
+    // SAFETY: a prefetch changes nothing, and never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = line;
+}
 
 /// The rings that lead to one process.
 pub(super) struct Inbox(Pages);
@@ -84,6 +97,9 @@ pub(super) struct Writer {
     written: u64,
     /// How many bytes are known to be free.
     room: usize,
+    /// Up to where its cache lines have been asked for, and how far ahead that goes.
+    warm: u64,
+    recent_bytes: usize,
     /// What did not fit.
     backlog: VecDeque<u8>,
 }
@@ -94,6 +110,8 @@ impl Writer {
             inbox,
             sender,
             written: 0,
+            warm: 0,
+            recent_bytes: 0,
             room: RING_BYTES as usize,
             backlog: VecDeque::new(),
         }
@@ -114,6 +132,21 @@ impl Writer {
             self.backlog.extend(&part[taken..]);
         }
         self.publish();
+    }
+
+    /// Asks for the next free cache lines, which the reader has had last. Calls repeat, so as many are
+    /// taken as the longest recent message had, while this process waits for its peers anyway.
+    pub(super) fn warm_up(&mut self, bytes: usize) {
+        self.recent_bytes = bytes
+            .max(self.recent_bytes - self.recent_bytes / 16)
+            .min(WARM_BYTES);
+        let ahead = self.recent_bytes + 4 * LINE_BYTES as usize;
+        self.has_room(ahead);
+        let end = self.written + ahead.min(self.room) as u64;
+        for position in (self.warm.max(self.written + LINE_BYTES)..end).step_by(64) {
+            prefetch_to_write(self.inbox.run(self.sender, position, 0).0);
+        }
+        self.warm = self.warm.max(end);
     }
 
     pub(super) fn has_room(&mut self, bytes: usize) -> bool {
@@ -251,7 +284,7 @@ mod tests {
     #[test]
     fn messages_of_any_length_arrive_whole_and_in_order() {
         let (mut writer, mut reader) = ring();
-        let lengths = [0, 1, 65_509, 7, 0, 65_536, 300_001, 4096, 65_528, 0, 3];
+        let lengths = [0, 1, 262_117, 7, 0, 262_144, 900_001, 4096, 262_136, 0, 3];
         let message = |len: usize| Vec::from_iter((0..len).map(|at| (at * 7 + len) as u8));
         for len in lengths {
             let bytes = message(len);
@@ -279,7 +312,7 @@ mod tests {
         // A reader's counter that runs ahead gives the writer no more room than the ring has.
         let (mut writer, _) = ring();
         writer.inbox.read(1).store(1 << 40, Ordering::Relaxed);
-        writer.write(&[&[1; 200_000]]);
+        writer.write(&[&[1; 600_000]]);
         assert!(writer.written <= RING_BYTES && writer.is_backed_up());
     }
 }

@@ -79,6 +79,7 @@ impl Transport for Rings {
         {
             neighbours.wake(to);
         }
+        writer.warm_up(parts[0].len());
         Ok(())
     }
 

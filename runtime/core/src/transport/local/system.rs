@@ -84,13 +84,8 @@ pub(super) fn lasting_len(memory: &Handle) -> io::Result<u64> {
 }
 
 /// Puts `memory` from `offset` on in the place of `pages`. After an error they must be dropped.
-pub(super) fn map_over(
-    pages: &mut Pages,
-    memory: &Handle,
-    offset: u64,
-    is_writable: bool,
-) -> io::Result<()> {
-    let access = libc::PROT_READ | if is_writable { libc::PROT_WRITE } else { 0 };
+pub(super) fn map_over(pages: &mut Pages, memory: &Handle, offset: u64) -> io::Result<()> {
+    let access = libc::PROT_READ | libc::PROT_WRITE;
     let (start, len, flags) = (
         pages.data().cast(),
         pages.bytes() as usize,
@@ -101,6 +96,32 @@ pub(super) fn map_over(
     match unsafe { libc::mmap(start, len, access, flags, memory.as_raw_fd(), offset) } {
         libc::MAP_FAILED => Err(io::Error::last_os_error()),
         _ => Ok(()),
+    }
+}
+
+pub(super) fn page_bytes() -> u64 {
+    // SAFETY: it only reads a setting.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+/// Puts a private copy in the place of pages, and says whether there was memory for that.
+///
+/// # Safety
+/// They are whole pages of a mapping, and nothing in this process uses them meanwhile.
+pub(super) unsafe fn make_private(start: *mut u8, len: usize) -> bool {
+    let Ok(mut copy) = memmap2::MmapMut::map_anon(len) else {
+        return false;
+    };
+    let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+    // SAFETY: both ranges are that long. The move leaves nothing for `copy` to unmap.
+    unsafe {
+        copy.as_mut_ptr().copy_from_nonoverlapping(start, len);
+        let is_moved =
+            libc::mremap(copy.as_mut_ptr().cast(), len, len, flags, start) != libc::MAP_FAILED;
+        if is_moved {
+            std::mem::forget(copy);
+        }
+        is_moved
     }
 }
 

@@ -32,7 +32,7 @@ macro_rules! with_a_handle {
 
 refused! {
     fn memory() -> Handle;
-    fn map_over(&mut Pages, &Handle, u64, bool) -> ();
+    fn map_over(&mut Pages, &Handle, u64) -> ();
     fn life() -> Handle;
     fn bell() -> [Handle; 2];
     fn hold(&str) -> Handle;
@@ -62,6 +62,15 @@ pub(in crate::transport) fn machine_id() -> Option<String> {
 
 pub(in crate::transport) fn forks() -> u32 {
     0
+}
+
+pub(super) fn page_bytes() -> u64 {
+    Pages::ALIGNMENT
+}
+
+#[expect(unsafe_code, reason = "stands in for an unsafe function")]
+pub(super) unsafe fn make_private(_: *mut u8, _: usize) -> bool {
+    false
 }
 
 pub(super) fn user() -> u32 {

@@ -1,15 +1,13 @@
 //! The ends of messages between processes.
 //!
 //! Within a machine a message is mostly a loan: the receiver folds or copies straight from the
-//! sender's memory, and then releases it. No process ever writes to another's.
+//! sender's slot, and then releases it.
 
 use smallvec::SmallVec;
 
 use super::{Data, Router, Site, Value};
 use crate::network::Delivery;
-use crate::{
-    Action, Algorithm, Endpoint, Lane, Link, Message, Network, Place, Pool, SlotKind, Subtree,
-};
+use crate::{Action, Lane, Link, Message, Network, Place, Pool, SlotKind, Subtree};
 
 impl<'a> Router<'a> {
     /// Sends `value` to another process.
@@ -21,14 +19,7 @@ impl<'a> Router<'a> {
             Delivery::Lent => (SlotKind::Lent, !home.on_host && node.reaches_shared),
             Delivery::Exported => (SlotKind::Exported, true),
         };
-        // A device would have to import the whole of the user's buffer.
-        let takes_buffers =
-            delivery == Delivery::Lent && !self.network().peers[process as usize].has_devices;
-        let suits = |place| match place {
-            Place::User(at) => takes_buffers && self.can_lend(at),
-            Place::Slot(_) => self.pool(place).is_some_and(|pool| pool.kind == kind),
-        };
-        let place = match self.find(value, suits) {
+        let place = match self.find_in(value, |pool| pool.kind == kind) {
             Some(place) => place,
             None if device_writes => self.written_by_device(value, home.rank, kind),
             None => self.written_by_host(value, home.rank, kind),
@@ -73,14 +64,6 @@ impl<'a> Router<'a> {
         for message in std::mem::take(&mut self.loans) {
             self.emit(Lane::Host, Action::Release(message));
         }
-    }
-
-    /// Whether the user's own memory can be lent. In `one-shot`, two processes that work in place
-    /// would each wait for the other's release before they fold.
-    pub(in crate::build) fn can_lend(&self, at: Endpoint) -> bool {
-        let is_mutual =
-            self.request.reduction.is_some() && self.choice.algorithm == Algorithm::OneShot;
-        self.request.buffers[at.buffer as usize].shared && self.is_direct(at) && !is_mutual
     }
 
     fn network(&self) -> &'a Network {
