@@ -33,9 +33,6 @@ const UNSHARED_LOCAL_BYTES: u64 = 32 << 10;
 /// costs more than that.
 const COPIED_BYTES: u64 = 16 << 10;
 
-/// Between the CPU ranks of a machine, a chunk of this size is still cached when its result returns.
-const CACHED_CHUNK_BYTES: u64 = 256 << 10;
-
 /// What all processes know of one.
 #[derive(Clone, Copy, Debug)]
 pub struct Process {
@@ -155,9 +152,9 @@ impl Network {
         let ranks = request.buffers.chunk_by(|a, b| a.rank == b.rank).count() as u64;
         let processes = self.processes_of(request.buffers.iter().map(|buffer| buffer.rank));
         let (parties, machines) = (processes.len() as u64, self.machines(&processes) as u64);
-        let is_in_caches = machines == 1
+        let is_on_cores = machines == 1
             && (processes.iter()).all(|&process| !self.peers[process as usize].has_devices);
-        let unshared_bytes = match is_in_caches {
+        let unshared_bytes = match is_on_cores {
             true => UNSHARED_LOCAL_BYTES,
             false => UNSHARED_BYTES * ranks / parties,
         };
@@ -179,9 +176,7 @@ impl Network {
         let room_bytes = ARENA_BYTES / (slots * if sends_partials { planes } else { 1 });
         let room_bytes = room_bytes.clamp(CHUNK_BYTES.start, CHUNK_BYTES.end);
         let most_bytes = room_bytes.min(self.max_slot_bytes / planes) / widening;
-        let cached_bytes = is_in_caches.then_some(CACHED_CHUNK_BYTES);
-        let wanted_bytes = preferences.chunk_bytes.or(cached_bytes);
-        let wanted_bytes = wanted_bytes.unwrap_or(most_bytes).min(most_bytes);
+        let wanted_bytes = (preferences.chunk_bytes.unwrap_or(most_bytes)).min(most_bytes);
         let chunk_bytes = 1 << wanted_bytes.max(BIND_ALIGNMENT).ilog2();
         let engine = match preferences.engine {
             _ if machine.devices().next().is_none() => Engine::Host,
@@ -197,7 +192,7 @@ impl Network {
             engine,
             chunk_bytes,
             // Only a device or a network needs the next chunk while the host works on this one.
-            lead: 2 - u32::from(is_in_caches),
+            lead: 2 - u32::from(is_on_cores),
             copy_queues: bytes >= OVERLAP_BYTES.min(chunk_bytes + 1),
         }
     }

@@ -18,6 +18,9 @@ const ALL_INPUT_BYTES: u64 = 128 << 10;
 /// The most that one process sends. It must fit a ring, or it would be lost if the process ended next.
 const OWN_INPUT_BYTES: u64 = 64 << 10;
 
+/// Beyond this, a buffer that the others can read [directly](super::direct) is not worth copying.
+const SHARED_INPUT_BYTES: u64 = 16 << 10;
+
 impl Executor {
     /// What to send with a call among so many `ranks`, if this rank can do its part eagerly.
     pub(crate) fn eager_input<'a>(
@@ -39,7 +42,8 @@ impl Executor {
         let own_ranks = network.ranks_of(network.here).len().min(ranks) as u64;
         let is_small = input.bytes * own_ranks <= OWN_INPUT_BYTES
             && input.bytes * ranks as u64 <= ALL_INPUT_BYTES;
-        let data = input.host_data().filter(|_| is_small)?;
+        let is_direct = input.bytes > SHARED_INPUT_BYTES && input.region().is_some();
+        let data = input.host_data().filter(|_| is_small && !is_direct)?;
         // SAFETY: the call's claims keep every writer off its input.
         Some(unsafe { std::slice::from_raw_parts(data, input.bytes as usize) })
     }

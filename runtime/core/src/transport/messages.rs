@@ -52,8 +52,12 @@ pub(super) enum Message {
 impl Message {
     /// What follows its data.
     pub(super) fn trailer(&self, generation: u32) -> SmallVec<[u8; 128]> {
-        let trailer = postcard::to_extend(&(generation, self), SmallVec::<[u8; 128]>::new());
-        let mut trailer = trailer.expect("messages are plain data");
+        let (mut room, message) = ([0; 128], (generation, self));
+        let len = postcard::to_slice(&message, &mut room).map(|bytes| bytes.len());
+        let mut trailer = match len {
+            Ok(len) => SmallVec::from_buf_and_len(room, len),
+            Err(_) => encode(&message).into(),
+        };
         trailer.extend_from_slice(&(trailer.len() as u32).to_le_bytes());
         trailer
     }
