@@ -114,10 +114,11 @@ impl<T> Order<T> {
     }
 
     /// Casts the votes that are due, by `send`ing each to the given processes. If a burst of small
-    /// calls may still grow and it `is_patient`, it says when to ask again.
+    /// calls may still grow and it `is_patient`, it says when to ask again. So it does while the
+    /// burst could not run yet, as when the process `is_busy` with an earlier batch.
     pub fn vote(
         &mut self,
-        is_patient: bool,
+        [is_patient, is_busy]: [bool; 2],
         mut send: impl FnMut(&[u32], Vote),
     ) -> Option<Instant> {
         while let Some(&serial) = self.queue.front() {
@@ -141,12 +142,15 @@ impl<T> Order<T> {
                     .take(FUSED_CALLS)
                     .take_while(joins)
                     .count();
-                if is_patient
-                    && count == self.queue.len()
-                    && count < FUSED_CALLS
-                    && let Some(until) = Burst::hold(&mut self.burst, serial, count, Instant::now())
-                {
-                    return Some(until);
+                if count == self.queue.len() && count < FUSED_CALLS {
+                    let now = Instant::now();
+                    let pause =
+                        Burst::hold(&mut self.burst, serial, count, now).filter(|_| is_patient);
+                    let limit = self.burst.map(Burst::limit).filter(|&limit| now < limit);
+                    let is_behind = is_busy || !self.ballots.is_empty();
+                    if let Some(until) = limit.filter(|_| is_behind).or(pause) {
+                        return Some(until);
+                    }
                 }
                 self.queue.iter().take(count).copied().collect()
             } else {

@@ -88,8 +88,13 @@ impl Burst {
             start: known.map_or(now, |burst| burst.start),
             grown: (known.filter(|burst| burst.turns == turns)).map_or(now, |burst| burst.grown),
         });
-        let end = (burst.grown + BURST_GAP).min(burst.start + LONGEST_BURST);
+        let end = (burst.grown + BURST_GAP).min(burst.limit());
         (now < end).then_some(end)
+    }
+
+    /// The latest that it may end.
+    pub(crate) fn limit(self) -> Instant {
+        self.start + LONGEST_BURST
     }
 }
 

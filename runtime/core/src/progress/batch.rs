@@ -95,6 +95,7 @@ impl Runtime {
         if let Some(error) = fatal {
             self.end_group(state, error, true);
         }
+        self.vote(state, is_awaited);
         self.schedule_trim(state);
     }
 

@@ -333,8 +333,9 @@ impl Runtime {
         let is_patient =
             !(waits || state.closing || state.background.is_urgent) || remote.unmatched > 0;
         let send = |peers: &[u32], vote| _ = remote.processes.tell(peers, Letter::Vote(vote), &[]);
-        let burst_end = remote.order.vote(is_patient, send);
-        if std::mem::replace(&mut remote.burst_end, burst_end).is_none() && burst_end.is_some() {
+        let burst_end = (remote.order).vote([is_patient, state.schedule.has_spanning()], send);
+        let before = std::mem::replace(&mut remote.burst_end, burst_end);
+        if burst_end.is_some_and(|end| before.is_none_or(|before| end < before)) {
             self.set_alarm(&mut state.background);
         }
         while let Some(batch) = remote.order.take() {

@@ -1,6 +1,7 @@
 //! Processes that match their turns in different orders, and hear each other late.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use super::network::job;
 use super::*;
@@ -49,7 +50,11 @@ fn processes_that_each_run_one_batch_at_a_time_never_wait_for_each_other() {
         let mut unmatched = Vec::from_iter((0..PROCESSES as u32).map(|it| Vec::from_iter(own(it))));
         let mut mail = vec![VecDeque::new(); PROCESSES * PROCESSES];
         let mut placed = vec![VecDeque::new(); PROCESSES];
-        for _ in 0..4000 {
+        // A burst waits for a moment of real time.
+        let until = Instant::now() + Duration::from_secs(20);
+        while Instant::now() < until
+            && !(unmatched.iter().all(Vec::is_empty) && orders.iter().all(Order::is_empty))
+        {
             let (here, peer) = (below(PROCESSES), below(PROCESSES));
             match below(3) {
                 0 if !unmatched[here].is_empty() => {
@@ -65,7 +70,7 @@ fn processes_that_each_run_one_batch_at_a_time_never_wait_for_each_other() {
                     }
                 }
                 _ if below(4) == 0 => {
-                    orders[here].vote(false, |peers, vote| {
+                    orders[here].vote([false; 2], |peers, vote| {
                         for &to in peers {
                             mail[here * PROCESSES + to as usize].push_back(vote.clone());
                         }
