@@ -98,12 +98,14 @@ impl Recorder {
         let mut header = Header {
             group: RandomState::new().hash_one(origin),
             process: 0,
+            machine: None,
             origin_unix_ns: since_1970.unwrap_or_default().as_nanos() as u64,
             ranks: (0..).zip(opened).map(rank).collect(),
         };
         if let Some(processes) = processes {
             let (network, timebase) = (&processes.network, processes.timebase);
             (header.group, header.process) = (timebase.group, network.here);
+            header.machine = Some(network.peers[network.here as usize].machine);
             header.origin_unix_ns = header.origin_unix_ns.saturating_add_signed(timebase.lag_ns);
             header.ranks.retain(|rank| network.is_here(rank.index));
         }

@@ -174,6 +174,7 @@ impl PassLog {
             Action::Send(message) | Action::Receive(message) => trace::Action::Message {
                 process: message.process,
                 bytes: message.bytes,
+                link: self.link_of(&message),
             },
             Action::Reduce(_) => trace::Action::Reduce {
                 bytes: action
@@ -194,6 +195,30 @@ impl PassLog {
                     link,
                 }
             }
+        }
+    }
+
+    /// What carries a message. Both of its ends say the same.
+    fn link_of(&self, message: &plan::Message) -> &'static str {
+        let Pass {
+            machine, request, ..
+        } = &*self.pass;
+        let network = machine.network.as_ref().expect("it has messages");
+        let ends = [network.here, message.process];
+        if !network.are_neighbours(ends[0], ends[1]) {
+            return match network.distant_link {
+                plan::Link::Mpi => "mpi",
+                _ => "transport",
+            };
+        }
+        if self.place(message.place).1 == Some("opaque-fd") {
+            return "opaque-fd";
+        }
+        let ranks = request.buffers.iter().map(|buffer| buffer.rank);
+        let mut ranks = ranks.filter(|&rank| ends.contains(&network.process_of(rank)));
+        match ranks.all(|rank| machine.nodes[rank as usize].reaches_shared) {
+            true => "host-import",
+            false => "staged",
         }
     }
 

@@ -170,7 +170,9 @@ impl Meeting {
             None => Timebase::default(),
             Some(group) => Timebase {
                 group,
-                lag_ns: line.clock_lag_ns()?,
+                // A machine has one clock, so all its processes go by what its first has measured.
+                lag_ns: line.exchange(Ok(line.clock_lag_ns()?))?
+                    [self.machines[line.here as usize] as usize],
             },
         };
         Ok(Processes {

@@ -110,11 +110,13 @@ pub(super) fn links(trace: &Trace) -> Vec<Link> {
 }
 
 /// Messages from several processes move at once, so each counts from when both its ends were posted.
+/// Within a machine its receive only tells where the bytes are, so it counts until they were read.
 fn under_way_ns(trace: &Trace, id: SpanId) -> Range<i64> {
     let span = trace.span(id);
     let posted_ns =
         (trace.other_end(id)).and_then(|other| trace.submit_ns(other).max(trace.submit_ns(id)));
-    posted_ns.map_or(span.start_ns, |ns| ns.min(span.start_ns))..span.end_ns
+    let end_ns = (trace.releases_ns.get(&id)).map_or(span.end_ns, |&ns| ns.max(span.end_ns));
+    posted_ns.map_or(span.start_ns, |ns| ns.min(span.start_ns))..end_ns
 }
 
 /// A copy's source, destination and means.
@@ -123,7 +125,7 @@ fn route(trace: &Trace, id: SpanId) -> Option<(Place, Place, &str)> {
     if let Some((from, to)) = trace.route(id) {
         // A message counts once: as its receive, if that was recorded.
         let counts = !trace.is_send(id) || trace.other_end(id).is_none();
-        return counts.then_some((Place::host(from), Place::host(to), "mpi"));
+        return counts.then_some((Place::host(from), Place::host(to), trace.link_of(id)));
     }
     if owner.recording.is_some() {
         let place = |key| {

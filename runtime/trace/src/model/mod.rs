@@ -1,6 +1,7 @@
 //! A trace in memory: groups of tracks of rows of spans.
 
 pub(crate) mod args;
+pub(crate) mod clocks;
 mod edges;
 mod row;
 mod span;
@@ -8,25 +9,16 @@ mod span;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use self::args::{Args, Key};
+use self::clocks::Clocks;
 pub(crate) use self::edges::Edges;
 pub use self::row::{Block, Row};
 pub use self::span::{Kind, Span, SpanId, Timing, TrackId};
 
 /// 73 years, so that the sum of a few times cannot overflow.
 pub(crate) const MAX_TIME_NS: i64 = 1 << 61;
-
-/// For each track, what to add to a time in its file.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Clocks(pub(crate) Vec<i128>);
-
-impl Clocks {
-    pub(crate) fn convert(&self, track: TrackId, file_ns: i128) -> i64 {
-        (self.0[track.0 as usize] + file_ns).clamp(0, MAX_TIME_NS.into()) as i64
-    }
-}
 
 /// An index into [`Trace::groups`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -93,6 +85,8 @@ pub struct Trace {
     pub(crate) clocks: Clocks,
     pub(crate) causes: Edges,
     pub(crate) effects: Edges,
+    /// For each receive within a machine, when its sender had its memory back.
+    pub(crate) releases_ns: HashMap<SpanId, i64>,
     pub(crate) groups: Vec<Group>,
     pub(crate) tracks: Vec<Track>,
     pub(crate) files: Vec<PathBuf>,
@@ -275,6 +269,7 @@ impl Trace {
             + self.args.heap_bytes()
             + self.causes.heap_bytes()
             + self.effects.heap_bytes()
+            + self.releases_ns.capacity() * size_of::<(SpanId, i64)>()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (SpanId, &Span)> {
@@ -314,6 +309,11 @@ impl Trace {
         } else {
             (peer, here)
         })
+    }
+
+    /// What carried a message. Files that do not say come from a time when that was always MPI.
+    pub(crate) fn link_of(&self, message: SpanId) -> &str {
+        self.text(message, Key::Link).unwrap_or("mpi")
     }
 
     pub(crate) fn is_send(&self, message: SpanId) -> bool {

@@ -16,6 +16,8 @@ pub(super) struct File {
     pub(super) recording: Option<u64>,
     /// Which process of that group.
     pub(super) process: u32,
+    /// The first process on its machine, if it says.
+    pub(super) machine: Option<u32>,
     /// The wall-clock time of its time 0.
     pub(super) origin_ns: u64,
     pub(super) rank: Option<u32>,
@@ -64,6 +66,7 @@ impl File {
         }
         self.recording = Some(u64::from_str_radix(&text(event.arg("group")), 16).unwrap_or(0));
         self.process = unsigned(event.arg("process")).unwrap_or(0) as u32;
+        self.machine = unsigned(event.arg("machine")).map(|machine| machine as u32);
         self.origin_ns = unsigned(event.arg("origin_unix_ns")).unwrap_or(0);
         Ok(())
     }

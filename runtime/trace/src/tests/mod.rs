@@ -2,6 +2,7 @@
 
 mod clocks;
 mod diagnoses;
+mod drift;
 mod files;
 mod format;
 mod processes;

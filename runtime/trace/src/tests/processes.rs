@@ -40,6 +40,7 @@ fn events(process: u32) -> Vec<Event> {
     let message = Action::Message {
         process: 1 - process,
         bytes: BYTES,
+        link: "transport",
     };
     let (queue, at) = (Lane::Queue(process), |ms| LATE + ms * MS);
     let mut events = vec![
@@ -124,7 +125,7 @@ fn a_late_queue_in_another_process_is_not_taken_for_a_slow_network() {
     });
     let expected = [
         "host to rank 0 by staged",
-        "host 1 to host by mpi",
+        "host 1 to host by transport",
         "rank 1 to host 1 by staged",
     ];
     assert_eq!(
@@ -146,4 +147,64 @@ fn a_missing_file_and_a_wrong_clock_are_warnings() {
             trace.warnings()
         );
     }
+}
+
+/// Process 1 lends a slot, which process 0 folds for 4 ms. Only then can process 1 fill it again.
+#[test]
+fn a_wait_for_lent_memory_counts_as_the_work_of_its_reader() {
+    let folder = tempfile::tempdir().unwrap();
+    let (fold, released_ns) = (Action::Reduce { bytes: BYTES }, 5 * MS + HOP);
+    for process in 0..2 {
+        let first_id = Step::first_id(process);
+        let step = |id, lane, action, time_ns: Range<u64>| {
+            Event::Step(Step {
+                id: first_id + id,
+                // Such numbers are unique, and say nothing of time.
+                batch: 3 << 39,
+                lane,
+                action,
+                chunk: 0,
+                after: (first_id..first_id + id).collect(),
+                submit_ns: time_ns.start,
+                time_ns,
+                timing: Timing::Host,
+            })
+        };
+        let message = Action::Message {
+            process: 1 - process,
+            bytes: BYTES,
+            link: "host-import",
+        };
+        let call = Event::Call(call(process, 3 << 39, 0..released_ns + MS));
+        let events = match process {
+            0 => [
+                step(0, Lane::Receive, message, 0..MS),
+                step(1, Lane::Host, fold, MS..5 * MS),
+                call,
+            ],
+            _ => [
+                step(0, Lane::Send, message, 0..released_ns),
+                step(1, Lane::Host, fold, released_ns..released_ns + MS),
+                call,
+            ],
+        };
+        let header = Header {
+            process,
+            machine: Some(0),
+            ..header(process..process + 1)
+        };
+        save(
+            &folder.path().join(format!("run.p{process}.json")),
+            &header,
+            &events,
+        );
+    }
+    let analysis = Analysis::new(&open(folder.path()));
+    let split = analysis.collectives[0].split;
+    assert_eq!(
+        [split.transfer_ns, split.arithmetic_ns, split.relay_ns],
+        [0, 5 * MS, MS + HOP].map(|ns| ns as i64)
+    );
+    let links = Vec::from_iter(analysis.links.iter().map(|it| (&*it.name, it.busy_ns)));
+    assert_eq!(links, [("host-import", released_ns as i64)]);
 }

@@ -22,6 +22,7 @@ pub(super) fn header(ranks: Range<u32>) -> Header {
     Header {
         group: 0xabc,
         process: 0,
+        machine: None,
         origin_unix_ns: 1_712_195_495_406_752_797,
         ranks: ranks.map(rank).collect(),
     }

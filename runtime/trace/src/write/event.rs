@@ -15,8 +15,10 @@ use crate::{Place, Timing};
 pub struct Header {
     /// The same in all files of one group, and different for any other group or run.
     pub group: u64,
-    /// The process that writes this file: 0 without MPI.
+    /// The process that writes this file: 0 if the group has no other.
     pub process: u32,
+    /// The first process on its machine, if the group has several. A machine has one clock.
+    pub machine: Option<u32>,
     /// The wall-clock time of time 0, which aligns the files of several processes.
     pub origin_unix_ns: u64,
     /// The ranks of this process.
@@ -154,6 +156,8 @@ pub enum Action {
         process: u32,
         /// The length.
         bytes: u64,
+        /// Such as `host-import` or `mpi`.
+        link: &'static str,
     },
     /// Folded.
     Reduce {

@@ -60,6 +60,7 @@ impl Writer {
             .text("writer", env!("CARGO_PKG_VERSION"))
             .text("group", &format!("{:016x}", header.group))
             .number("process", header.process)
+            .maybe_number("machine", header.machine.map(u64::from))
             .text("origin_unix_ns", &header.origin_unix_ns.to_string())
             .end();
         let mut writer = Self {
@@ -179,9 +180,14 @@ impl Writer {
             .number("chunk", step.chunk);
         let line = match step.action {
             Action::Marker => line,
-            Action::Message { process, bytes } => {
-                line.number("process", process).number("bytes", bytes)
-            }
+            Action::Message {
+                process,
+                bytes,
+                link,
+            } => line
+                .number("process", process)
+                .number("bytes", bytes)
+                .text("link", link),
             Action::Reduce { bytes } => {
                 let on_host = step.lane == Lane::Host;
                 let engine = if on_host { "host" } else { "device" };

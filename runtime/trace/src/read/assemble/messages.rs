@@ -2,8 +2,11 @@
 //!
 //! A process records a message from when it posted its end until it saw that complete. A receive is
 //! posted long before there is anything to receive, so only both files together tell when data moved.
+//! Within a machine the receiver may read the sender's memory, and then the send lasts until it has.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
 
 use crate::model::args::Key;
 use crate::{SpanId, Timing, Trace, units};
@@ -11,16 +14,24 @@ use crate::{SpanId, Timing, Trace, units};
 /// Aligned clocks are no better than this.
 const NOTEWORTHY_NS: i64 = 100_000;
 
-/// Returns each receive with its send, and cuts both to the time in which they could move.
+/// Cuts the ends of each message to the time in which it could move. Returns what that adds to the
+/// effects and their causes: each receive with its send, and what waited for lent memory.
 pub(super) fn join(trace: &mut Trace) -> Vec<(SpanId, SpanId)> {
-    let ids = trace.iter().map(|(id, _)| id);
-    let mut messages = Vec::from_iter(ids.filter(|&id| trace.route(id).is_some()));
-    messages.sort_by_cached_key(|&id| (trace.span(id).track, trace.number(id, Key::Id)));
+    let messages = all(trace);
     warn_of_missing_files(trace, &messages);
-    let pairs = pair(trace, &messages);
+    let mut pairs = pair(trace, &messages);
     warn_of_clocks(trace, &pairs);
+    let mut lenders = HashMap::default();
     for &(receive, send) in &pairs {
-        let (received, sent) = (*trace.span(receive), *trace.span(send));
+        let (mut received, sent) = (*trace.span(receive), *trace.span(send));
+        if !matches!(trace.link_of(send), "mpi" | "transport") && sent.end_ns > received.end_ns {
+            trace.releases_ns.insert(receive, sent.end_ns);
+            lenders.insert(send, receive);
+            // A loan moves nothing, and is there at once. The receiver sees it only between its steps,
+            // which would otherwise pass for transfer.
+            let there_ns = sent.start_ns.clamp(received.start_ns, received.end_ns);
+            (received.end_ns, trace.spans[receive.0 as usize].end_ns) = (there_ns, there_ns);
+        }
         start_from(trace, receive, sent.start_ns);
         // A small message leaves without waiting for its receive.
         if received.start_ns < sent.end_ns {
@@ -38,7 +49,36 @@ pub(super) fn join(trace: &mut Trace) -> Vec<(SpanId, SpanId)> {
             start_from(trace, neighbours[1], earlier.end_ns);
         }
     }
+    pairs.extend(waits_for_readers(trace, &lenders));
     pairs
+}
+
+/// The ends of all messages, in the order of their ids on each track.
+pub(super) fn all(trace: &Trace) -> Vec<SpanId> {
+    let ids = trace.iter().map(|(id, _)| id);
+    let mut messages = Vec::from_iter(ids.filter(|&id| trace.route(id).is_some()));
+    messages.sort_by_cached_key(|&id| (trace.span(id).track, trace.number(id, Key::Id)));
+    messages
+}
+
+/// A step that follows a loan has waited for the other process's steps that read it. `lenders` has the
+/// receive of each send.
+fn waits_for_readers(trace: &Trace, lenders: &HashMap<SpanId, SpanId>) -> Vec<(SpanId, SpanId)> {
+    if lenders.is_empty() {
+        return Vec::new();
+    }
+    let is_work = |&(step, _): &(SpanId, _)| trace.is_step(step) && trace.route(step).is_none();
+    let mut readers = HashMap::<_, Vec<SpanId>>::default();
+    for (step, cause) in trace.causes.pairs().filter(is_work) {
+        if (trace.releases_ns.get(&cause)).is_some_and(|&ns| trace.span(step).end_ns <= ns) {
+            readers.entry(cause).or_default().push(step);
+        }
+    }
+    let waits = (trace.causes.pairs().filter(is_work)).filter_map(|(step, send)| {
+        let readers = readers.get(lenders.get(&send)?)?.iter();
+        Some((step, *readers.max_by_key(|&&id| trace.span(id).end_ns)?))
+    });
+    waits.collect()
 }
 
 fn start_from(trace: &mut Trace, id: SpanId, at_ns: i64) {
@@ -46,8 +86,8 @@ fn start_from(trace: &mut Trace, id: SpanId, at_ns: i64) {
     span.start_ns = at_ns.clamp(span.start_ns, span.end_ns);
 }
 
-/// `messages` are in the order of their ids, on each track.
-fn pair(trace: &Trace, messages: &[SpanId]) -> Vec<(SpanId, SpanId)> {
+/// Each receive with its send. `messages` are in the order of [`all`].
+pub(super) fn pair(trace: &Trace, messages: &[SpanId]) -> Vec<(SpanId, SpanId)> {
     let mut queues = BTreeMap::<_, [Vec<SpanId>; 2]>::new();
     for &id in messages {
         let batch = (trace.owner(id).recording, trace.number(id, Key::Batch));

@@ -2,6 +2,7 @@
 
 mod causality;
 mod dependencies;
+mod drift;
 mod groups;
 mod layout;
 mod messages;
@@ -11,7 +12,7 @@ mod strays;
 use super::collect::{Bracket, Collector};
 use super::{Error, Progress};
 use crate::model::args::Args;
-use crate::model::{Clocks, Edges, MAX_TIME_NS};
+use crate::model::{Edges, MAX_TIME_NS};
 use crate::{Span, Trace, TrackId};
 
 /// `spans` and `args` are the collector's, taken or copied.
@@ -32,6 +33,7 @@ pub(super) fn assemble(
     groups::arrange(&mut trace, collector);
     close_brackets(&mut trace, collector);
     align_clocks(&mut trace, collector);
+    drift::correct(&mut trace, collector);
     progress.check()?;
 
     let mut pairs = dependencies::from_arguments(&trace, collector);
@@ -128,8 +130,8 @@ fn close_brackets(trace: &mut Trace, collector: &Collector) {
 fn align_clocks(trace: &mut Trace, collector: &Collector) {
     let origins = collector.sources.iter();
     let origins = origins.map(|source| i128::from(collector.files[source.file].origin_ns));
-    trace.clocks = Clocks(origins.collect());
-    let offsets_ns = &mut trace.clocks.0;
+    trace.clocks.origins_ns = origins.collect();
+    let offsets_ns = &mut trace.clocks.origins_ns;
     let start = |span: &Span| offsets_ns[span.track.0 as usize] + i128::from(span.start_ns);
     let first_ns = trace.spans.iter().map(start).min().unwrap_or(0);
     offsets_ns.iter_mut().for_each(|offset| *offset -= first_ns);

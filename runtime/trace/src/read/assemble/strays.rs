@@ -17,7 +17,7 @@ const SILENCE_NS: i64 = 3600 * TOLERANCE_NS;
 pub(super) fn mend_zeros(trace: &mut Trace) {
     let (mut zeros, mut first_ns) = (Vec::new(), vec![None::<i64>; trace.groups.len()]);
     for (id, span) in trace.iter() {
-        if trace.clocks.0[span.track.0 as usize] != span.start_ns.into() {
+        if trace.clocks.unclipped(span.track, 0) != span.start_ns.into() {
             let first_ns = &mut first_ns[trace.group_of(id).0 as usize];
             *first_ns = Some(first_ns.map_or(span.start_ns, |ns| ns.min(span.start_ns)));
         } else if span.timing == Timing::Device && trace.owner(id).recording.is_none() {
@@ -74,5 +74,5 @@ fn mend(trace: &mut Trace, strays: Vec<(SpanId, i64)>) {
         span.start_ns -= first_ns;
         span.end_ns -= first_ns;
     }
-    (trace.clocks.0.iter_mut()).for_each(|offset_ns| *offset_ns -= i128::from(first_ns));
+    trace.clocks.first_ns += i128::from(first_ns);
 }
