@@ -10,10 +10,12 @@ mod escapes;
 mod first_use;
 mod fold;
 #[cfg(target_os = "linux")]
+mod jobs;
+#[cfg(target_os = "linux")]
 mod launch;
+#[cfg(target_os = "linux")]
+mod launchers;
 mod models;
-#[cfg(all(feature = "mpi", target_os = "linux"))]
-mod mpi;
 #[cfg(target_os = "linux")]
 mod pcie;
 mod predict;

@@ -73,7 +73,8 @@ impl Folder {
         self.complete(shell, arguments)
     }
 
-    fn complete(&self, mut command: Command, arguments: &str) -> Command {
+    /// Gives `command` its `arguments`, this folder, and none of the variables that steer the program.
+    pub(crate) fn complete(&self, mut command: Command, arguments: &str) -> Command {
         command
             .args(arguments.split_whitespace())
             .current_dir(self.0.path());
