@@ -87,6 +87,7 @@ impl Group {
     /// in the others too. A plain return does not, since this process may make those calls later.
     pub fn run<T: Send>(&self, work: impl Fn(&Rank) -> Result<T> + Sync) -> Result<Vec<T>> {
         let Rank { handle, team, .. } = &self.ranks[0];
+        handle.runtime.check_owner()?;
         let run = handle.runtime.enter(team);
         let (first_error, first_panic) = (OnceLock::new(), parking_lot::Mutex::new(None));
         let fail = |rank: &Rank, error: Error| {

@@ -64,6 +64,9 @@ impl Pending {
         if !self.completion.is_done()
             && let Some(runtime) = self.runtime.upgrade()
         {
+            if runtime.is_inherited() {
+                return true;
+            }
             self.watched.call_once(|| runtime.watch(&self.completion));
             // A loop in a callback holds up the very threads that keep the deadlines.
             if let Err(error) = callbacks::may_block("poll the call elsewhere")
@@ -96,6 +99,7 @@ impl Future for Pending {
         if !self.completion.is_done() {
             let may_block = callbacks::may_block("the call goes on, detached");
             may_block.map_err(|error| error.context("await"))?;
+            (self.runtime.upgrade()).map_or(Ok(()), |runtime| runtime.check_owner())?;
         }
         if !self.is_done() {
             self.completion.register(context.waker());

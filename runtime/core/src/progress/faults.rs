@@ -14,6 +14,9 @@ use crate::{Error, ErrorKind, Result};
 
 impl Runtime {
     pub(crate) fn abort(&self) {
+        if self.is_inherited() {
+            return;
+        }
         let error = Error::new(ErrorKind::Aborted, "the group was aborted");
         self.aborted.store(true, Ordering::Relaxed);
         self.cancel(&mut self.state.lock(), self.report_end(error));
@@ -21,6 +24,7 @@ impl Runtime {
 
     /// Fails with the cause, if the group has ended.
     pub(crate) fn check(&self) -> Result<()> {
+        self.check_owner()?;
         let failure = self.state.lock().failure.clone();
         failure.map_or(Ok(()), |cause| Err(self.report_end(cause)))
     }

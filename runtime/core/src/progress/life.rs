@@ -115,12 +115,11 @@ impl Runtime {
         preferences: Preferences,
         seed: Option<u64>,
     ) -> Result<(Arc<Self>, Survival)> {
+        self.check_owner()?;
         callbacks::may_block("shrink the group elsewhere")?;
         let mut state = self.state.lock();
-        if std::mem::replace(&mut state.closing, true) || self.is_inherited() {
-            return Err(Error::invalid(
-                "the group has been shrunk already, or is another process's",
-            ));
+        if std::mem::replace(&mut state.closing, true) {
+            return Err(Error::invalid("the group has been shrunk already"));
         }
         self.aborted.store(true, Ordering::Relaxed);
         self.cancel(

@@ -112,10 +112,7 @@ impl Runtime {
         entries: impl IntoIterator<Item = Entry>,
         will_wait: bool,
     ) -> Result<()> {
-        if self.is_inherited() {
-            let why = "this process was forked from the one that built the group, and can't use it";
-            return Err(Error::invalid(why));
-        }
+        self.check_owner()?;
         let mut state = self.state.lock();
         if let Some(failure) = state.failure.clone() {
             drop(state);
@@ -161,6 +158,15 @@ impl Runtime {
     /// Whether this is a child of `fork`, which has none of the group's threads and shares its line.
     pub(crate) fn is_inherited(&self) -> bool {
         self.processes.as_ref().is_some_and(|it| it.is_inherited())
+    }
+
+    /// Fails in such a child. It comes before any lock, whose holder the child may lack.
+    pub(crate) fn check_owner(&self) -> Result<()> {
+        let why = "this process was forked from the one that built the group, and can't use it";
+        match self.is_inherited() {
+            true => Err(Error::invalid(why)),
+            false => Ok(()),
+        }
     }
 
     /// Whether a call among `ranks` ranks would run as soon as all have made it.

@@ -16,6 +16,7 @@ use crate::transport::Processes;
 impl Runtime {
     /// Blocks until `completion` ends. It fails where the thread may not block.
     pub(crate) fn wait(&self, completion: &Arc<Completion>) -> Result<()> {
+        self.check_owner()?;
         let (mut next_alarm, mut backoff) = (None, None);
         let mut state = self.state.lock();
         while !completion.is_done() {
