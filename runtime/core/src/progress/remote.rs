@@ -164,6 +164,8 @@ impl Runtime {
             SmallVec::<[_; 8]>::from_iter(channel.ranks.iter().map(|&it| network.process_of(it)));
         peers.dedup();
         peers.retain(|process| *process != network.here);
+        // The call can complete with no answer, and then this process may exit.
+        let input = input.filter(|it| it.is_empty() || remote.processes.has_room(&peers, it.len()));
         let exposed = input
             .is_none()
             .then(|| self.executor.expose(&post.token, &peers));

@@ -12,7 +12,16 @@ use crate::{Error, ErrorKind, Result};
 /// More than a packet adds to its data.
 const TRAILER_BYTES: usize = 64;
 
+/// More than the description of a small call, which lists its ranks.
+const POSTING_BYTES: usize = 4 << 10;
+
 impl Processes {
+    /// Whether a call with so many `bytes` of input would leave for all of `processes` at once.
+    pub(crate) fn has_room(&self, processes: &[u32], bytes: usize) -> bool {
+        let mut mail = self.line().lock();
+        (processes.iter()).all(|&to| mail.has_room(to, bytes + POSTING_BYTES))
+    }
+
     /// Sends a copy of `data`. If it `is_paced`, that is complete only once the peer has taken it,
     /// so that a long message can't pile up there. So is one that has to wait for room.
     pub(crate) fn send(&self, to: u32, data: &[u8], is_paced: bool) -> Ticket {
