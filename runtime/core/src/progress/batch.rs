@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 
-use allfold_plan::{Batch, Collective, Detail, Grant, Post, Turn};
+use allfold_plan::{Batch, CallName, Collective, Detail, Grant, Post, Turn};
 
 use super::{Completion, Endings, Locked, Runtime, State, Work};
 use crate::base::callbacks::{self, Duty};
@@ -77,14 +77,14 @@ impl Runtime {
             let mut id = None;
             let outcome = self.execute(&batch, &mut id, is_awaited);
             let fatal = outcome.as_ref().err().filter(|failure| failure.fatal);
-            let fatal = fatal.map(|failure| failure.error.clone().context(&batch[0].name));
+            let fatal = fatal.map(|failure| in_call(failure.error.clone(), &batch[0].name));
             if let Some(error) = fatal.as_ref().filter(|_| self.processes.is_some()) {
                 // The others must stop reading what this one has lent before the program has it back.
                 self.end_remote(&mut self.state.lock(), error, true, None);
             }
             let outcome = outcome.map_err(|failure| failure.error);
             for turn in batch {
-                let outcome = outcome.clone().map_err(|error| error.context(&turn.name));
+                let outcome = outcome.clone().map_err(|error| in_call(error, &turn.name));
                 self.end(turn, id, outcome, &mut endings);
             }
             fatal
@@ -132,5 +132,13 @@ impl Runtime {
                 .filter(|_| follows && self.aborted.load(Ordering::Relaxed))
                 .map_or(failure, Failure::from)
         })
+    }
+}
+
+/// An error that another process has passed on may name the call already.
+fn in_call(error: Error, name: &CallName) -> Error {
+    match error.to_string().starts_with(&format!("{name}: ")) {
+        true => error,
+        false => error.context(name),
     }
 }
