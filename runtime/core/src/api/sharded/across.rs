@@ -20,6 +20,17 @@ struct Note {
     subtrees: Vec<(u64, u64, u128)>,
 }
 
+impl Note {
+    /// Whether its subtrees make up its indices, as they do unless it was damaged on its way.
+    fn is_whole(&self) -> bool {
+        let next = |at: u64, &(first, len, _): &(u64, u64, u128)| {
+            let fits = first == at && len.is_power_of_two() && first.is_multiple_of(len);
+            at.checked_add(len).filter(|_| fits)
+        };
+        self.subtrees.iter().try_fold(self.indices.start, next) == Some(self.indices.end)
+    }
+}
+
 /// The length of every rank's shard, given those of this process's.
 pub(super) fn lengths(group: &Group, dtype: DType, own: Result<Vec<usize>>) -> Result<Vec<usize>> {
     let note = |len: usize| Note {
@@ -62,6 +73,12 @@ pub(super) fn subtrees(
                 note.len
             )));
         }
+    }
+    if let Some(rank) = all.iter().position(|note| !note.is_whole()) {
+        return Err(mismatch(format_args!(
+            "the partial results of rank {rank} do not cover its elements {:?}",
+            all[rank].indices
+        )));
     }
     let subtrees = |note: Note| empty.with_parts(note.subtrees);
     Ok(all.into_iter().map(subtrees).collect())
