@@ -1,13 +1,21 @@
 //! Groups that span the processes of a job. Each test starts this same binary as those.
 
 mod building;
+pub(crate) mod by_hand;
+mod damage;
 mod endings;
 mod faults;
+mod forks;
+mod kills;
 pub(crate) mod launch;
+mod leftovers;
+mod names;
 #[cfg(feature = "mpi")]
 mod own_mpi;
+mod shrinking;
 mod sizes;
 mod suite;
+mod supplied;
 
 use allfold::{Op, Rank, Result};
 

@@ -7,6 +7,7 @@
 
 mod concurrent;
 mod life;
+mod processes;
 mod round;
 mod step;
 mod tally;
@@ -96,7 +97,7 @@ impl Soak {
     }
 }
 
-fn setting(name: &str, default: u64) -> u64 {
+pub(crate) fn setting(name: &str, default: u64) -> u64 {
     let parse = |text: String| {
         text.parse()
             .unwrap_or_else(|_| panic!("{name} is no number"))
