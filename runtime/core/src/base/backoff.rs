@@ -33,7 +33,7 @@ impl Pace {
         let micros = match self {
             Self::Instant => [50, 50],
             Self::Call => [5, 300],
-            Self::Peer => [20, 300],
+            Self::Peer => [4, 300],
             Self::Submit => [0, 300],
             Self::Brief => [0, 50],
             Self::Long => [0, 0],
