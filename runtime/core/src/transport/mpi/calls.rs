@@ -143,17 +143,37 @@ impl Library {
                 return Ok(Communicator(ffi::RSMPI_COMM_WORLD));
             };
             let raw = ffi::RSMPI_Comm_f2c(handle);
-            let why = if raw == ffi::RSMPI_COMM_NULL || raw == std::mem::zeroed() {
-                "no communicator"
-            } else if ask("MPI_Comm_test_inter", |it| {
-                ffi::MPI_Comm_test_inter(raw, it)
-            })? != 0
-            {
-                "an intercommunicator; merge it first"
-            } else {
-                return Ok(Communicator(raw));
+            let test = || {
+                ask("MPI_Comm_test_inter", |it| {
+                    ffi::MPI_Comm_test_inter(raw, it)
+                })
+            };
+            let is_null = raw == ffi::RSMPI_COMM_NULL || raw == std::mem::zeroed();
+            let why = match (!is_null).then(|| self.returning_errors(test)) {
+                Some(Ok(0)) => return Ok(Communicator(raw)),
+                Some(Ok(_)) => "an intercommunicator; merge it first",
+                None | Some(Err(_)) => "no communicator",
             };
             Err(Error::config(format_args!("the handle {handle} is {why}")))
+        }
+    }
+
+    /// MPICH reports a bad handle to the error handler of one of these two, which by default ends the job.
+    fn returning_errors<T>(&self, call: impl FnOnce() -> T) -> T {
+        // SAFETY: MPI is initialised, and each handler that is got is put back and freed once.
+        unsafe {
+            let usual = [ffi::RSMPI_COMM_WORLD, ffi::RSMPI_COMM_SELF].map(|communicator| {
+                let mut handler = ffi::RSMPI_ERRORS_RETURN;
+                ffi::MPI_Comm_get_errhandler(communicator, &mut handler);
+                ffi::MPI_Comm_set_errhandler(communicator, ffi::RSMPI_ERRORS_RETURN);
+                (communicator, handler)
+            });
+            let value = call();
+            for (communicator, mut handler) in usual {
+                ffi::MPI_Comm_set_errhandler(communicator, handler);
+                ffi::MPI_Errhandler_free(&mut handler);
+            }
+            value
         }
     }
 
