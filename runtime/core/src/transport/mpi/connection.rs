@@ -26,6 +26,7 @@ const CLOSED: u8 = 1;
 const PING: u8 = 2;
 const WORKING: u8 = 3;
 const EXITING: u8 = 4;
+const LAST: u8 = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Condition {
@@ -39,6 +40,8 @@ pub(super) enum Condition {
 #[derive(Clone, Default)]
 struct Peer {
     has_closed: bool,
+    /// It has seen all close, and sends nothing more, not even an answer.
+    has_finished: bool,
     /// When it was last asked whether it runs.
     asked: Option<Instant>,
     is_answered: bool,
@@ -80,7 +83,7 @@ impl Connection {
     }
 
     fn send(&mut self, to: usize, parts: &[&[u8]], kind: u8) {
-        if self.breakage.is_none() {
+        if self.breakage.is_none() && !self.peers[self.here].has_finished {
             let mut bytes =
                 Vec::with_capacity(parts.iter().map(|part| part.len()).sum::<usize>() + 1);
             parts
@@ -143,6 +146,7 @@ impl Connection {
                 peer.has_closed = true;
                 self.arrivals.push_back(Arrival::Departure(from));
             }
+            Some(LAST) => peer.has_finished = true,
             _ if has_closed => {}
             _ => self.arrivals.push_back(Arrival::Message(from, bytes)),
         }
@@ -153,19 +157,30 @@ impl Connection {
         let own = &mut self.peers[self.here];
         own.is_exiting |= is_exiting;
         if !std::mem::replace(&mut own.has_closed, true) {
-            let here = self.here;
-            (0..self.peers.len())
-                .filter(|&to| to != here)
-                .for_each(|to| self.send(to, &[], CLOSED));
+            self.tell_others(CLOSED);
         }
     }
 
+    fn tell_others(&mut self, kind: u8) {
+        let here = self.here;
+        (0..self.peers.len())
+            .filter(|&to| to != here)
+            .for_each(|to| self.send(to, &[], kind));
+    }
+
     /// Frees the communicator once every process has closed it, and says whether that is so.
+    ///
+    /// Each waits for the others' last message first. Otherwise a question or an answer could go to a
+    /// process that has finalised, and MPICH would try to reach that for ever.
     pub(super) fn retire(&mut self) -> bool {
-        let is_over = self.peers.iter().all(|peer| peer.has_closed) && self.sending.is_empty();
+        if self.peers.iter().all(|peer| peer.has_closed) {
+            self.tell_others(LAST);
+            self.peers[self.here].has_finished = true;
+        }
+        let is_over = self.peers.iter().all(|peer| peer.has_finished) && self.sending.is_empty();
         if is_over {
-            // After a failure, questions may be on their way that a later communicator would get.
-            if self.failure.is_none() {
+            // After MPI has failed, it may still use the communicator.
+            if self.breakage.is_none() {
                 self.communicator.free();
             }
             // A group that still exists has been taken out of the job.
@@ -181,7 +196,7 @@ impl Connection {
         let examine = |process: usize| {
             let peer = &mut self.peers[process];
             let (waited, is_exiting) = (peer.asked.map(|at| at.elapsed()), peer.is_exiting);
-            if process == self.here {
+            if process == self.here || peer.has_finished {
                 return Condition::Exiting;
             } else if waited.is_none_or(|waited| peer.is_answered && waited > PING_PERIOD) {
                 (peer.asked, peer.is_answered) = (Some(Instant::now()), false);
