@@ -1,14 +1,12 @@
 //! Every collective in all four forms, on every link and engine.
 
-use std::collections::BTreeSet;
-
 use allfold::{Algorithm, Engine, Group, Link, Memory, Op, Report, Result, f16};
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{Kind, expect_all, upload};
 use crate::harness::case::Collective::{self, *};
 use crate::harness::case::{Case, Form};
-use crate::harness::job::{Spread, assert_engines, assert_links, entry, here};
+use crate::harness::job::{Spread, assert_engines, assert_links, entry, here, parts};
 use crate::harness::reference::Scalar;
 use crate::harness::values::Random;
 use crate::harness::{in_effect, on, over};
@@ -46,7 +44,7 @@ fn every_collective(link: Link, engine: Engine, memory: Memory) {
             let stays_home = (case.collective, case.root) == (SendReceive, 0);
             let moves = case.collective != Barrier && !stays_home;
             let folds = Collective::FOLDING.contains(&case.collective);
-            assert_links(report, &[in_effect(link)][..moves.into()], case);
+            assert_links(&group, report, &[in_effect(link)][..moves.into()], case);
             assert_engines(report, &[engine][..folds.into()], case);
         })?;
         sweep::<f16>(&group, &Collective::ALL, &[0, 3, 0], |_, _| {})
@@ -136,13 +134,6 @@ fn reduce_and_reduce_scatter_follow_every_algorithm() {
 
 #[test]
 fn sub_groups_keep_their_ranks_order_and_run_every_collective() {
-    /// Splits `group`, and gives the sub-group of `color` if this process has a part in it.
-    fn part(group: &Group, colors: &[Option<usize>], color: usize) -> Result<Option<Group>> {
-        let own = &colors[here(group)];
-        let before = BTreeSet::from_iter(own.iter().flatten().filter(|&&other| other < color));
-        let mut parts = group.split(own)?;
-        Ok((own.contains(&Some(color))).then(|| parts.remove(before.len())))
-    }
     fn assert_backends(group: &Group, all: &[&str]) {
         let backends = group.ranks().iter().map(|rank| rank.info().backend());
         let own = Vec::from_iter(backends.map(|it| if it == "cuda" { "vulkan" } else { it }));
@@ -151,16 +142,17 @@ fn sub_groups_keep_their_ranks_order_and_run_every_collective() {
     on(&[Lavapipe, Cpu].repeat(3), |builder| {
         let group = builder.memory(Memory::Discrete).build()?;
         let colors = [Some(9), Some(2), None, Some(9), Some(9), Some(2)];
-        if let Some(half) = part(&group, &colors, 2)? {
+        if let Some(half) = parts(&group, &colors)?.remove(&2) {
             assert_backends(&half, &["cpu", "cpu"]);
             sweep::<f32>(&half, &Collective::ALL, &[5, 70], |_, _| {})?;
         }
-        let Some(half) = part(&group, &colors, 9)? else {
+        let Some(half) = parts(&group, &colors)?.remove(&9) else {
             return Ok(());
         };
         assert_backends(&half, &["vulkan", "cpu", "vulkan"]);
         sweep::<f32>(&half, &Collective::ALL, &[70, 0, 5], |_, _| {})?;
-        part(&half, &[Some(0), None, Some(0)], 0)?.map_or(Ok(()), |quarter| {
+        let quarter = parts(&half, &[Some(0), None, Some(0)])?.remove(&0);
+        quarter.map_or(Ok(()), |quarter| {
             assert_backends(&quarter, &["vulkan", "vulkan"]);
             sweep::<f32>(&quarter, &[AllReduce, Send], &[5, 70], |_, _| {})
         })

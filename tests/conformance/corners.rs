@@ -8,6 +8,7 @@ use allfold::{Buffer, Engine, ErrorKind, Group, Memory, Op, Result};
 
 use crate::harness::Driver::{Cpu, Gl, Lavapipe};
 use crate::harness::gpu::with_limits;
+use crate::harness::job::by_rank;
 use crate::harness::on;
 
 fn ones(group: &Group, len: usize) -> Result<Vec<Buffer<u8>>> {
@@ -33,7 +34,7 @@ fn a_call_fused_behind_an_empty_list_still_runs() {
         let ((entered, is_held), (open, gate)) = (mpsc::channel(), mpsc::channel());
         drop(group.start().hold(Gate(entered, gate)).barrier()?);
         is_held.recv().unwrap();
-        let none: [&[Buffer<u8>]; 2] = [&[], &[]];
+        let none: Vec<&[Buffer<u8>]> = vec![&[]; buffers.len()];
         let empty = group.start().all_reduce_list(&none, Op::Sum)?;
         group.all_reduce(&buffers, Op::Sum)?;
         drop(open);
@@ -141,7 +142,7 @@ fn a_destroyed_device_ends_the_group_on_every_backend() {
     for driver in [Lavapipe, Gl] {
         on(&[driver, Cpu], |builder| {
             let group = builder.build()?;
-            group.ranks()[0].device()?.destroy();
+            by_rank(&group, 0, |rank| rank.device().map(wgpu::Device::destroy))?;
             for _ in 0..2 {
                 let error = group.barrier().unwrap_err();
                 assert_eq!(error.kind(), ErrorKind::Device, "{error}");

@@ -11,6 +11,7 @@ use allfold::{Builder, Error, Group, Op, Rank, Result};
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{Kind, Placed, expect_all, upload};
+use crate::harness::job::{by_rank, hear_of_end, in_step, position};
 use crate::harness::{expect_error, on, on_cpus_and_gpus, on_every_path};
 
 fn sum(rank: &Rank) -> Result<()> {
@@ -19,6 +20,7 @@ fn sum(rank: &Rank) -> Result<()> {
 
 /// Checks that later calls give the cause of the group's end.
 fn stays_ended(group: &Group, kind: ErrorKind, words: &[&str]) {
+    hear_of_end(group);
     for rank in group.ranks() {
         expect_error(rank.barrier(), kind, words);
         expect_error(rank.synchronize(), kind, words);
@@ -30,12 +32,19 @@ fn f2_a_rank_that_never_calls_is_named_at_the_deadline() {
     on_cpus_and_gpus(3, |builder| {
         let timeout = Duration::from_millis(300);
         let group = builder.timeout(timeout).build()?;
-        let other = group.ranks()[2].zeros::<f32>(8)?;
-        let other = group.ranks()[2].start().all_reduce(&other, Op::Sum)?;
-        let (start, words) = (Instant::now(), ["all_reduce #1", "rank 1 never", "300ms"]);
-        expect_error(sum(&group.ranks()[0]), Timeout, &words);
-        assert!(start.elapsed() >= timeout);
-        expect_error(other.wait(), Timeout, &words);
+        let other = by_rank(&group, 2, |rank| {
+            rank.start().all_reduce(&rank.zeros::<f32>(8)?, Op::Sum)
+        })?;
+        let words = ["all_reduce #1", "rank 1 never", "300ms"];
+        by_rank(&group, 0, |rank| {
+            let start = Instant::now();
+            expect_error(sum(rank), Timeout, &words);
+            assert!(start.elapsed() >= timeout);
+            Ok(())
+        })?;
+        if let Some(other) = other {
+            expect_error(other.wait(), Timeout, &words);
+        }
         stays_ended(&group, Timeout, &words);
         Ok(())
     });
@@ -139,12 +148,16 @@ fn f2_a_device_that_is_destroyed_in_mid_collective_is_named() {
             let group = builder.clone().chunk_bytes(4096).build()?;
             let buffers = upload(&group, |_| vec![0.0f32; 1 << 16])?;
             group.all_reduce(&buffers, Op::Sum)?;
-            let (device, destroyed) = (group.ranks()[1].device()?, AtomicBool::new(false));
+            let device = position(&group, 1).map(|at| group.ranks()[at].device());
+            let (device, destroyed) = (device.transpose()?, AtomicBool::new(false));
+            in_step(&group)?;
             std::thread::scope(|scope| {
                 scope.spawn(|| {
                     std::thread::sleep(Duration::from_micros(delay_micros));
-                    device.destroy();
-                    destroyed.store(true, Ordering::SeqCst);
+                    if let Some(device) = device {
+                        device.destroy();
+                        destroyed.store(true, Ordering::SeqCst);
+                    }
                 });
                 blames_rank_1(loop {
                     let must_fail = destroyed.load(Ordering::SeqCst);
@@ -206,6 +219,7 @@ fn f3_abort_stops_calls_that_are_running() {
         let buffers = upload(&group, |_| vec![1u8; 25 << 20])?;
         let running = group.start().all_reduce(&buffers, Op::Sum)?;
         let queued = group.start().barrier()?;
+        in_step(&group)?;
         std::thread::sleep(Duration::from_millis(200));
         group.abort();
         expect_error(running.wait(), Aborted, &["aborted"]);

@@ -10,7 +10,7 @@ use allfold::{Algorithm, Buffer, Builder, Engine, Group, Memory, Op, Pending, Ra
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{Kind, Placed, expect_all, upload};
-use crate::harness::job::{entry, here};
+use crate::harness::job::{by_rank, entry, finish, hear_of_end, here, in_step};
 use crate::harness::reference::{Scalar, columns, reduced, ring};
 use crate::harness::values::Random;
 use crate::harness::{expect_error, gpu, on, on_every_path};
@@ -121,12 +121,22 @@ fn sends_and_receives_match_by_key() {
     on(&[Lavapipe, Cpu], |builder| {
         let group = builder.build()?;
         let [a, b] = [1, 2].map(|value| upload(&group, |rank| vec![value * (1 - rank as i8); 3]));
-        let (a, b, [sender, receiver]) = (a?, b?, [0, 1].map(|r| &group.ranks()[r]));
-        wait_all(vec![
-            sender.start().key("a").send(&a[0], 1)?,
-            sender.start().key("b").send(&b[0], 1)?,
-            receiver.start().key("b").receive(&b[1], 0)?,
-            receiver.start().key("a").receive(&a[1], 0)?,
+        let (a, b) = (a?, b?);
+        let send = |key, x| {
+            by_rank(&group, 0, |rank| {
+                rank.start().key(key).send(entry(&group, x, rank), 1)
+            })
+        };
+        let receive = |key, x| {
+            by_rank(&group, 1, |rank| {
+                rank.start().key(key).receive(entry(&group, x, rank), 0)
+            })
+        };
+        finish([
+            send("a", &a)?,
+            send("b", &b)?,
+            receive("b", &b)?,
+            receive("a", &a)?,
         ])?;
         expect_all(&a, &[1; 3]).and(expect_all(&b, &[2; 3]))
     });
@@ -230,18 +240,36 @@ fn calls_in_flight_together_keep_their_own_type_operation_and_output() {
 fn small_calls_in_flight_together_share_their_submits() {
     on(&[Lavapipe; 2], |builder| {
         let group = builder.memory(Memory::Discrete).build()?;
-        let tensors = Tensor::<f32>::many(&group, &[64; 200], &[Kind::Own])?;
         let queue = group.ranks()[0].queue()?;
         let start = |(index, tensor): (usize, &Tensor<f32>)| {
             (group.start().key(index.to_string())).all_reduce(&tensor.buffers(), Op::Sum)
         };
-        let before = gpu::count_submits(queue);
-        together(&group, || tensors.iter().enumerate().map(start).collect())?;
-        let count = gpu::count_submits(queue) - before;
-        // Process 0 matches a job's calls meanwhile, and so sends them on in bursts.
-        let most = if here(&group) == (0..2) { 40 } else { 200 };
-        assert!((2..most).contains(&count), "200 calls took {count} submits");
-        tensors.iter().try_for_each(|t| t.expect_reduced(Op::Sum))
+        // In a job, process 0 fuses the calls that it matches within a few milliseconds. So it comes
+        // last, and since a busy machine can hold it up, the fewest count.
+        let (tries, most) = if here(&group) == (0..2) {
+            (1, 40)
+        } else {
+            (4, 200)
+        };
+        let mut fewest = u64::MAX;
+        for _ in 0..tries {
+            let tensors = Tensor::<f32>::many(&group, &[64; 200], &[Kind::Own])?;
+            let start_all =
+                || -> Result<Vec<_>> { tensors.iter().enumerate().map(start).collect() };
+            let before = gpu::count_submits(queue);
+            together(&group, || match here(&group).start {
+                0 => in_step(&group).and_then(|()| start_all()),
+                _ => start_all().and_then(|calls| in_step(&group).map(|()| calls)),
+            })?;
+            fewest = fewest.min(gpu::count_submits(queue) - before);
+            tensors.iter().try_for_each(|t| t.expect_reduced(Op::Sum))?;
+        }
+        assert!(
+            (2..most).contains(&fewest),
+            "200 calls took {fewest} submits"
+        );
+
+        Ok(())
     });
 }
 
@@ -292,15 +320,24 @@ fn f8_a_key_that_is_started_twice_is_an_error_until_its_call_is_done() {
         let group = builder.build()?;
         let [x, y] = [1, 5].map(|value| upload(&group, |_| vec![value; 3]));
         let (x, y) = (x?, y?);
-        let start = |r: usize, buffers: &[Buffer<i32>]| {
-            (group.ranks()[r].start().key("bias")).all_reduce(&buffers[r], Op::Sum)
+        let call = |rank: &Rank, buffers: &[Buffer<i32>]| {
+            (rank.start().key("bias")).all_reduce(entry(&group, buffers, rank), Op::Sum)
         };
+        let start = |r, buffers| by_rank(&group, r, |rank| call(rank, buffers));
         let first = start(0, &x)?;
-        expect_error(start(0, &y), Invalid, &["\"bias\"", "pending"]);
-        wait_all(vec![start(1, &x)?, first])?;
+        by_rank(&group, 0, |rank| {
+            Ok(expect_error(
+                call(rank, &y),
+                Invalid,
+                &["\"bias\"", "pending"],
+            ))
+        })?;
+        finish([start(1, &x)?, first])?;
         // The refused call took its turn, so the peer's second fails too and no later one slips.
-        expect_error(start(1, &y)?.wait(), Invalid, &["\"bias\"", "rank 0"]);
-        wait_all(vec![start(1, &y)?, start(0, &y)?])?;
+        if let Some(second) = start(1, &y)? {
+            expect_error(second.wait(), Invalid, &["\"bias\"", "rank 0"]);
+        }
+        finish([start(1, &y)?, start(0, &y)?])?;
         expect_all(&x, &[2; 3]).and(expect_all(&y, &[10; 3]))
     });
 }
@@ -327,10 +364,16 @@ fn a_key_that_a_rank_never_starts_is_named_in_the_timeout() {
     on(&[Cpu; 3], |builder| {
         let group = builder.timeout(Duration::from_millis(200)).build()?;
         let buffers = upload(&group, |_| vec![1u8])?;
-        let start =
-            |r: usize, key| (group.ranks()[r].start().key(key)).all_reduce(&buffers[r], Op::Sum);
+        let start = |r, key| {
+            by_rank(&group, r, |rank| {
+                (rank.start().key(key)).all_reduce(entry(&group, &buffers, rank), Op::Sum)
+            })
+        };
         let calls = [start(0, "layer3")?, start(1, "layer3")?, start(2, "layr3")?];
-        for call in calls {
+        if here(&group).start > 0 {
+            hear_of_end(&group);
+        }
+        for call in calls.into_iter().flatten() {
             let words = ["\"layer3\" timed out", "rank 2 never", "\"layr3\""];
             expect_error(call.wait(), Timeout, &words);
         }

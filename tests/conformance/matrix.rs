@@ -41,7 +41,7 @@ fn sweep(link: Link, engine: Engine) {
                     assert_eq!(report.links(), [], "{what}");
                     continue;
                 }
-                assert_links(report, &[in_effect(link)], &what);
+                assert_links(&group, report, &[in_effect(link)], &what);
                 assert_engines(report, &[engine], &what);
                 assert_eq!(report.algorithm(), Some(algorithm), "{what}");
             }
@@ -138,7 +138,7 @@ fn mixed(builder: &Builder, engine: Engine, algorithm: Algorithm, turn: usize) -
         }
         .check::<f32>(&group)?;
         // The ranks that must stage do not make the others stage too.
-        assert_links(report, &[Link::HostImport, Link::Staged], algorithm);
+        assert_links(&group, report, &[Link::HostImport, Link::Staged], algorithm);
         assert_eq!(report.algorithm(), Some(algorithm));
         // Only these two algorithms make the CPU rank fold.
         let engines: &[_] = match (engine, algorithm) {
@@ -179,7 +179,7 @@ fn the_defaults_keep_the_trees_order_at_every_message_size() {
                 expect_all(&buffers, &reduced(Op::Sum, &inputs))?;
                 // Separate cards may be peers.
                 if memory == Memory::Discrete && !report.links().contains(&Link::Peer) {
-                    assert_links(report, &[Link::HostImport], len);
+                    assert_links(&group, report, &[Link::HostImport], len);
                 }
             }
             Ok(())

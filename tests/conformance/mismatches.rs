@@ -5,6 +5,7 @@ use allfold::{Buffer, Group, Memory, Op, Rank, Report, Result};
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{expect_all, upload};
+use crate::harness::job::by_rank;
 use crate::harness::{expect_error, on};
 
 /// Has each of three ranks make `call` with two buffers of 384 elements. Its last argument says
@@ -221,21 +222,19 @@ fn i10_a_message_names_the_argument_or_the_key_at_fault() {
             &words,
         );
 
-        let start = |key: &str| {
-            group.ranks()[0]
-                .start()
-                .key(key)
-                .all_reduce(&parts[0], Op::Sum)
-        };
-        let _pending = start("first")?;
-        expect_error(
-            start("first"),
-            Invalid,
-            &["the key \"first\" is still pending"],
-        );
-        let words = ["the pending call with the key \"first\""];
-        expect_error(start("second"), Invalid, &words);
-        expect_error(parts[0].to_vec(), Invalid, &words);
+        let _pending = by_rank(&group, 0, |rank| {
+            let start = |key: &str| rank.start().key(key).all_reduce(&parts[0], Op::Sum);
+            let pending = start("first")?;
+            expect_error(
+                start("first"),
+                Invalid,
+                &["the key \"first\" is still pending"],
+            );
+            let words = ["the pending call with the key \"first\""];
+            expect_error(start("second"), Invalid, &words);
+            expect_error(parts[0].to_vec(), Invalid, &words);
+            Ok(pending)
+        })?;
         group.abort();
         Ok(())
     });

@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use allfold::wgpu30::{BufferExt, BuilderExt, GroupExt, RankExt, wgpu};
-use allfold::{Builder, Engine, Error, ErrorKind, Group, Memory, Op, Rank, Result};
+use allfold::{Builder, Engine, Error, ErrorKind, Group, Memory, Op, Pending, Rank, Result};
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{Kind, Placed, expect_all, upload};
 use crate::harness::gpu::{self, COPYABLE, SLOW_WORDS, SLOW_WORKGROUPS};
-use crate::harness::job::{Spread, entry};
+use crate::harness::job::{by_rank, entry, finish, here, in_step, position};
 use crate::harness::values::{Random, assert_same};
 use crate::harness::{on, on_every_path};
 
@@ -102,18 +102,19 @@ fn o2_an_unsubmitted_write_is_seen_and_a_fresh_output_is_not_zeroed_later() {
 fn o3_a_dropped_buffer_is_not_reused_while_its_call_is_pending() {
     fn test(builder: Builder) -> Result<()> {
         let group = builder.build()?;
-        let [early, late] = group.ranks() else {
-            panic!("there are two ranks");
-        };
-        let dropped = early.upload(&[1.0f32; 4096])?;
-        drop(early.start().all_reduce(&dropped, Op::Sum)?);
-        drop(dropped);
-        let new = early.upload(&[7.0f32; 4096])?;
-        let x = late.upload(&[2.0f32; 4096])?;
-        late.all_reduce(&x, Op::Sum)?;
+        let new = by_rank(&group, 0, |early| {
+            let dropped = early.upload(&[1.0f32; 4096])?;
+            drop(early.start().all_reduce(&dropped, Op::Sum)?);
+            drop(dropped);
+            early.upload(&[7.0f32; 4096])
+        })?;
+        let x = by_rank(&group, 1, |late| {
+            let x = late.upload(&[2.0f32; 4096])?;
+            late.all_reduce(&x, Op::Sum).map(|_| x)
+        })?;
         group.barrier()?;
-        expect_all(&[x], &[3.0; 4096])?;
-        expect_all(&[new], &[7.0; 4096])
+        expect_all(x.as_slice(), &[3.0; 4096])?;
+        expect_all(new.as_slice(), &[7.0; 4096])
     }
     on_every_path(2, test);
     on(&[Cpu, Cpu], test);
@@ -168,14 +169,11 @@ fn o5_two_groups_on_the_same_devices_can_start_in_opposite_orders() {
             let buffers = [0, 1].map(|g| upload(&groups[g], |rank| vec![value(g, rank); 9000]));
             let mut calls = Vec::new();
             for (g, rank) in [(0, 0), (1, 1), (1, 0), (0, 1)] {
-                let buffer = &buffers[g].clone()?[rank];
-                calls.push(
-                    groups[g].ranks()[rank]
-                        .start()
-                        .all_reduce(buffer, Op::Sum)?,
-                );
+                let (group, buffers) = (&groups[g], buffers[g].clone()?);
+                let start = |at: usize| group.ranks()[at].start().all_reduce(&buffers[at], Op::Sum);
+                calls.push(position(group, rank).map(start).transpose()?);
             }
-            calls.into_iter().try_for_each(|c| c.wait().map(drop))?;
+            finish(calls)?;
             for (g, buffers) in buffers.into_iter().enumerate() {
                 expect_all(&buffers?, &[value(g, 0) + value(g, 1); 9000])?;
             }
@@ -229,8 +227,8 @@ fn o6_another_thread_keeps_using_the_queue_while_a_peer_is_late() {
 
 #[test]
 fn o7_work_that_a_framework_holds_back_is_flushed_first() {
-    on(&[Lavapipe], |builder| {
-        let owner = builder.spread(2).build()?;
+    on(&[Lavapipe; 2], |builder| {
+        let owner = builder.build()?;
         for memory in [Memory::Auto, Memory::Discrete] {
             let held: [Arc<Mutex<Vec<wgpu::CommandBuffer>>>; 2] = Default::default();
             let mut builder = Group::builder().instance(owner.instance().clone());
@@ -266,8 +264,8 @@ fn o7_work_that_a_framework_holds_back_is_flushed_first() {
 
 #[test]
 fn a_failed_flush_fails_the_call_on_every_rank_and_leaves_the_group_usable() {
-    on(&[Lavapipe], |builder| {
-        let owner = builder.ranks(2).build()?;
+    on(&[Lavapipe; 2], |builder| {
+        let owner = builder.build()?;
         let is_broken = Arc::new(AtomicBool::new(false));
         let mut builder = Group::builder().instance(owner.instance().clone());
         for rank in owner.ranks() {
@@ -282,10 +280,13 @@ fn a_failed_flush_fails_the_call_on_every_rank_and_leaves_the_group_usable() {
         let group = builder.build()?;
         let x = group.shard(&[1u32, 2])?;
         is_broken.store(true, Ordering::Relaxed);
-        let call = |rank: &Rank| Ok(rank.all_reduce(&x.shards()[rank.index()], Op::Sum));
+        let call = |rank: &Rank| Ok(rank.all_reduce(entry(&group, x.shards(), rank), Op::Sum));
         let mut errors = Vec::from_iter(group.run(call)?.into_iter().map(Result::unwrap_err));
-        assert!(errors[1].downcast_ref::<std::fmt::Error>().is_some());
-        errors.extend([x.sum().unwrap_err(), x.to_vec().unwrap_err()]);
+        errors.push(x.sum().unwrap_err());
+        if let Some(at) = position(&group, 1) {
+            assert!(errors[at].downcast_ref::<std::fmt::Error>().is_some());
+            errors.push(x.to_vec().unwrap_err());
+        }
         for error in errors {
             let text = error.to_string();
             assert_eq!(error.kind(), ErrorKind::Invalid, "{text}");
@@ -295,9 +296,9 @@ fn a_failed_flush_fails_the_call_on_every_rank_and_leaves_the_group_usable() {
             );
         }
         is_broken.store(false, Ordering::Relaxed);
-        assert_eq!(x.to_vec()?, [1, 2]);
+        assert_eq!(x.to_vec()?, [1, 2][here(&group)]);
         group.all_reduce(x.shards(), Op::Sum)?;
-        assert_eq!(x.to_vec()?, [3, 3]);
+        assert_eq!(x.to_vec()?, [3, 3][here(&group)]);
         Ok(())
     });
 }
@@ -306,21 +307,24 @@ fn a_failed_flush_fails_the_call_on_every_rank_and_leaves_the_group_usable() {
 fn a_barrier_waits_for_every_rank_and_its_queue() {
     on(&[Lavapipe, Lavapipe], |builder| {
         let group = builder.build()?;
-        let [first, last] = group.ranks() else {
-            panic!("there are two ranks");
-        };
-        let (device, x) = (last.device()?, last.zeros::<u32>(SLOW_WORDS)?);
-        let fill = gpu::slow_fill(device, 1);
-        let fill = gpu::dispatch(device, &fill, &[x.binding()?], SLOW_WORKGROUPS);
-        let barrier = first.start().barrier()?;
+        let barrier = by_rank(&group, 0, |first| first.start().barrier())?;
         let (sender, finished) = mpsc::channel();
-        last.queue()?.submit([fill]);
-        (last.queue()?).on_submitted_work_done(move || sender.send(()).unwrap());
-        assert!(!barrier.is_done());
-        drop(last.start().barrier()?);
-        barrier.wait()?;
-        device.poll(wgpu::PollType::Poll).unwrap();
-        assert_eq!(finished.try_recv(), Ok(()));
+        let device = by_rank(&group, 1, |last| {
+            let (device, x) = (last.device()?, last.zeros::<u32>(SLOW_WORDS)?);
+            let fill = gpu::slow_fill(device, 1);
+            let fill = gpu::dispatch(device, &fill, &[x.binding()?], SLOW_WORKGROUPS);
+            last.queue()?.submit([fill]);
+            (last.queue()?).on_submitted_work_done(move || sender.send(()).unwrap());
+            Ok((device, x))
+        })?;
+        assert!(!barrier.iter().any(Pending::is_done));
+        in_step(&group)?;
+        by_rank(&group, 1, |last| last.start().barrier().map(drop))?;
+        finish([barrier]).and(in_step(&group))?;
+        if let Some((device, _)) = device {
+            device.poll(wgpu::PollType::Poll).unwrap();
+            assert_eq!(finished.try_recv(), Ok(()));
+        }
         Ok(())
     });
 }

@@ -4,11 +4,15 @@ mod building;
 pub(crate) mod by_hand;
 mod damage;
 mod endings;
+mod exceptions;
 mod faults;
 mod forks;
 mod kills;
 pub(crate) mod launch;
 mod leftovers;
+pub(crate) mod links;
+mod machines;
+mod memory;
 mod names;
 #[cfg(feature = "mpi")]
 mod own_mpi;

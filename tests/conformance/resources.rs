@@ -7,6 +7,7 @@ use allfold::{Algorithm, Buffer, ErrorKind, Group, Memory, Op, Rank, Result};
 use crate::harness::Driver::*;
 use crate::harness::buffers::{expect_all, upload};
 use crate::harness::child::{Footprint, can_measure, cpu_time, in_children, peak_growth_bytes};
+use crate::harness::job::by_rank;
 use crate::harness::{PATHS, expect_error, on, over, unless_unlinked};
 
 const MIB: usize = 1 << 20;
@@ -121,8 +122,14 @@ fn an_impossible_allocation_is_an_error_and_the_group_goes_on() {
     for driver in [Cpu, Lavapipe] {
         on(&[driver; 2], |builder| {
             let group = builder.build()?;
-            let result = group.ranks()[1].zeros::<f64>(usize::MAX / 2);
-            expect_error(result, ErrorKind::OutOfMemory, &["rank 1", "allocate"]);
+            by_rank(&group, 1, |rank| {
+                let result = rank.zeros::<f64>(usize::MAX / 2);
+                Ok(expect_error(
+                    result,
+                    ErrorKind::OutOfMemory,
+                    &["rank 1", "allocate"],
+                ))
+            })?;
             let buffers = upload(&group, |_| vec![1u8; 3])?;
             group.all_reduce(&buffers, Op::Sum)?;
             expect_all(&buffers, &[2; 3])

@@ -1,5 +1,6 @@
 //! Which calls belong to a `run`, and so end when a rank leaves it.
 
+use std::panic::resume_unwind;
 use std::sync::Barrier;
 use std::thread::sleep;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use allfold::{Error, Op, Rank, Result};
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::expect_all;
+use crate::harness::job::{by_rank, finish};
 use crate::harness::{expect_error, on};
 
 const A_MOMENT: Duration = Duration::from_millis(100);
@@ -17,12 +19,15 @@ const A_MOMENT: Duration = Duration::from_millis(100);
 fn h4_a_panic_on_a_thread_that_holds_a_rank_leaves_the_group_alone() {
     on(&[Cpu; 2], |builder| {
         let group = builder.build()?;
-        let pending = group.ranks()[0].start().barrier()?;
-        let rank = group.ranks()[1].clone();
-        let thread = std::thread::spawn(move || panic!("{rank:?} is out of cheese"));
-        assert!(thread.join().is_err());
-        group.ranks()[1].barrier()?;
-        pending.wait().map(drop)
+        let pending = by_rank(&group, 0, |rank| rank.start().barrier())?;
+        by_rank(&group, 1, |rank| {
+            let held = rank.clone();
+            // `panic!` would end a job.
+            let panic = move || resume_unwind(Box::new(format!("{held:?} is out of cheese")));
+            assert!(std::thread::spawn::<_, ()>(panic).join().is_err());
+            rank.barrier()
+        })?;
+        finish([pending])
     });
 }
 
@@ -30,7 +35,8 @@ fn h4_a_panic_on_a_thread_that_holds_a_rank_leaves_the_group_alone() {
 fn h5_a_run_spares_the_calls_of_another_that_goes_on_beside_it() {
     for fails in [false, true] {
         on(&[Cpu; 2], |builder| {
-            let (group, both_in) = (builder.build()?, Barrier::new(4));
+            let group = builder.build()?;
+            let both_in = Barrier::new(2 * group.ranks().len());
             // Rank 1 leaves the first run while rank 0 waits for it in the second.
             let first = |rank: &Rank| {
                 both_in.wait();
@@ -61,13 +67,15 @@ fn h5_a_run_spares_the_calls_of_another_that_goes_on_beside_it() {
 fn h5_a_receive_may_start_before_a_run_and_be_sent_after_it() {
     on(&[Cpu; 2], |builder| {
         let group = builder.build()?;
-        let [sender, receiver] = [0, 1].map(|r| &group.ranks()[r]);
-        let y = receiver.zeros::<u8>(3)?;
-        let pending = receiver.start().receive(&y, 0)?;
+        let receive = by_rank(&group, 1, |rank| {
+            let y = rank.zeros::<u8>(3)?;
+            Ok((rank.start().receive(&y, 0)?, y))
+        })?;
         group.run(Rank::barrier)?;
-        sender.send(&sender.upload(&[7u8; 3])?, 1)?;
-        pending.wait()?;
-        expect_all(&[y], &[7; 3])
+        by_rank(&group, 0, |rank| rank.send(&rank.upload(&[7u8; 3])?, 1))?;
+        receive.map_or(Ok(()), |(pending, y)| {
+            pending.wait().and_then(|_| expect_all(&[y], &[7; 3]))
+        })
     });
 }
 
@@ -77,10 +85,13 @@ fn d11_a_kernel_that_each_rank_would_run_on_all_is_invalid() {
         let group = builder.build()?;
         let x = group.shard(&[0u32; 6])?;
         let add = group.kernel("fn each(x: u32) -> u32 { return x + 1u; }")?;
-        group.run(|_| Ok(expect_error(add.run(&x), Invalid, &["Group::run"])))?;
+        // In a process with one rank it would run only once.
+        if group.ranks().len() > 1 {
+            group.run(|_| Ok(expect_error(add.run(&x), Invalid, &["Group::run"])))?;
+        }
         add.run(&x)?;
         group.all_reduce(x.shards(), Op::Max)?;
-        assert_eq!(x.to_vec()?, [1; 6]);
+        assert_eq!(x.to_vec()?, [1; 6][..2 * group.ranks().len()]);
         Ok(())
     });
 }

@@ -59,6 +59,11 @@ fn place<T: Scalar>(
     Ok((group.join(&buffers)?, placed))
 }
 
+/// The part of `data` that this process has of `x`.
+fn own_part<'a, T: Scalar, U>(group: &Group, x: &Sharded<T>, data: &'a [U]) -> &'a [U] {
+    &data[x.offsets()[here(group).start] as usize..x.offsets()[here(group).end] as usize]
+}
+
 #[track_caller]
 fn assert_invalid(result: Result<impl Sized>, text: &str) {
     expect_error(result, ErrorKind::Invalid, &[text]);
@@ -128,18 +133,26 @@ fn a_trace_has_a_span_for_each_kernel_on_each_rank() {
     on(&[Lavapipe, Lavapipe], |builder| {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("trace.json");
-        {
+        let ranks = {
             let group = builder.memory(Memory::Discrete).trace(&path).build()?;
             let x = group.shard(&[1u32; 5000])?;
             (group.kernel("fn each(x: u32) -> u32 { return 3 * x; }")?).run(&x)?;
             assert_eq!(x.sum()?, 15_000);
-        }
+            group.ranks().len()
+        };
+        // A process of a job puts its number into the name.
+        let path = std::fs::read_dir(&folder)
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap()
+            .path();
         let events: Vec<Value> = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
         for name in ["kernel", "sum"] {
             let spans = events.iter().filter(|event| event["name"] == name);
             let durations: Vec<_> = spans.filter_map(|span| span["dur"].as_f64()).collect();
             assert!(
-                durations.len() == 2 && !durations.contains(&0.0),
+                durations.len() == ranks && !durations.contains(&0.0),
                 "{events:#?}"
             );
         }

@@ -9,6 +9,7 @@ use allfold::{Group, Memory, Op, Pending, Result};
 use crate::callbacks::in_next_submit;
 use crate::harness::Driver::*;
 use crate::harness::buffers::{expect_all, upload};
+use crate::harness::job::parts;
 use crate::harness::values::Random;
 use crate::harness::{expect_error, on, on_every_path};
 
@@ -97,9 +98,9 @@ fn h8_a_guard_that_blocks_or_calls_allfold_holds_up_nothing_else() {
 fn overlapping_sub_groups_make_calls_from_many_threads() {
     on_every_path(4, |builder| {
         let group = builder.chunk_bytes(1024).build()?;
-        let mut teams = vec![group.clone()];
-        for colors in [[0, 0, 1, 1], [0, 1, 1, 0], [0, 0, 0, 1]] {
-            teams.extend(group.split(&colors.map(Some))?);
+        let mut teams = vec![(0, group.clone())];
+        for colors in [[1, 1, 2, 2], [3, 4, 4, 3], [5, 5, 5, 6]] {
+            teams.extend(parts(&group, &colors.map(Some))?);
         }
         let work = |(seed, team): (u32, &Group)| -> Result<()> {
             let (mut random, mut calls) = (Random(seed.into()), Vec::new());
@@ -121,9 +122,8 @@ fn overlapping_sub_groups_make_calls_from_many_threads() {
             Ok(())
         };
         std::thread::scope(|scope| {
-            let threads = (0..)
-                .zip(&teams)
-                .map(|team| scope.spawn(move || work(team)));
+            let threads = (teams.iter())
+                .map(|(color, team)| scope.spawn(move || work((*color as u32, team))));
             Vec::from_iter(threads)
                 .into_iter()
                 .try_for_each(|it| it.join().unwrap())

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use allfold::ErrorKind::{Invalid, Timeout};
 use allfold::wgpu30::{BufferExt, RankExt};
-use allfold::{Builder, Op, Pending, Result};
+use allfold::{Builder, Op, Pending, Rank, Result};
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{Kind, Placed, expect_all, upload};
 use crate::harness::gpu::{self, SLOW_WORDS, SLOW_WORKGROUPS};
+use crate::harness::job::{PLACE, by_rank, entry, finish, in_step};
 use crate::harness::{expect_error, on, on_cpus_and_gpus, on_every_path};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -51,26 +52,42 @@ fn a_handle_can_be_polled_awaited_or_waited_for_on_another_thread() {
     on_every_path(3, |builder| {
         let group = builder.build()?;
         let buffers = upload(&group, |rank| vec![rank as f32 + 1.0; 1000])?;
-        let start = |r: usize| group.ranks()[r].start().all_reduce(&buffers[r], Op::Sum);
-        let (polled, mut awaited) = (start(0)?, pin!(start(1)?));
+        let start = |r| {
+            by_rank(&group, r, |rank| {
+                rank.start()
+                    .all_reduce(entry(&group, &buffers, rank), Op::Sum)
+            })
+        };
+        let (polled, mut awaited) = (start(0)?, start(1)?);
         let (bell, woken) = Bell::new();
         let waker = Waker::from(Arc::new(bell));
-        // Only the waker of the latest poll counts.
-        for waker in [Waker::noop(), &waker] {
-            let context = &mut Context::from_waker(waker);
-            assert!(awaited.as_mut().poll(context).is_pending());
+        if let Some(awaited) = &mut awaited {
+            // Only the waker of the latest poll counts.
+            for waker in [Waker::noop(), &waker] {
+                let context = &mut Context::from_waker(waker);
+                assert!(pin!(&mut *awaited).poll(context).is_pending());
+            }
         }
-        assert!(!polled.is_done());
+        assert!(!polled.iter().any(Pending::is_done));
+        in_step(&group)?;
 
         // No thread waits, so the call must make progress by itself.
-        let sent = start(2)?;
-        woken.recv_timeout(PATIENCE).unwrap();
-        let Poll::Ready(report) = awaited.poll(&mut Context::from_waker(&waker)) else {
-            panic!("it was woken for nothing");
-        };
-        poll_until_done(&polled);
-        let sent = std::thread::spawn(|| sent.wait()).join().unwrap();
-        assert_eq!([polled.wait()?, sent?], [report?; 2]);
+        let (sent, mut reports) = (start(2)?, Vec::new());
+        if let Some(awaited) = awaited {
+            woken.recv_timeout(PATIENCE).unwrap();
+            let Poll::Ready(report) = pin!(awaited).poll(&mut Context::from_waker(&waker)) else {
+                panic!("it was woken for nothing");
+            };
+            reports.push(report?);
+        }
+        if let Some(polled) = polled {
+            poll_until_done(&polled);
+            reports.push(polled.wait()?);
+        }
+        if let Some(sent) = sent {
+            reports.push(std::thread::spawn(|| sent.wait()).join().unwrap()?);
+        }
+        assert_eq!(reports, vec![reports[0]; buffers.len()]);
         expect_all(&buffers, &[6.0; 1000])
     });
 }
@@ -113,21 +130,34 @@ fn a_guard_lives_exactly_as_long_as_its_call() {
     on_cpus_and_gpus(2, |builder| {
         let group = builder.build()?;
         let buffers = upload(&group, |_| vec![1u32; 4])?;
-        let start = |r: usize, op| {
+        let start = |rank: &Rank, op| {
             let (guard, dropped) = Bell::new();
-            let start = group.ranks()[r].start().hold(guard);
-            Ok((start.all_reduce(&buffers[r], op)?, dropped))
+            let start = rank.start().hold(guard);
+            Ok((
+                start.all_reduce(entry(&group, &buffers, rank), op)?,
+                dropped,
+            ))
         };
-        let (detached, first_dropped) = start(0, Op::Sum)?;
-        drop(detached);
-        assert!(first_dropped.try_recv().is_err());
-        let (waited, second_dropped) = start(1, Op::Sum)?;
-        waited.wait()?;
-        assert_eq!(second_dropped.try_recv(), Ok(()));
-        first_dropped.recv_timeout(PATIENCE).unwrap();
+        let first_dropped = by_rank(&group, 0, |rank| {
+            let (detached, dropped) = start(rank, Op::Sum)?;
+            drop(detached);
+            assert!(dropped.try_recv().is_err());
+            Ok(dropped)
+        })?;
+        by_rank(&group, 1, |rank| {
+            let (waited, dropped) = start(rank, Op::Sum)?;
+            waited.wait()?;
+            assert_eq!(dropped.try_recv(), Ok(()));
+            Ok(())
+        })?;
+        if let Some(dropped) = first_dropped {
+            dropped.recv_timeout(PATIENCE).unwrap();
+        }
 
         // A call that fails lets go too, with its handle still there.
-        for (pending, dropped) in [start(0, Op::Min)?, start(1, Op::Max)?] {
+        let differing = |rank: &Rank| start(rank, [Op::Min, Op::Max][rank.index()]);
+        let calls = group.ranks().iter().map(differing);
+        for (pending, dropped) in calls.collect::<Result<Vec<_>>>()? {
             dropped.recv_timeout(PATIENCE).unwrap();
             assert!(pending.wait().is_err());
         }
@@ -140,7 +170,8 @@ fn a_guard_may_panic_or_hold_the_last_handle_of_its_group() {
     struct Bomb;
     impl Drop for Bomb {
         fn drop(&mut self) {
-            panic!("a guard panics on purpose");
+            // `panic!` would end a job.
+            std::panic::resume_unwind(Box::new("a guard panics on purpose"));
         }
     }
     on_cpus_and_gpus(2, |builder| {
@@ -161,36 +192,39 @@ fn the_bytes_of_a_pending_call_are_its_own() {
     on_cpus_and_gpus(2, |builder| {
         let group = builder.build()?;
         let [x, y] = [0, 1].map(|_| upload(&group, |_| vec![1u8; 12]));
-        let (x, y, [early, late]) = (x?, y?, [0, 1].map(|r| &group.ranks()[r]));
-        let sum = |r: usize, input: usize, output: usize| {
-            let (input, output) = (
-                x[r].slice(input..input + 4)?,
-                y[r].slice(output..output + 4)?,
-            );
-            (group.ranks()[r].start()).all_reduce_into(&input, &output, Op::Sum)
+        let (x, y) = (x?, y?);
+        let sum = |rank: &Rank, input: usize, output: usize| {
+            let input = entry(&group, &x, rank).slice(input..input + 4)?;
+            let output = entry(&group, &y, rank).slice(output..output + 4)?;
+            rank.start().all_reduce_into(&input, &output, Op::Sum)
         };
-        let first = sum(0, 0, 0)?;
-        expect_error(y[0].to_vec(), Invalid, &["pending"]);
-        expect_error(x[0].write(&[0; 12]), Invalid, &["pending"]);
-        expect_error(sum(0, 4, 3), Invalid, &["0..4", "3..7", "pending"]);
-        expect_error(
-            early.start().all_reduce(&x[0], Op::Sum),
-            Invalid,
-            &["pending"],
-        );
-        // Reading what another call reads is no conflict.
-        let second = sum(0, 2, 4)?;
-        expect_all(&x, &[1; 12])?;
-
-        sum(1, 0, 0)?.wait()?;
-        expect_error(sum(1, 4, 3)?.wait(), Invalid, &["rank 0", "pending"]);
-        expect_error(
-            late.all_reduce(&x[1], Op::Sum),
-            Invalid,
-            &["rank 0", "pending"],
-        );
-        sum(1, 2, 4)?.wait()?;
-        first.wait().and(second.wait())?;
+        let early = by_rank(&group, 0, |rank| {
+            let first = sum(rank, 0, 0)?;
+            expect_error(y[0].to_vec(), Invalid, &["pending"]);
+            expect_error(x[0].write(&[0; 12]), Invalid, &["pending"]);
+            expect_error(sum(rank, 4, 3), Invalid, &["0..4", "3..7", "pending"]);
+            expect_error(
+                rank.start().all_reduce(&x[0], Op::Sum),
+                Invalid,
+                &["pending"],
+            );
+            // Reading what another call reads is no conflict.
+            let second = sum(rank, 2, 4)?;
+            expect_all(&x, &[1; 12])?;
+            Ok([first, second].map(Some))
+        })?;
+        by_rank(&group, 1, |rank| {
+            let words = ["rank 0", "pending"];
+            sum(rank, 0, 0)?.wait()?;
+            expect_error(sum(rank, 4, 3)?.wait(), Invalid, &words);
+            expect_error(
+                rank.all_reduce(entry(&group, &x, rank), Op::Sum),
+                Invalid,
+                &words,
+            );
+            sum(rank, 2, 4)?.wait()
+        })?;
+        early.map_or(Ok(()), finish)?;
         expect_all(&y, &[2, 2, 2, 2, 2, 2, 2, 2, 1, 1, 1, 1])
     });
 }
@@ -199,24 +233,30 @@ fn the_bytes_of_a_pending_call_are_its_own() {
 fn the_users_kernel_completes_while_a_peer_is_absent() {
     fn test(builder: Builder) -> Result<()> {
         let group = builder.build()?;
-        let [early, late] = [0, 1].map(|r| &group.ranks()[r]);
         for kind in Kind::ALL {
-            let x = Placed::new(early, kind, 0, &[1u32; 3000])?;
-            let pending = early.start().all_reduce(&x.buffer, Op::Sum)?;
-            let y = Placed::new(early, Kind::Storage, 0, &[0u32; SLOW_WORDS])?;
-            let (device, bindings) = (early.device()?, [y.buffer.binding()?]);
-            let fill = gpu::dispatch(
-                device,
-                &gpu::slow_fill(device, 5),
-                &bindings,
-                SLOW_WORKGROUPS,
-            );
-            early.queue()?.submit([fill]);
-            expect_all(std::slice::from_ref(&y.buffer), &[5; SLOW_WORDS])?;
-            assert!(!pending.is_done());
-            late.all_reduce(&late.upload(&[2u32; 3000])?, Op::Sum)?;
-            pending.wait()?;
-            x.expect(&[3; 3000], format_args!("{kind:?}"))?;
+            let started = by_rank(&group, 0, |early| {
+                let x = Placed::new(early, kind, 0, &[1u32; 3000])?;
+                let pending = early.start().all_reduce(&x.buffer, Op::Sum)?;
+                let y = Placed::new(early, Kind::Storage, 0, &[0u32; SLOW_WORDS])?;
+                let (device, bindings) = (early.device()?, [y.buffer.binding()?]);
+                let fill = gpu::dispatch(
+                    device,
+                    &gpu::slow_fill(device, 5),
+                    &bindings,
+                    SLOW_WORKGROUPS,
+                );
+                early.queue()?.submit([fill]);
+                expect_all(std::slice::from_ref(&y.buffer), &[5; SLOW_WORDS])?;
+                assert!(!pending.is_done());
+                Ok((pending, x))
+            })?;
+            by_rank(&group, 1, |late| {
+                late.all_reduce(&late.upload(&[2u32; 3000])?, Op::Sum)
+            })?;
+            if let Some((pending, x)) = started {
+                pending.wait()?;
+                x.expect(&[3; 3000], format_args!("{kind:?}"))?;
+            }
         }
         Ok(())
     }
@@ -230,23 +270,25 @@ fn a_call_that_is_awaited_or_polled_has_a_deadline_too() {
         let builder = builder.timeout(Duration::from_millis(200));
         for awaits in [true, false] {
             let group = builder.build()?;
-            let mut pending = group.ranks()[0].start().barrier()?;
-            // The deadline runs only from the first look.
-            std::thread::sleep(Duration::from_millis(300));
-            if awaits {
-                let (bell, woken) = Bell::new();
-                let waker = Waker::from(Arc::new(bell));
-                if pin!(&mut pending)
-                    .poll(&mut Context::from_waker(&waker))
-                    .is_pending()
-                {
-                    woken.recv_timeout(PATIENCE).unwrap();
+            by_rank(&group, 0, |rank| {
+                let mut pending = rank.start().barrier()?;
+                // The deadline runs only from the first look.
+                std::thread::sleep(Duration::from_millis(300));
+                if awaits {
+                    let (bell, woken) = Bell::new();
+                    let waker = Waker::from(Arc::new(bell));
+                    if pin!(&mut pending)
+                        .poll(&mut Context::from_waker(&waker))
+                        .is_pending()
+                    {
+                        woken.recv_timeout(PATIENCE).unwrap();
+                    }
+                } else {
+                    poll_until_done(&pending);
                 }
-            } else {
-                poll_until_done(&pending);
-            }
-            let result = pollster::block_on(pending);
-            expect_error(result, Timeout, &["barrier", "rank 1 never"]);
+                let result = pollster::block_on(pending);
+                Ok(expect_error(result, Timeout, &["barrier", "rank 1 never"]))
+            })?;
         }
         Ok(())
     });
@@ -255,11 +297,13 @@ fn a_call_that_is_awaited_or_polled_has_a_deadline_too() {
 #[test]
 fn a_started_call_that_no_one_waits_for_may_outlast_the_timeout() {
     on(&[Cpu; 2], |builder| {
-        let group = builder.timeout(Duration::from_millis(100)).build()?;
-        let early = group.ranks()[0].start().barrier()?;
-        std::thread::sleep(Duration::from_millis(300));
-        group.ranks()[1].barrier()?;
-        early.wait().map(drop)
+        // In a job, the call that succeeds needs another process within this time.
+        let timeout = Duration::from_millis(if PLACE.is_some() { 2000 } else { 100 });
+        let group = builder.timeout(timeout).build()?;
+        let early = by_rank(&group, 0, |rank| rank.start().barrier())?;
+        std::thread::sleep(timeout + Duration::from_millis(200));
+        by_rank(&group, 1, Rank::barrier)?;
+        finish([early])
     });
 }
 

@@ -9,7 +9,7 @@ use allfold::{Error, Group, Op, Pending, Rank, Result};
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{expect_all, upload};
-use crate::harness::job::here;
+use crate::harness::job::{PLACE, by_rank, hear_of_end, here, parts};
 use crate::harness::{expect_error, on, on_cpus_and_gpus};
 
 const ROWS: [Option<usize>; 4] = [Some(0), Some(0), Some(1), Some(1)];
@@ -19,15 +19,20 @@ const COLUMNS: [Option<usize>; 4] = [Some(0), Some(1), Some(0), Some(1)];
 fn a_run_on_a_sub_group_spares_the_parents_calls() {
     on_cpus_and_gpus(4, |builder| {
         let group = builder.build()?;
-        let (ranks, rows) = (group.ranks(), group.split(&ROWS)?);
-        let (x, y) = (ranks[0].upload(&[7u8; 3])?, ranks[2].zeros::<u8>(3)?);
-        let pending = ranks[2].start().receive(&y, 0)?;
-        rows[0].run(Rank::barrier)?;
-        let failed = rows[0].run(|_| Result::<()>::Err(Error::other("no such file")));
-        expect_error(failed, Other, &["no such file"]);
-        ranks[0].send(&x, 2)?;
-        pending.wait()?;
-        expect_all(&[y], &[7; 3])
+        let rows = parts(&group, &ROWS)?;
+        let receive = by_rank(&group, 2, |rank| {
+            let y = rank.zeros::<u8>(3)?;
+            Ok((rank.start().receive(&y, 0)?, y))
+        })?;
+        if let Some(row) = rows.get(&0) {
+            row.run(Rank::barrier)?;
+            let failed = row.run(|_| Result::<()>::Err(Error::other("no such file")));
+            expect_error(failed, Other, &["no such file"]);
+        }
+        by_rank(&group, 0, |rank| rank.send(&rank.upload(&[7u8; 3])?, 2))?;
+        receive.map_or(Ok(()), |(pending, y)| {
+            pending.wait().and_then(|_| expect_all(&[y], &[7; 3]))
+        })
     });
 }
 
@@ -108,13 +113,19 @@ fn a_panic_in_a_sub_groups_run_fails_the_parents_calls() {
 #[test]
 fn a_timeout_names_the_rank_in_the_whole_group_and_ends_all_of_it() {
     on(&[Cpu; 4], |builder| {
-        let group = builder.timeout(Duration::from_millis(100)).build()?;
-        let rows = group.split(&ROWS)?;
-        let pending = rows[1].ranks()[0].start().key("late").barrier()?;
+        // In a job, the split needs the other processes within this time.
+        let timeout = Duration::from_millis(if PLACE.is_some() { 2000 } else { 100 });
+        let group = builder.timeout(timeout).build()?;
+        let rows = parts(&group, &ROWS)?;
         let words = ["\"late\"", "rank 3 never"];
-        expect_error(pending.wait(), Timeout, &words);
-        expect_error(rows[0].barrier(), Timeout, &words);
-        expect_error(group.barrier(), Timeout, &words);
+        by_rank(&group, 2, |_| {
+            let pending = rows[&1].ranks()[0].start().key("late").barrier()?;
+            Ok(expect_error(pending.wait(), Timeout, &words))
+        })?;
+        hear_of_end(&group);
+        for team in rows.values().chain([&group]) {
+            expect_error(team.barrier(), Timeout, &words);
+        }
         Ok(())
     });
 }
@@ -183,21 +194,30 @@ fn threads_that_split_one_group_at_once_each_get_their_own_colors() {
 fn a_sharded_array_lives_on_a_sub_group() {
     on(&[Cpu, Lavapipe, Cpu, Lavapipe], |builder| {
         let group = builder.build()?;
-        let columns = group.split(&COLUMNS)?;
+        let columns = parts(&group, &COLUMNS)?;
         let data = Vec::from_iter(0..5001u32);
-        let (on_cpus, on_gpus) = (columns[0].shard(&data)?, columns[1].shard(&data)?);
+        let on_cpus = columns.get(&0).map(|cpus| cpus.shard(&data)).transpose()?;
+        if let Some(on_cpus) = &on_cpus {
+            assert_eq!(on_cpus.sum()?, 2500 * 5001);
+        }
+        let Some(gpus) = columns.get(&1) else {
+            return Ok(());
+        };
+        let on_gpus = gpus.shard(&data)?;
         assert_eq!(on_gpus.offsets(), [0, 2501, 5001]);
         let add_index = "fn each(x: u32) -> u32 { return x + global_index().x; }";
-        columns[1].kernel(add_index)?.run(&on_gpus)?;
-        assert_eq!((on_cpus.sum()?, on_gpus.sum()?), (2500 * 5001, 5000 * 5001));
+        gpus.kernel(add_index)?.run(&on_gpus)?;
+        assert_eq!(on_gpus.sum()?, 5000 * 5001);
         let last = on_gpus.on_devices().argmax()?;
-        columns[1].all_reduce(last.buffers(), Op::Sum)?;
+        gpus.all_reduce(last.buffers(), Op::Sum)?;
         expect_all(last.buffers(), &[10_000])?;
-        expect_error(
-            on_cpus.dot(&on_gpus),
-            Invalid,
-            &["rank 0 belongs to rank 1"],
-        );
+        if let Some(on_cpus) = on_cpus.filter(|_| here(&group) == (0..4)) {
+            expect_error(
+                on_cpus.dot(&on_gpus),
+                Invalid,
+                &["rank 0 belongs to rank 1"],
+            );
+        }
         Ok(())
     });
 }
@@ -266,23 +286,28 @@ fn each_subgroup_of_the_same_members_is_a_new_one() {
 fn a_member_may_come_after_another_has_dropped_the_subgroup() {
     on(&[Cpu; 3], |builder| {
         let group = builder.build()?;
-        let (early, late) = (&group.ranks()[0], &group.ranks()[2]);
-        // Enough that the dropped teams are looked for many times.
-        for round in 0..100u32 {
-            let team = early.subgroup(&[0, 2])?;
-            if round % 3 == 0 {
-                drop(team.start().send(&early.upload(&[round])?, 1)?);
+        by_rank(&group, 0, |early| {
+            // Enough that the dropped teams are looked for many times.
+            for round in 0..100u32 {
+                let team = early.subgroup(&[0, 2])?;
+                if round % 3 == 0 {
+                    drop(team.start().send(&early.upload(&[round])?, 1)?);
+                }
             }
-        }
-        let x = late.zeros::<u32>(1)?;
-        for round in 0..100u32 {
-            let team = late.subgroup(&[0, 2])?;
-            if round % 3 == 0 {
-                team.receive(&x, 0)?;
-                assert_eq!(x.to_vec()?, [round]);
+            Ok(())
+        })?;
+        by_rank(&group, 2, |late| {
+            let x = late.zeros::<u32>(1)?;
+            for round in 0..100u32 {
+                let team = late.subgroup(&[0, 2])?;
+                if round % 3 == 0 {
+                    team.receive(&x, 0)?;
+                    assert_eq!(x.to_vec()?, [round]);
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
+        .map(drop)
     });
 }
 

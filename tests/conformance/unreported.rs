@@ -6,6 +6,7 @@ use allfold::{Buffer, Group, Op, Result};
 
 use crate::harness::Driver::*;
 use crate::harness::buffers::{expect_all, upload};
+use crate::harness::job::{by_rank, here};
 use crate::harness::{expect_error, gpu, on, on_cpus_and_gpus};
 
 const WORDS: [&str; 3] = ["started call", "rank 0 passed 4 u32", "rank 1 passed 5 u32"];
@@ -25,7 +26,8 @@ fn d12_a_read_of_the_output_returns_the_error_of_a_dropped_call_once() {
     on_cpus_and_gpus(2, |builder| {
         let group = builder.build()?;
         let buffers = after_a_dropped_mismatch(&group)?;
-        assert_eq!(buffers[0].slice(4..)?.to_vec()?, [1; 4]);
+        let end = 4 + here(&group).start;
+        assert_eq!(buffers[0].slice(end..)?.to_vec()?, [1; 8][end..]);
         assert_eq!(group.ranks()[0].upload(&[7u32; 8])?.to_vec()?, [7; 8]);
         for x in &buffers {
             expect_error(x.to_vec(), Mismatch, &WORDS);
@@ -109,16 +111,20 @@ fn d12_the_end_of_a_group_stops_a_read_only_if_nothing_has_told_of_it() {
 fn d12_the_error_stays_with_a_plain_buffer_that_is_wrapped_again() {
     on(&[Lavapipe, Cpu], |builder| {
         let group = builder.build()?;
-        let [gpu_rank, cpu_rank] = [0, 1].map(|r| &group.ranks()[r]);
-        let plain = gpu::buffer(gpu_rank.device()?, 16, gpu::COPYABLE);
-        drop((gpu_rank.start()).all_reduce(&gpu_rank.wrap::<u32>(&plain, ..)?, Op::Sum)?);
-        let peer = cpu_rank.all_reduce(&cpu_rank.zeros::<u32>(5)?, Op::Sum);
-        expect_error(peer, Mismatch, &WORDS[1..]);
-        expect_error(
-            gpu_rank.wrap::<u32>(&plain, 1..2)?.to_vec(),
-            Mismatch,
-            &WORDS,
-        );
+        let plain = by_rank(&group, 0, |rank| {
+            let plain = gpu::buffer(rank.device()?, 16, gpu::COPYABLE);
+            drop((rank.start()).all_reduce(&rank.wrap::<u32>(&plain, ..)?, Op::Sum)?);
+            Ok((rank, plain))
+        })?;
+        by_rank(&group, 1, |rank| {
+            let peer = rank.all_reduce(&rank.zeros::<u32>(5)?, Op::Sum);
+            Ok(expect_error(peer, Mismatch, &WORDS[1..]))
+        })?;
+        // In a job, the dropped call has failed for certain only once a later one is done.
+        group.barrier()?;
+        if let Some((rank, plain)) = plain {
+            expect_error(rank.wrap::<u32>(&plain, 1..2)?.to_vec(), Mismatch, &WORDS);
+        }
         Ok(())
     });
 }

@@ -2,7 +2,7 @@
 #![expect(unsafe_code, reason = "wraps pointers")]
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Barrier, mpsc};
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use allfold::ErrorKind::{Invalid, Mismatch, Other, Timeout};
 use allfold::{Buffer, Error, Op, Rank, Result, lend};
 
 use crate::harness::Driver::*;
+use crate::harness::job::by_rank;
 use crate::harness::{expect_error, on};
 
 const ENDED: [&str; 1] = ["loan has ended"];
@@ -110,7 +111,7 @@ fn a_loan_waits_for_a_started_call_even_if_it_is_forgotten_or_the_lender_panics(
     on(&[Cpu; 2], |builder| {
         let group = builder.build()?;
         for panics in [false, true] {
-            let has_started = Barrier::new(2);
+            let has_started = Barrier::new(group.ranks().len());
             group.run(|rank| {
                 if rank.index() == 1 {
                     has_started.wait();
@@ -123,7 +124,10 @@ fn a_loan_waits_for_a_started_call_even_if_it_is_forgotten_or_the_lender_panics(
                         let x = rank.wrap_slice_mut(loan, &mut data)?;
                         std::mem::forget(rank.start().all_reduce(&x, Op::Sum)?);
                         has_started.wait();
-                        assert!(!panics, "planted");
+                        if panics {
+                            // `panic!` would end a job.
+                            resume_unwind(Box::new("planted"));
+                        }
                         Ok(())
                     })
                 }));
@@ -241,15 +245,19 @@ fn an_input_and_an_output_that_are_wrapped_apart_work_in_place() {
 #[test]
 fn a_pending_call_claims_its_bytes_against_every_wrap_of_them() {
     on(&[Cpu; 2], |builder| {
-        let group = builder.build()?;
-        let (ranks, array) = (group.ranks(), Array::new(vec![1; 8]));
-        let pending = (ranks[0].start()).receive(&array.wrap(&ranks[0], 2..4)?, 1)?;
-        let read = |part| array.wrap(&ranks[0], part)?.to_vec();
-        expect_error(read(1..5), Invalid, &["bytes 0..16", "bytes 4..12"]);
-        assert_eq!(read(4..6)?, [1, 1]);
-        ranks[1].send(&ranks[1].upload(&[7u32; 2])?, 0)?;
-        pending.wait()?;
-        assert_eq!(read(1..5)?, [1, 7, 7, 1]);
+        let (group, array) = (builder.build()?, Array::new(vec![1; 8]));
+        let read = |part| array.wrap(&group.ranks()[0], part)?.to_vec();
+        let pending = by_rank(&group, 0, |rank| {
+            let pending = rank.start().receive(&array.wrap(rank, 2..4)?, 1)?;
+            expect_error(read(1..5), Invalid, &["bytes 0..16", "bytes 4..12"]);
+            assert_eq!(read(4..6)?, [1, 1]);
+            Ok(pending)
+        })?;
+        by_rank(&group, 1, |rank| rank.send(&rank.upload(&[7u32; 2])?, 0))?;
+        if let Some(pending) = pending {
+            pending.wait()?;
+            assert_eq!(read(1..5)?, [1, 7, 7, 1]);
+        }
         Ok(())
     });
 }
@@ -266,14 +274,22 @@ fn an_owner_goes_with_the_last_call_and_may_use_the_group_as_it_does() {
     }
     on(&[Cpu; 2], |builder| {
         let group = builder.build()?;
-        let (ranks, (sender, dropped)) = (group.ranks(), mpsc::channel());
-        let mut owner = Owner(vec![1; 4], ranks[0].clone(), sender);
-        // SAFETY: the owner keeps the elements, and reads them only as it goes.
-        let x = unsafe { ranks[0].wrap_host_ptr_mut(owner.0.as_mut_ptr(), 4, owner) }?;
-        let pending = ranks[0].start().all_reduce(&x, Op::Sum)?;
-        drop(x);
-        assert!(dropped.try_recv().is_err());
-        ranks[1].all_reduce(&ranks[1].upload(&[2u8; 4])?, Op::Sum)?;
+        let (sender, dropped) = mpsc::channel();
+        let pending = by_rank(&group, 0, |rank| {
+            let mut owner = Owner(vec![1; 4], rank.clone(), sender);
+            // SAFETY: the owner keeps the elements, and reads them only as it goes.
+            let x = unsafe { rank.wrap_host_ptr_mut(owner.0.as_mut_ptr(), 4, owner) }?;
+            let pending = rank.start().all_reduce(&x, Op::Sum)?;
+            drop(x);
+            assert!(dropped.try_recv().is_err());
+            Ok(pending)
+        })?;
+        by_rank(&group, 1, |rank| {
+            rank.all_reduce(&rank.upload(&[2u8; 4])?, Op::Sum)
+        })?;
+        let Some(pending) = pending else {
+            return Ok(());
+        };
         pending.wait()?;
         let (last_seen, loan) = dropped.try_recv().unwrap();
         assert_eq!(last_seen, [3; 4]);

@@ -8,6 +8,7 @@
 mod faults;
 mod links;
 mod ordering;
+mod processes;
 mod recording;
 mod reuse;
 mod stand_in;

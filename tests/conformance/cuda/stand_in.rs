@@ -44,18 +44,24 @@ pub(super) fn on_stand_in(machines: &[&str], test: impl Fn(usize, Builder) -> Re
     }
     let environment = |variant: usize| vec![("ALLFOLD_CUDA_RIG", machines[variant])];
     in_children_of(&test, machines.len(), environment, |variant| {
-        let cards: usize = machines[variant][..1].parse().unwrap();
-        let list: Vec<_> = (0..cards.max(1)).map(|n| format!("cuda:{n}")).collect();
-        forbid_panics(|| {
-            under_validation(|builder| test(variant, builder.devices(list.join(","))))
-        });
-        let live = ["live contexts", "live memory", "live objects"];
-        let names = live.into_iter().chain(["device syncs", "blocking streams"]);
-        for name in names.filter(|name| !EXCUSED.get().is_some_and(|it| name.starts_with(it))) {
-            let counts: Vec<_> = (0..cards).map(|card| count(card, name)).collect();
-            assert_eq!(counts, vec![0; cards], "{name} on {:?}", machines[variant]);
-        }
+        on_own_stand_in(|builder| test(variant, builder));
     });
+}
+
+/// The same in this process, which must run no other test, on the machine that it was given.
+pub(super) fn on_own_stand_in(test: impl FnOnce(Builder) -> Result<()>) {
+    let Ok(machine) = std::env::var("ALLFOLD_CUDA_RIG") else {
+        return skip("the stand-in, from tests/cuda-rig/run");
+    };
+    let cards: usize = machine[..1].parse().unwrap();
+    let list: Vec<_> = (0..cards.max(1)).map(|n| format!("cuda:{n}")).collect();
+    forbid_panics(|| under_validation(|builder| test(builder.devices(list.join(",")))));
+    let live = ["live contexts", "live memory", "live objects"];
+    let names = live.into_iter().chain(["device syncs", "blocking streams"]);
+    for name in names.filter(|name| !EXCUSED.get().is_some_and(|it| name.starts_with(it))) {
+        let counts: Vec<_> = (0..cards).map(|card| count(card, name)).collect();
+        assert_eq!(counts, vec![0; cards], "{name} on {machine:?}");
+    }
 }
 
 static EXCUSED: OnceLock<&str> = OnceLock::new();

@@ -76,6 +76,9 @@ impl Driver {
 
 /// Runs `test` with a builder that has one rank on each of `drivers`, or skips it if one is missing.
 pub(crate) fn on(drivers: &[Driver], test: impl FnOnce(Builder) -> Result<()>) {
+    if job::is_too_few(drivers.len()) {
+        return;
+    }
     if let Some(list) = hardware::devices() {
         let builder = Group::builder().instance(NATIVE.clone());
         let builder = hardware::in_place_of(drivers, &list, builder);
@@ -114,7 +117,9 @@ fn run(drivers: &[Driver], builder: Builder, test: impl FnOnce(Builder) -> Resul
 
 /// `builder` with a rank for each of `drivers`, and `cards` in turn for those that are no CPU ranks.
 pub(super) fn on_cards(builder: Builder, drivers: &[Driver], cards: &[impl AsRef<str>]) -> Builder {
-    let (drivers, mut turns) = (job::dealt(drivers), cards.iter().cycle());
+    // Each process of a job begins with another card.
+    let first = job::PLACE.map_or(0, |place| place.process);
+    let (drivers, mut turns) = (job::dealt(drivers), cards.iter().cycle().skip(first));
     let entry = |driver: &Driver| match driver {
         Driver::Cpu => "cpu",
         _ => turns.next().unwrap().as_ref(),

@@ -10,6 +10,7 @@ mod drivers;
 pub(crate) mod gpu;
 mod hardware;
 pub(crate) mod job;
+pub(crate) mod launchers;
 pub(crate) mod layer;
 mod paths;
 pub(crate) mod reference;
@@ -44,6 +45,11 @@ macro_rules! each_type {
 pub(crate) fn skip(lacking: &str) {
     let in_ci = std::env::var("CI").as_deref() == Ok("true");
     assert!(!in_ci, "CI=true allows no skip, and this needs {lacking}");
+    skip_even_in_ci(lacking);
+}
+
+/// As [`skip`], for what no script can install.
+pub(crate) fn skip_even_in_ci(lacking: &str) {
     let thread = std::thread::current();
     let test = thread.name().unwrap_or("a test");
     // The test runner would hide `eprintln!`.

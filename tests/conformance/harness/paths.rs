@@ -4,7 +4,7 @@ use allfold::{Builder, Engine, Link, Memory, Result};
 
 use super::Driver::*;
 use super::hardware::unless_unlinked;
-use super::job::Spread;
+use super::job::{Spread, is_too_few};
 use super::{on, over};
 
 pub(crate) const PATHS: [(Link, Engine, Memory); 6] = [
@@ -20,6 +20,9 @@ pub(crate) const PATHS: [(Link, Engine, Memory); 6] = [
 ///
 /// On the rig its chunks are tiny, so a test with messages of a MiB must choose its own.
 pub(crate) fn on_every_path(size: usize, test: impl Fn(Builder) -> Result<()>) {
+    if is_too_few(size) {
+        return;
+    }
     on(&[Lavapipe], |builder| {
         PATHS.into_iter().try_for_each(|(link, engine, memory)| {
             println!("over {link}, with the {engine} engine and {memory} memory");
@@ -35,6 +38,9 @@ pub(crate) fn on_every_path(size: usize, test: impl Fn(Builder) -> Result<()>) {
 
 /// Runs `test` with a builder of `size` ranks for each driver's kernels, and for the host engine.
 pub(crate) fn on_every_driver(size: usize, test: impl Fn(Builder, Engine) -> Result<()>) {
+    if is_too_few(size) {
+        return;
+    }
     let kernels = [Lavapipe, OlderLavapipe, SwiftShader, Gl].map(|driver| (driver, Engine::Device));
     let host = [Lavapipe, Cpu].map(|driver| (driver, Engine::Host));
     for (driver, engine) in host.into_iter().chain(kernels) {
@@ -45,6 +51,9 @@ pub(crate) fn on_every_driver(size: usize, test: impl Fn(Builder, Engine) -> Res
 
 /// Runs `test` with a builder of `size` CPU ranks, and with one of as many lavapipe ranks.
 pub(crate) fn on_cpus_and_gpus(size: usize, test: impl Fn(Builder) -> Result<()>) {
+    if is_too_few(size) {
+        return;
+    }
     for driver in [Cpu, Lavapipe] {
         on(&[driver], |builder| test(builder.spread(size)));
     }

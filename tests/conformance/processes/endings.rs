@@ -11,6 +11,7 @@ use super::sum;
 use crate::harness::Driver::*;
 use crate::harness::buffers::upload;
 use crate::harness::job::Transport::*;
+use crate::harness::launchers::mpich;
 use crate::harness::{expect_error, on};
 use crate::stalls::{STALL, warnings, with_a_mistyped_key};
 
@@ -160,7 +161,11 @@ fn a_killed_process_ends_the_job_with_a_failing_status() {
         });
     });
     for outcome in outcomes {
-        outcome.assert(outcome.status.code() == Some(128 + libc::SIGKILL));
+        // MPICH's launcher merges the bare numbers of all signals that ended a process.
+        outcome.assert(match (outcome.status.code(), mpich()) {
+            (Some(code), Some(_)) => code & libc::SIGKILL == libc::SIGKILL,
+            (code, _) => code == Some(128 + libc::SIGKILL),
+        });
         outcome.assert(!outcome.output.contains(" passed;"));
     }
 }

@@ -4,6 +4,7 @@ use std::process::{Command, ExitStatus, Output, Stdio};
 
 use crate::harness::job::Transport::{self, *};
 use crate::harness::job::{NUMBER, PLACE, Place, has_open_mpi, mpirun};
+use crate::harness::launchers::mpich;
 use crate::harness::skip;
 
 /// How many processes, and how they reach each other.
@@ -81,14 +82,14 @@ impl Outcome {
     }
 }
 
-/// Whether this is the wide sweep of `tests/run --mpi`.
+/// Whether this is the wide sweep of `tests/run --processes`.
 pub(super) fn is_wide() -> bool {
     std::env::var_os("ALLFOLD_TEST_WIDE").is_some()
 }
 
 /// Runs `launch` for each of `jobs` with its number, all at once, since they mostly wait.
 pub(super) fn for_each<T: Send>(jobs: &[Job], launch: impl Fn(Job, usize) -> T + Sync) -> Vec<T> {
-    let has_mpi = cfg!(feature = "mpi") && has_open_mpi("mpirun");
+    let has_mpi = cfg!(feature = "mpi") && (mpich().is_some() || has_open_mpi("mpirun"));
     let can_run = |(_, job): &(usize, &Job)| job.1 == SharedMemory || has_mpi;
     if !jobs.iter().enumerate().all(|job| can_run(&job)) {
         skip("the feature mpi, and Open MPI's mpirun");

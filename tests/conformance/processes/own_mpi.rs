@@ -10,7 +10,7 @@ use super::launch::in_jobs;
 use super::sum;
 use crate::harness::Driver::*;
 use crate::harness::job::Transport::*;
-use crate::harness::job::here;
+use crate::harness::job::{hear_of_end, here};
 use crate::harness::{expect_error, on};
 
 #[expect(unsafe_code, reason = "calls MPI")]
@@ -53,6 +53,8 @@ fn a_group_joins_the_applications_communicator_and_leaves_when_that_finalises() 
             some.run(sum)?;
 
             drop((some, universe));
+            // Until it does, the group may blame a process that finalised first.
+            hear_of_end(&all);
             expect_error(all.barrier(), Config, &["finalised"]);
             expect_error(builder.build(), Config, &["finalised"]);
             Ok(())

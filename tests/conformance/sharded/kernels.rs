@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use allfold::wgpu30::{BuilderExt, GroupExt, RankExt, wgpu};
 use allfold::{ErrorKind, Group, Memory, Op, Result, bf16, f16};
 
-use super::{assert_invalid, place, random_offsets, with_low_limits};
+use super::{assert_invalid, own_part, place, random_offsets, with_low_limits};
 use crate::harness::Driver::*;
 use crate::harness::buffers::{Kind, Placed, expect_all, upload};
 use crate::harness::job::here;
@@ -112,7 +112,7 @@ fn every_type_is_read_written_and_passed() {
         let (y, least) = (x.zeros_like::<T>()?, x.on_devices().min()?);
         kernel.run((&y, &x, T::of(-3.0), &least))?;
         (data[5], data[700]) = (T::of(-3.0), x.min()?);
-        assert_same(&y.to_vec()?, &data, wgsl_type);
+        assert_same(&y.to_vec()?, own_part(group, &y, &data), wgsl_type);
         Ok(())
     }
     on(&[Lavapipe, Lavapipe], |builder| {
@@ -132,7 +132,7 @@ fn every_type_is_read_written_and_passed() {
         copy::<u64>(&group, "u64")?;
         let x = group.shard(&[f16::from_f32(1.5); 3])?;
         (group.kernel("enable f16; fn each(x: f16) -> f16 { return x * x; }")?).run(&x)?;
-        assert_eq!(x.to_vec()?, [f16::from_f32(2.25); 3]);
+        assert_eq!(x.to_vec()?, own_part(&group, &x, &[f16::from_f32(2.25); 3]));
         Ok(())
     });
 }
@@ -160,9 +160,9 @@ fn halves_convert_exactly_and_the_users_names_are_free() {
         narrow.run((&x, &half, &brain, [0u32, 0, 2]))?;
         let floats = || data.iter().copied().map(f32::from_bits);
         let halves: Vec<_> = floats().map(f16::from_f32).collect();
-        assert_same(&half.to_vec()?, &halves, "f16");
+        assert_same(&half.to_vec()?, own_part(&group, &x, &halves), "f16");
         let brains: Vec<_> = floats().map(bf16::from_f32).collect();
-        assert_same(&brain.to_vec()?, &brains, "bf16");
+        assert_same(&brain.to_vec()?, own_part(&group, &x, &brains), "bf16");
 
         let all = (0..=u16::MAX).map(f16::from_bits);
         let all: Vec<_> = all.filter(|x| !x.is_nan()).collect();
@@ -170,7 +170,7 @@ fn halves_convert_exactly_and_the_users_names_are_free() {
         let wide = x.zeros_like::<f32>()?;
         (group.kernel("fn each(y: f32, x: f32) -> f32 { return x; }")?).run((&wide, &x))?;
         let expected: Vec<_> = all.iter().map(|x| x.to_f32()).collect();
-        assert_same(&wide.to_vec()?, &expected, "f32");
+        assert_same(&wide.to_vec()?, own_part(&group, &x, &expected), "f32");
         Ok(())
     });
 }
