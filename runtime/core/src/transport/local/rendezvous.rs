@@ -25,14 +25,16 @@ const MESSAGE_BYTES: usize = 16 << 10;
 const SPAWN_TIME: Duration = Duration::from_millis(250);
 
 /// A name that one process of this user holds, until it drops this or ends.
-pub(in crate::transport) struct Claim(#[expect(dead_code, reason = "it is only held")] Handle);
+pub(in crate::transport) struct Claim {
+    _socket: Handle,
+}
 
 impl Claim {
     /// It fails if another holds `name`. Where the system can't tell, there is no claim.
     pub(in crate::transport) fn take(name: &str) -> Result<Option<Self>, ()> {
         match when_free(|| system::hold(&socket_name(name))) {
             Err(error) if error.kind() == AddrInUse => Err(()),
-            held => Ok(held.ok().map(Self)),
+            held => Ok(held.ok().map(|_socket| Self { _socket })),
         }
     }
 }
