@@ -23,8 +23,9 @@ pub(crate) enum Reach {
     /// Those of the application's communicator, by its Fortran handle.
     #[cfg(feature = "mpi")]
     Communicator(i32),
-    /// Those of the program's own transport, which the one group that is built takes.
-    Transport(Arc<Mutex<Option<Box<dyn Transport>>>>),
+    /// Those of the program's own transport, which the one group that is built takes. This lock
+    /// keeps a builder `UnwindSafe`.
+    Transport(Arc<std::sync::Mutex<Option<Box<dyn Transport>>>>),
 }
 
 impl Reach {
@@ -58,7 +59,8 @@ impl Reach {
                 (transport.map(|it| Meeting::over(it, Link::Mpi, timeout))).transpose()
             }
             Self::Transport(transport) => {
-                let transport = transport.lock().take().expect("it is built once");
+                let transport = transport.lock().ok().and_then(|mut it| it.take());
+                let transport = transport.expect("it is built once");
                 let [_, processes] =
                     place("the transport", transport.process(), transport.processes())?;
                 let meet = || {
