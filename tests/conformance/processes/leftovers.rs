@@ -10,7 +10,7 @@ use super::by_hand::{Process, by_hand};
 use crate::harness::buffers::expect_all;
 use crate::harness::child::{Footprint, assert_passed, command, variant};
 use crate::harness::values::Random;
-use crate::harness::{expect_error, skip};
+use crate::harness::{expect_error, skip_even_in_ci};
 
 const SHM: &str = "/dev/shm";
 
@@ -66,7 +66,7 @@ fn a_small_dev_shm_is_enough_and_a_killed_job_leaves_no_file() {
         return assert!(entries(SHM).is_empty(), "{:?}", entries(SHM));
     }
     let Some(mut outer) = with_small_shm() else {
-        return skip("a mount namespace of its own");
+        return skip_even_in_ci("a mount namespace of its own");
     };
     let inner = command(&test, 0);
     outer.arg(inner.get_program()).args(inner.get_args());
