@@ -36,11 +36,49 @@ static NATIVE: LazyLock<wgpu::Instance> = LazyLock::new(|| instance(wgpu::Backen
 /// An instance under the validation layer, in a release build too.
 pub(super) fn instance(backends: wgpu::Backends) -> wgpu::Instance {
     layer::listen();
-    wgpu::Instance::new(wgpu::InstanceDescriptor {
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
         backends,
         flags: wgpu::InstanceFlags::VALIDATION | wgpu::InstanceFlags::DEBUG,
         ..wgpu::InstanceDescriptor::new_without_display_handle()
-    })
+    });
+    #[cfg(any(windows, target_os = "linux"))]
+    if backends == wgpu::Backends::VULKAN {
+        return without_names(instance);
+    }
+    instance
+}
+
+/// The same Vulkan instance, whose devices give their objects no names. wgpu listens to the layer
+/// only with `DEBUG`, and then names every object. For each name the Vulkan loader reads its list of
+/// devices, which another test may be changing (Vulkan-Loader issue 2018).
+#[cfg(any(windows, target_os = "linux"))]
+#[expect(unsafe_code, reason = "wgpu has one flag for both")]
+fn without_names(listening: wgpu::Instance) -> wgpu::Instance {
+    use wgpu::hal::{api::Vulkan, vulkan};
+
+    // SAFETY: the handle is not destroyed here.
+    let Some(hal) = (unsafe { listening.as_hal::<Vulkan>() }) else {
+        return listening;
+    };
+    let (shared, owner) = (hal.shared_instance(), listening.clone());
+    let mut extensions = shared.extensions().to_vec();
+    extensions.retain(|&name| name != ash::ext::debug_utils::NAME);
+    // SAFETY: the instance has this version and these extensions, and `owner` keeps it alive.
+    unsafe {
+        let hal = vulkan::Instance::from_raw(
+            shared.entry().clone(),
+            shared.raw_instance().clone(),
+            shared.instance_api_version(),
+            0,
+            None,
+            extensions,
+            wgpu::InstanceFlags::VALIDATION,
+            wgpu::MemoryBudgetThresholds::default(),
+            false,
+            Some(Box::new(move || drop(owner))),
+        );
+        wgpu::Instance::from_hal::<Vulkan>(hal.expect("an instance that exists"))
+    }
 }
 
 impl Driver {
