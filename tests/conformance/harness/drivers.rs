@@ -27,7 +27,13 @@ pub(crate) enum Driver {
 
 /// Listing GL's adapters takes a lock that a compiling shader holds, and wgpu panics when that
 /// takes long. So only tests that need GL have it in their instance, and they take turns.
-static VULKAN: LazyLock<wgpu::Instance> = LazyLock::new(|| instance(wgpu::Backends::VULKAN));
+static VULKAN: LazyLock<wgpu::Instance> = LazyLock::new(|| {
+    let instance = instance(wgpu::Backends::VULKAN);
+    #[cfg(target_os = "linux")]
+    return without_names(instance);
+    #[cfg(not(target_os = "linux"))]
+    instance
+});
 static WITH_GL: LazyLock<Mutex<wgpu::Instance>> =
     LazyLock::new(|| Mutex::new(instance(wgpu::Backends::VULKAN | wgpu::Backends::GL)));
 /// GL's adapters are listed last, so the others have the indices of `allfold devices`.
@@ -36,22 +42,17 @@ static NATIVE: LazyLock<wgpu::Instance> = LazyLock::new(|| instance(wgpu::Backen
 /// An instance under the validation layer, in a release build too.
 pub(super) fn instance(backends: wgpu::Backends) -> wgpu::Instance {
     layer::listen();
-    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+    wgpu::Instance::new(wgpu::InstanceDescriptor {
         backends,
         flags: wgpu::InstanceFlags::VALIDATION | wgpu::InstanceFlags::DEBUG,
         ..wgpu::InstanceDescriptor::new_without_display_handle()
-    });
-    #[cfg(any(windows, target_os = "linux"))]
-    if backends == wgpu::Backends::VULKAN {
-        return without_names(instance);
-    }
-    instance
+    })
 }
 
 /// The same Vulkan instance, whose devices give their objects no names. wgpu listens to the layer
 /// only with `DEBUG`, and then names every object. For each name the Vulkan loader reads its list of
 /// devices, which another test may be changing (Vulkan-Loader issue 2018).
-#[cfg(any(windows, target_os = "linux"))]
+#[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "wgpu has one flag for both")]
 fn without_names(listening: wgpu::Instance) -> wgpu::Instance {
     use wgpu::hal::{api::Vulkan, vulkan};
