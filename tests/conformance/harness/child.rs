@@ -77,9 +77,11 @@ fn bytes_of(kib: &str) -> usize {
 
 /// How far the resident memory rises at most while `work` runs.
 pub(crate) fn peak_growth_bytes<T>(work: impl FnOnce() -> T) -> (usize, T) {
+    // Another thread may be freeing memory, which the peak would hold and a later reading lack.
+    let resident = status_bytes("VmRSS:");
     // This resets the peak. Where it is not allowed, an earlier peak can only add to the figure.
     let _ = std::fs::write("/proc/self/clear_refs", "5");
-    let before = status_bytes("VmRSS:") - repeated_bytes();
+    let before = resident - repeated_bytes();
     let value = work();
     let peak = status_bytes("VmHWM:") - repeated_bytes();
     (peak.saturating_sub(before), value)
