@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::fd::FromRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
-use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGTSTP, SIGUSR1};
@@ -297,18 +295,8 @@ fn a_signal_to_the_launcher_or_its_group_reaches_each_process_once() {
 }
 
 #[test]
-#[expect(unsafe_code, reason = "opens a terminal")]
 fn in_a_terminal_process_0_reads_the_keys_and_ctrl_c_arrives_once() {
-    let mut ends = [0; 2];
-    let [window, terminal] = &mut ends;
-    // SAFETY: the call fills in two new descriptors that nothing else owns. The rest may be null.
-    let ends = unsafe {
-        let opened = libc::openpty(window, terminal, null_mut(), null_mut(), null_mut());
-        assert_eq!(opened, 0);
-        ends.map(|end| File::from_raw_fd(end))
-    };
-    // Unlike these, their copies are not inherited.
-    let [mut window, terminal] = ends.map(|end| end.try_clone().unwrap());
+    let [mut window, terminal] = crate::terminal::open();
     let (folder, setup) = (Folder::new(), r#"exec setsid --ctty "$0" "$@""#);
     let script = format!("[ $P = 0 ] && head -n 1 >typed; {COUNTER}");
     window.write_all(b"hello\n").unwrap();

@@ -25,5 +25,7 @@ mod replacing;
 mod run;
 #[cfg(target_os = "linux")]
 mod signals;
+#[cfg(target_os = "linux")]
+mod terminal;
 mod trace;
 mod types;

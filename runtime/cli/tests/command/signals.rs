@@ -2,10 +2,8 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::FromRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
-use std::ptr::null_mut;
 use std::time::Duration;
 
 use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
@@ -64,18 +62,8 @@ fn i7_every_signal_that_ends_a_run_leaves_nothing_even_when_it_comes_twice() {
 }
 
 #[test]
-#[expect(unsafe_code, reason = "opens a terminal")]
 fn i7_a_run_whose_terminal_closes_dies_of_sighup() {
-    let mut ends = [0; 2];
-    let [window, terminal] = &mut ends;
-    // SAFETY: the call fills in two new descriptors that nothing else owns. The rest may be null.
-    let ends = unsafe {
-        let opened = libc::openpty(window, terminal, null_mut(), null_mut(), null_mut());
-        assert_eq!(opened, 0);
-        ends.map(|end| File::from_raw_fd(end))
-    };
-    // Unlike these, their copies are not inherited.
-    let [mut window, terminal] = ends.map(|end| end.try_clone().unwrap());
+    let [mut window, terminal] = crate::terminal::open();
     let folder = holes(1 << 32);
     let mut child = (folder.command_after("export TERM=xterm", RUN))
         .stderr(terminal)
