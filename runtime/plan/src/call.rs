@@ -90,6 +90,8 @@ pub struct Call {
     pub output: Option<u64>,
     /// If the two share bytes, how many bytes after the output's start the input starts.
     pub overlap_bytes: Option<i64>,
+    /// The shape of the caller's array, if it gave one.
+    pub shape: Option<Vec<u64>>,
     /// The rest.
     pub detail: Detail,
     /// Why the call can't run and which rank is at fault, if that is known before matching.
@@ -107,6 +109,7 @@ impl Call {
             input: None,
             output: None,
             overlap_bytes: None,
+            shape: None,
             detail: Detail::None,
             invalid: None,
         }
@@ -217,6 +220,12 @@ fn difference(a: &Call, b: &Call) -> Option<[String; 2]> {
     let both = |say: &dyn Fn(&Call) -> String| Some([say(a), say(b)]);
     if a.collective != b.collective {
         return both(&|call| format!("called {}", call.collective));
+    }
+    if let (Some(x), Some(y), Some(x_type), Some(y_type)) = (&a.shape, &b.shape, a.dtype, b.dtype)
+        && (x, x_type) != (y, y_type)
+    {
+        let sides = [(x_type, x), (y_type, y)];
+        return Some(sides.map(|(dtype, shape)| format!("passed {dtype} of shape {shape:?}")));
     }
     if let (Some(x), Some(y)) = (tensors(a), tensors(b))
         && let Some(i) = x.iter().zip(y).position(|(x, y)| x != y)

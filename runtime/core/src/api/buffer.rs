@@ -54,6 +54,32 @@ impl<T: Element> Buffer<T> {
         Ok(Self::new(self.view.slice(bytes)))
     }
 
+    /// The same bytes, as elements of another type. It is [`Invalid`](ErrorKind::Invalid) unless
+    /// they are a whole number of those, and are aligned for one.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(1).build()?;
+    /// let bytes = group.ranks()[0].upload(&[1.0f32, 2.0])?.cast::<u8>()?;
+    /// assert_eq!(bytes.slice(4..)?.cast::<u32>()?.to_vec()?, [2.0f32.to_bits()]);
+    /// assert!(bytes.slice(1..5)?.cast::<u32>().is_err());
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn cast<U: Element>(&self) -> Result<Buffer<U>> {
+        let View {
+            offset_bytes,
+            bytes,
+            ..
+        } = self.view;
+        let start = (self.view.host_data()).map_or(offset_bytes, |data| data.addr() as u64);
+        if bytes > 0 && !(start | bytes).is_multiple_of(U::DTYPE.bytes()) {
+            return Err(Error::invalid(format_args!(
+                "{bytes} bytes at {start:#x} are not whole and aligned elements of {}",
+                U::DTYPE
+            )));
+        }
+        Ok(Buffer::new(self.view.clone()))
+    }
+
     /// Replaces the elements, after all work that was submitted to the rank's queue.
     pub fn write(&self, data: &[T]) -> Result<()> {
         self.check_len(data.len())?;

@@ -165,4 +165,21 @@ impl Group {
     pub fn abort(&self) {
         self.ranks[0].abort();
     }
+
+    /// Does now what dropping the last handle to the whole group would: the calls that every rank
+    /// has made complete, and the trace is finished. Later calls fail, on sub-groups too.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(2).build()?;
+    /// let x = group.shard(&[1u32, 2])?;
+    /// let pending = group.start().all_reduce(x.shards(), allfold::Op::Sum)?;
+    /// group.close();
+    /// assert!(pending.is_done());
+    /// assert_eq!(x.to_vec()?, [3, 3]);
+    /// assert_eq!(group.barrier().unwrap_err().kind(), allfold::ErrorKind::Aborted);
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn close(&self) {
+        self.ranks[0].handle.close();
+    }
 }

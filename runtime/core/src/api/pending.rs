@@ -53,6 +53,12 @@ impl Pending {
     /// There this and `.await` give an [`Invalid`](crate::ErrorKind::Invalid) error, and the call
     /// goes on, detached.
     pub fn wait(self) -> Result<Report> {
+        self.outcome()
+    }
+
+    /// As [`wait`](Self::wait), for a handle that is shared. Any number of threads may ask, any
+    /// number of times.
+    pub fn outcome(&self) -> Result<Report> {
         if let Some(runtime) = self.runtime.upgrade() {
             runtime.wait(&self.completion)?;
         }

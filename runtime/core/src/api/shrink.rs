@@ -61,7 +61,7 @@ impl Group {
         let handle = Handle {
             runtime,
             builder,
-            recording: handle.recording.clone(),
+            recording: handle.recording.lock().clone().into(),
         };
         let team = Team {
             id: Team::WHOLE,

@@ -12,8 +12,8 @@ use super::callbacks::{self, Duty};
 use super::sync::{Mutex, OnceLock};
 use crate::{Report, Result};
 
-/// Something of the user's that must outlive a call.
-pub(crate) type Guard = Box<dyn Send>;
+/// Something of the user's that must outlive a call. It is shown the outcome, and may fail the call.
+pub(crate) type Guard = Box<dyn FnOnce(&Result<Report>) -> Result<()> + Send>;
 
 type Ranks = SmallVec<[u32; 4]>;
 
@@ -129,14 +129,18 @@ impl Completion {
         if progress.parts_left > 0 {
             return;
         }
-        let (outcome, guards) = (
+        let (mut outcome, guards) = (
             progress.so_far.clone(),
             std::mem::take(&mut progress.guards),
         );
         drop(progress);
-        // A panic in the user's code must not leave the other calls of a batch waiting.
-        let drop_guards = AssertUnwindSafe(|| drop(guards));
-        let _ = callbacks::during(Duty::DropsGuards, || catch_unwind(drop_guards));
+        for guard in guards {
+            // A panic in the user's code must not leave the other calls of a batch waiting.
+            let end = AssertUnwindSafe(|| guard(&outcome));
+            if let Ok(Err(error)) = callbacks::during(Duty::DropsGuards, || catch_unwind(end)) {
+                outcome = outcome.and(Err(error));
+            }
+        }
         let _ = self.outcome.set(outcome);
         let waker = self.progress.lock().waker.take();
         let _ = catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake)));

@@ -419,7 +419,8 @@ impl View {
             if let Some(device) = &member.device {
                 device.flush()?;
                 if let (Some(block), Some(_)) = (&self.storage.block, &self.storage.host) {
-                    device.wait(device.submit(&[Command::Publish(block)])?, member.timeout)?;
+                    let ticket = device.submit(&[Command::Publish(block)])?;
+                    device.wait_behind_user(ticket, member.timeout)?;
                 }
             }
             copy(member)

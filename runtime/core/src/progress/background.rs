@@ -17,7 +17,7 @@ pub(super) struct Background {
     /// Those that no one has joined yet.
     pub(super) threads: Vec<JoinHandle<()>>,
     /// How many have not left their loop, and how many of those will look for work before long.
-    alive: usize,
+    pub(super) alive: usize,
     free: usize,
     /// Whether one is about to look for batches by itself.
     is_lingering: bool,

@@ -18,8 +18,13 @@ impl Runtime {
             return;
         }
         let error = Error::new(ErrorKind::Aborted, "the group was aborted");
+        self.interrupt(&mut self.state.lock(), error);
+    }
+
+    /// Ends the group and all its calls, also those that are running.
+    pub(super) fn interrupt(&self, state: &mut Locked<'_>, error: Error) {
         self.aborted.store(true, Ordering::Relaxed);
-        self.cancel(&mut self.state.lock(), self.report_end(error));
+        self.cancel(state, self.report_end(error));
     }
 
     /// Fails with the cause, if the group has ended.

@@ -1,7 +1,7 @@
 //! How a group's runtime and its threads begin and end.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -13,8 +13,10 @@ use super::remote::Remote;
 use super::runs::RunLog;
 use super::tally::Tally;
 use super::{Endings, Locked, Runtime, State};
+use crate::base::backoff::{Pace, watch};
 use crate::base::callbacks::{self, Duty};
 use crate::base::delays::Delays;
+use crate::base::interrupt;
 use crate::base::sync::thread::{self, JoinHandle};
 use crate::base::sync::{AtomicBool, Condvar, Mutex};
 use crate::device::links::{Topology, prove_alive};
@@ -84,10 +86,9 @@ impl Runtime {
 
     /// Lets matched calls finish and fails the rest. Calls that span processes get until their
     /// deadline, since those drop their groups at different times.
-    pub(crate) fn close(&self) {
+    pub(crate) fn close(&self, why: &str) {
         let mut state = self.state.lock();
         state.closing = true;
-        let why = "the group was dropped before every rank had made the call";
         self.fail_here(&mut state, Error::new(ErrorKind::Aborted, why));
         self.announce(&mut state);
         if let Some(remote) = &state.remote {
@@ -103,6 +104,15 @@ impl Runtime {
         let is_this = |it: &JoinHandle<()>| it.thread().id() == thread::current().id();
         let may_join = callbacks::duty() != Some(Duty::RunsBatch)
             && !state.background.threads.iter().any(is_this);
+        // A join can't be interrupted.
+        while let Some(due) = interrupt::due().filter(|_| may_join && state.background.alive > 0) {
+            let have_ended = || Ok(self.state.lock().background.alive == 0);
+            let wait = || watch(Pace::Brief, due, have_ended).and_then(|_| interrupt::check());
+            if let Err(error) = Locked::unlocked(&mut state, wait) {
+                self.interrupt(&mut state, error);
+                break;
+            }
+        }
         while may_join && let Some(thread) = state.background.threads.pop() {
             let _ = Locked::unlocked(&mut state, || thread.join());
         }
@@ -119,16 +129,15 @@ impl Runtime {
         callbacks::may_block("shrink the group elsewhere")?;
         let mut state = self.state.lock();
         if std::mem::replace(&mut state.closing, true) {
-            return Err(Error::invalid("the group has been shrunk already"));
+            return Err(Error::invalid(
+                "the group has been shrunk already, or closed",
+            ));
         }
-        self.aborted.store(true, Ordering::Relaxed);
-        self.cancel(
-            &mut state,
-            self.report_end(Error::new(ErrorKind::Aborted, "the group was shrunk")),
-        );
+        let why = "the group was shrunk";
+        self.interrupt(&mut state, Error::new(ErrorKind::Aborted, why));
         drop(state);
         // Once its threads have ended, no batch runs and nothing reads its line.
-        self.close();
+        self.close(why);
         // The others wait for this process's word for one timeout.
         let devices = self.members.iter().filter(|it| it.device.is_some()).count() as u32;
         let patience = self.timeout / (2 * devices + 1);

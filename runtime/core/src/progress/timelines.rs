@@ -7,6 +7,7 @@ use allfold_plan::Lane;
 
 use super::Runtime;
 use crate::base::backoff::{Backoff, Pace};
+use crate::base::interrupt;
 use crate::base::stall::{self, WARNING_TIME};
 use crate::device::backend::Ticket;
 use crate::executor::{Execution, Next, Point};
@@ -123,6 +124,7 @@ impl Runtime {
     }
 
     fn check_abort(&self) -> Result<()> {
+        interrupt::check().inspect_err(|_| self.aborted.store(true, Ordering::Relaxed))?;
         match self.aborted.load(Ordering::Relaxed) {
             true => Err(Error::new(ErrorKind::Aborted, "the group was aborted")),
             false => Ok(()),

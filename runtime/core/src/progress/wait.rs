@@ -9,7 +9,7 @@ use std::time::Instant;
 use super::{Completion, Locked, Runtime};
 use crate::Result;
 use crate::base::backoff::{Backoff, Pace};
-use crate::base::callbacks;
+use crate::base::{callbacks, interrupt};
 use crate::host;
 use crate::transport::Processes;
 
@@ -27,7 +27,13 @@ impl Runtime {
             let from_now = |(alarm, patience)| (alarm, Instant::now() + patience);
             let (alarm, at) = *next_alarm.get_or_insert_with(|| from_now(self.first_alarm()));
             if !self.drive(&mut state, Some(completion)) {
-                self.pause(&mut state, completion, &mut backoff, at);
+                self.pause(&mut state, completion, &mut backoff, interrupt::limit(at));
+            }
+            if !completion.is_done() && interrupt::is_due() {
+                self.hand_over(&mut state);
+                if let Err(error) = Locked::unlocked(&mut state, interrupt::check) {
+                    self.interrupt(&mut state, error);
+                }
             }
             if !completion.is_done() && Instant::now() >= at {
                 // A call that is matched has the executor's deadlines from here on.

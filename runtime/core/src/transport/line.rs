@@ -18,6 +18,7 @@ use super::mail::Mail;
 use super::messages::Message;
 use crate::base::backoff::{Backoff, Pace, watch};
 use crate::base::error::no_thread;
+use crate::base::interrupt;
 use crate::{Error, ErrorKind, Result};
 
 /// How long the processes get to show that they are running.
@@ -224,6 +225,7 @@ impl Line {
     pub(super) fn hear(&self, process: u32, until: Instant) -> Result<Option<Vec<u8>>> {
         let mut note = None;
         watch(Pace::Submit, until, || {
+            interrupt::check()?;
             self.with_mail(|mail| {
                 mail.poll(true);
                 let peer = &mut mail.peers[process as usize];

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::messages::Letter;
 use super::packets::Packets;
 use super::{Processes, damaged};
+use crate::base::interrupt;
 use crate::device::backend::probe_timeout;
 use crate::{Error, ErrorKind, Result};
 
@@ -125,6 +126,7 @@ impl Processes {
                 }
             }
         }
+        interrupt::check()?;
         line.lock().breakage.clone().map_or(Ok(heard), Err)
     }
 }

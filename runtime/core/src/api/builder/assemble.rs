@@ -189,7 +189,7 @@ impl Builder {
                 0,
             )?,
             builder: self.clone(),
-            recording,
+            recording: recording.into(),
         };
         Ok(Group::new(&Arc::new(handle), &team))
     }

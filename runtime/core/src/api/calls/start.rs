@@ -27,6 +27,8 @@ pub struct Start<'a, S> {
     key: Option<String>,
     guards: Vec<Guard>,
     will_wait: bool,
+    shape: Option<Vec<u64>>,
+    refusal: Option<String>,
 }
 
 impl<'a, S> Start<'a, S> {
@@ -36,15 +38,61 @@ impl<'a, S> Start<'a, S> {
             key: None,
             guards: Vec::new(),
             will_wait: false,
+            shape: None,
+            refusal: None,
         }
     }
 
     /// For a call that its own thread waits for next, and so can run without a hand-off.
     pub(crate) fn blocking(on: &'a S) -> Self {
-        Self {
-            will_wait: true,
-            ..Self::new(on)
-        }
+        Self::new(on).will_wait()
+    }
+
+    /// Promises that this thread [waits](Pending::wait) for the call next, which makes it as quick
+    /// as a blocking one. Such a call may make no progress until it is waited for or polled.
+    pub fn will_wait(mut self) -> Self {
+        self.will_wait = true;
+        self
+    }
+
+    /// Gives the shape of the array that the call's buffer holds. If rank 0 and another rank give
+    /// different shapes, the call is a [`Mismatch`](crate::ErrorKind::Mismatch) that names both.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(2).build()?;
+    /// group.run(|rank| {
+    ///     let (x, shape) = (rank.zeros::<f32>(6)?, [[2, 3], [3, 2]][rank.index()]);
+    ///     let call = rank.start().shape(&shape).all_reduce(&x, allfold::Op::Sum)?;
+    ///     let error = call.wait().unwrap_err().to_string();
+    ///     assert!(error.contains("f32 of shape [2, 3], rank 1 passed f32 of shape [3, 2]"));
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn shape(mut self, shape: &[usize]) -> Self {
+        self.shape = Some(shape.iter().map(|&length| length as u64).collect());
+        self
+    }
+
+    /// Makes the call [`Invalid`](crate::ErrorKind::Invalid) on every rank, for a reason that your
+    /// own checks have found. It takes its turn and touches no buffer, so an empty one will do.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(2).build()?;
+    /// group.run(|rank| {
+    ///     let start = match rank.index() {
+    ///         0 => rank.start(),
+    ///         _ => rank.start().refuse("its tensor is sparse"),
+    ///     };
+    ///     let error = start.barrier().and_then(|call| call.wait()).unwrap_err();
+    ///     assert!(error.to_string().ends_with("rank 1: its tensor is sparse"));
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn refuse(mut self, why: impl fmt::Display) -> Self {
+        self.refusal.get_or_insert_with(|| why.to_string());
+        self
     }
 
     /// Matches the call with the peers' by this name, in whatever order each rank starts its
@@ -78,8 +126,37 @@ impl<'a, S> Start<'a, S> {
     ///
     /// The call's last copy may still be running then, but on the rank's queue, so the pool may
     /// reuse the buffer at once for any work on that queue.
-    pub fn hold(mut self, guard: impl Send + 'static) -> Self {
-        self.guards.push(Box::new(guard));
+    pub fn hold(self, guard: impl Send + 'static) -> Self {
+        self.then(move |_| {
+            drop(guard);
+            Ok(())
+        })
+    }
+
+    /// Runs `finish` with the call's outcome, before anyone sees that the call is done, and also if
+    /// its handle is dropped. An error from it fails the call for this caller alone. If the group
+    /// has ended before the call starts, `finish` is only dropped.
+    ///
+    /// It may run on any thread. It may [read](crate::Buffer::read) the call's buffers, but a
+    /// blocking call or a wait is [`Invalid`](crate::ErrorKind::Invalid) there.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(2).build()?;
+    /// let x = group.shard(&[1u32, 2])?;
+    /// let (first, (sender, results)) = (x.shards()[0].clone(), std::sync::mpsc::channel());
+    /// let download = group.start().then(move |outcome| {
+    ///     outcome.clone()?;
+    ///     sender.send(first.to_vec()?).map_err(allfold::Error::other)
+    /// });
+    /// download.all_reduce(x.shards(), allfold::Op::Sum)?.wait()?;
+    /// assert_eq!(results.try_recv(), Ok(vec![3]));
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn then(
+        mut self,
+        finish: impl FnOnce(&Result<Report>) -> Result<()> + Send + 'static,
+    ) -> Self {
+        self.guards.push(Box::new(finish));
         self
     }
 
@@ -118,6 +195,8 @@ impl<'a, S> Start<'a, S> {
         let run = runtime.current_run().map(|run| run.id);
         let has_own_thread = parts.len() == 1;
         for mut part in parts {
+            part.call.shape = self.shape.clone();
+            part.call.invalid = self.refusal.clone().or(part.call.invalid);
             let (member, collective) = (part.rank.member(), part.call.collective);
             let place = part.has_turn().then(|| part.place(self.key.clone()));
             if let Err(error) = part.claim(place.as_ref(), &completion) {

@@ -5,7 +5,8 @@ use crate::device::backend::program::Shape;
 use crate::memory::storage::View;
 use crate::{Buffer, Element};
 
-/// What [`Kernel::run`](crate::Kernel::run) takes: one argument, or a tuple of up to 12.
+/// What [`Kernel::run`](crate::Kernel::run) takes: one argument, or a tuple of up to 12. Arguments
+/// whose number or types are known only at run time can be a `&[Box<dyn Arguments>]`.
 ///
 /// | argument | for |
 /// | --- | --- |
@@ -13,6 +14,8 @@ use crate::{Buffer, Element};
 /// | a `T`, or `[T; N]` for a vector | a parameter that is the same for all elements |
 /// | `&Scalar<T>` | the same, from the devices |
 /// | `&[Buffer<T>]` or `&Vec<Buffer<T>>`, one for each rank | a table; or a parameter, if they have one element |
+///
+/// An array or a `Vec` of buffers can also be passed by value.
 pub trait Arguments: Sealed {}
 
 /// Keeps the set of arguments closed.
@@ -84,6 +87,9 @@ arguments! {
     [T: Element] &Scalar<T>: |scalar, list| list.buffers(scalar.buffers(), None);
     [T: Element] &[Buffer<T>]: |buffers, list| list.buffers(buffers, None);
     [T: Element] &Vec<Buffer<T>>: |buffers, list| list.buffers(buffers, None);
+    [T: Element] Sharded<T>: |array, list| list.buffers(&array.shards, Some(&array.layout));
+    [T: Element] Vec<Buffer<T>>: |buffers, list| list.buffers(buffers, None);
+    ['b] &[Box<dyn Arguments + 'b>]: |all, list| all.iter().for_each(|it| it.list(list));
 }
 
 /// Tuples of these members, and of every shorter tail of them.

@@ -29,6 +29,7 @@ pub(crate) use self::peering::Peering;
 use self::program::{Launch, Program, Script, TreeUse};
 pub(crate) use self::spares::{Spare, Spares};
 use crate::base::backoff::{Backoff, Pace};
+use crate::base::interrupt;
 use crate::{Error, ErrorKind, Result};
 
 /// A position in a device's queue. Tickets rise from 1, and are reached in order.
@@ -265,6 +266,18 @@ impl dyn Device {
         let backoff = Backoff::new(Pace::Submit);
         while !self.reached(ticket)? {
             if !backoff.poll() && !self.wait_until(ticket, Instant::now() + timeout)? {
+                return Err(queue_timeout(timeout));
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for a submit that may stand behind the user's work, unless the thread is interrupted.
+    pub(crate) fn wait_behind_user(&self, ticket: Ticket, timeout: Duration) -> Result<()> {
+        let backoff = Backoff::new(Pace::Submit);
+        let has_come = |until| self.wait_until(ticket, until);
+        while !self.reached(ticket)? {
+            if !backoff.poll() && !interrupt::wait_until(Instant::now() + timeout, has_come)? {
                 return Err(queue_timeout(timeout));
             }
         }

@@ -58,7 +58,7 @@ pub(crate) fn write(
     for (index, piece) in pieces.enumerate() {
         let ((block, ticket), to) = (&mut blocks[index % 2], to.advanced(piece.data.start as u64));
         let (data, lead) = (&data[piece.data], piece.lead);
-        device.wait(*ticket, timeout)?;
+        device.wait_behind_user(*ticket, timeout)?;
         let mut mapping = device.map(block, (lead + data.len()) as u64, timeout)?;
         // SAFETY: the mapping is `lead + data.len()` bytes long, and no one else has this block.
         unsafe { host::copy(data.as_ptr(), mapping.data().add(lead), data.len()) };
@@ -80,7 +80,7 @@ pub(crate) fn read(
     let (blocks, pieces) = staging(device, from, data.len(), SlotKind::Download)?;
     let mut finish = |(ticket, block, piece): (Ticket, &Block, Piece)| {
         let (data, lead) = (&mut data[piece.data], piece.lead);
-        device.wait(ticket, timeout)?;
+        device.wait_behind_user(ticket, timeout)?;
         let mut mapping = device.map(block, (lead + data.len()) as u64, timeout)?;
         // SAFETY: the mapping is `lead + data.len()` bytes long, and no one else has this block.
         unsafe { host::copy(mapping.data().add(lead), data.as_mut_ptr(), data.len()) };

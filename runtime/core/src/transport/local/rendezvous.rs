@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::failed;
 use super::system::{self, Handle};
 use crate::base::backoff::{Pace, watch};
+use crate::base::interrupt;
 use crate::base::stall::{self, WARNING_TIME};
 use crate::device::backend::probe_timeout;
 use crate::transport::job::Job;
@@ -217,13 +218,13 @@ impl Rendezvous<'_> {
     ) -> Result<()> {
         let late = self.late(missing);
         if !*has_warned {
-            if has_come(self.start + WARNING_TIME)? {
+            if interrupt::wait_until(self.start + WARNING_TIME, &mut has_come)? {
                 return Ok(());
             }
             *has_warned = true;
             stall::warn(&late);
         }
-        has_come(self.start + self.patience)?
+        interrupt::wait_until(self.start + self.patience, has_come)?
             .then_some(())
             .ok_or(late)
     }
@@ -241,7 +242,8 @@ impl Rendezvous<'_> {
     fn hear(&self, socket: &Handle, from: u32) -> Result<(Hello, Vec<Handle>)> {
         // The first process knows who is missing, so it gets the time to say so.
         let turns = 1 + u32::from(from == 0);
-        if !system::is_ready(socket, Instant::now() + turns * self.patience) {
+        let has_come = |until| Ok(system::is_ready(socket, until));
+        if !interrupt::wait_until(Instant::now() + turns * self.patience, has_come)? {
             return Err(self.late(&[from as usize]));
         }
         let mut bytes = vec![0; MESSAGE_BYTES];
