@@ -31,7 +31,7 @@ const CORE: Program = Program {
 
 const CLI: Program = Program {
     folder: "runtime/cli/src",
-    root: "main.rs",
+    root: "lib.rs",
     layers: &[
         "base", "terminal", "files", "pcie", "job", "group", "measure", "commands",
     ],

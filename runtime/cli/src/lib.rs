@@ -1,4 +1,5 @@
 //! The `allfold` command: runs, inspects and times collectives through the library's public API.
+//! It is a library so that the Python package can bring it too.
 
 // Each module is a layer. docs/architecture.md gives their order, and a test holds them to it.
 mod base;
@@ -10,7 +11,7 @@ mod measure;
 mod pcie;
 mod terminal;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
 
 use allfold_trace::escaped;
 use clap::{CommandFactory, FromArgMatches, Parser};
@@ -28,36 +29,40 @@ struct Cli {
     command: Command,
 }
 
+/// Runs the command and gives its exit status. The first of `arguments` is the program's name.
+///
+/// # Safety
+/// The process must have no other thread, since this changes the environment and may fork.
 #[expect(unsafe_code, reason = "changes the environment")]
-fn main() -> ExitCode {
-    if !is_launcher() {
-        // SAFETY: nothing has started a thread yet.
+pub unsafe fn main(arguments: Vec<OsString>) -> u8 {
+    if !is_launcher(&arguments) {
+        // SAFETY: as the caller promises.
         unsafe { environment::prepare() };
     }
     terminal::show_warnings();
-    let outcome = job::finish(parse().and_then(Command::run));
+    let outcome = job::finish(parse(&arguments).and_then(Command::run));
     job::leave();
-    outcome.map_or_else(report, |()| ExitCode::SUCCESS)
+    outcome.map_or_else(report, |()| 0)
 }
 
 /// `launch` hands on the environment as it found it, and joins no job, even to report bad usage.
-fn is_launcher() -> bool {
-    std::env::args_os().nth(1).is_some_and(|it| it == "launch")
+fn is_launcher(arguments: &[OsString]) -> bool {
+    arguments.get(1).is_some_and(|it| it == "launch")
 }
 
 /// Reads the arguments, and joins the other processes of a job if the command opens a group.
-fn parse() -> Result<Command> {
+fn parse(arguments: &[OsString]) -> Result<Command> {
     let mut cli = Cli::command();
-    let matches = match cli.try_get_matches_from_mut(std::env::args_os()) {
+    let matches = match cli.try_get_matches_from_mut(arguments) {
         Ok(matches) => matches,
         Err(error) => {
             // clap quotes an argument as it is, so it words its error from escaped ones.
-            let safe = std::env::args_os().map(|argument| escaped(argument.display()));
+            let safe = arguments.iter().map(|argument| escaped(argument.display()));
             let error = Cli::command()
                 .try_get_matches_from(safe)
                 .err()
                 .unwrap_or(error);
-            let is_own = !error.use_stderr() || is_launcher();
+            let is_own = !error.use_stderr() || is_launcher(arguments);
             if is_own || job::join(group::TIMEOUT).is_err() || process::count() == 1 {
                 error.exit();
             }
@@ -78,7 +83,7 @@ fn parse() -> Result<Command> {
 }
 
 /// Shows the error, and gives its exit status.
-fn report(error: Error) -> ExitCode {
+fn report(error: Error) -> u8 {
     if terminal::shows_notes() {
         terminal::note("error", &error);
     }
@@ -86,9 +91,8 @@ fn report(error: Error) -> ExitCode {
         // A shell stops its script only for a command that died of the signal.
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     }
-    ExitCode::from(if matches!(error, Error::Usage(_)) {
-        2
-    } else {
-        1
-    })
+    match error {
+        Error::Usage(_) => 2,
+        _ => 1,
+    }
 }
