@@ -1,11 +1,15 @@
-//! Element types that are known only at run time.
+//! Element types that are known only at run time, and NumPy's names for them.
+
+use std::borrow::Cow;
+
+use allfold::Element;
+use allfold_plan::DType;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::error::InvalidError;
 
 /// Evaluates `$body` with `$T` as the element type of a `DType`.
-#[allow(
-    unused,
-    clippy::allow_attributes,
-    reason = "the collectives will use it"
-)]
 macro_rules! with_type {
     ($dtype:expr, $T:ident => $body:expr) => {
         with_type!($dtype, $T, $body,
@@ -22,9 +26,64 @@ macro_rules! with_type {
     };
 }
 
-#[allow(
-    unused,
-    clippy::allow_attributes,
-    reason = "the collectives will use it"
-)]
 pub(crate) use with_type;
+
+/// NumPy's name for `dtype`.
+pub(crate) fn name(dtype: DType) -> &'static str {
+    match dtype {
+        DType::F16 => "float16",
+        DType::Bf16 => "bfloat16",
+        DType::F32 => "float32",
+        DType::F64 => "float64",
+        DType::I8 => "int8",
+        DType::I16 => "int16",
+        DType::I32 => "int32",
+        DType::I64 => "int64",
+        DType::U8 => "uint8",
+        DType::U16 => "uint16",
+        DType::U32 => "uint32",
+        DType::U64 => "uint64",
+    }
+}
+
+pub(crate) fn unsupported(what: impl std::fmt::Display) -> PyErr {
+    InvalidError::new_err(format!(
+        "the type is {what}, but allfold takes float16, bfloat16, float32, float64 and integers, \
+         in this machine's byte order"
+    ))
+}
+
+/// The type that `numpy.dtype` makes of `value`.
+pub(crate) fn from_numpy(value: &Bound<'_, PyAny>) -> PyResult<DType> {
+    if value.extract::<&str>().is_ok_and(|it| it == "bfloat16") {
+        return Ok(DType::Bf16);
+    }
+    let numpy = value.py().import("numpy")?;
+    // The text of a type in the other byte order is not its name.
+    let text: String = numpy.call_method1("dtype", (value,))?.str()?.extract()?;
+    let found = DType::ALL.into_iter().find(|&dtype| name(dtype) == text);
+    found.ok_or_else(|| unsupported(text))
+}
+
+pub(crate) fn to_numpy(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyAny>> {
+    if dtype == DType::Bf16 {
+        // That teaches NumPy the name.
+        py.import("ml_dtypes")?;
+    }
+    py.import("numpy")?.call_method1("dtype", (name(dtype),))
+}
+
+/// `value` as a scalar of NumPy's, with the same bits.
+pub(crate) fn scalar<T: Element>(py: Python<'_>, value: T) -> PyResult<Bound<'_, PyAny>> {
+    let bytes = PyBytes::new(py, bytemuck::bytes_of(&value));
+    let arguments = (bytes, to_numpy(py, T::DTYPE)?);
+    (py.import("numpy")?.call_method1("frombuffer", arguments)?).get_item(0)
+}
+
+/// The elements that `bytes` hold, which are copied only if they are not aligned.
+pub(crate) fn elements<T: Element>(bytes: &[u8]) -> Cow<'_, [T]> {
+    match bytemuck::try_cast_slice(bytes) {
+        Ok(elements) => Cow::Borrowed(elements),
+        Err(_) => Cow::Owned(bytemuck::pod_collect_to_vec(bytes)),
+    }
+}

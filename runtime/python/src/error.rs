@@ -14,6 +14,11 @@ import_exception!(allfold._errors, OutOfMemoryError);
 import_exception!(allfold._errors, RankLostError);
 import_exception!(allfold._errors, TimeoutError);
 
+/// So many bytes could not be had on the host. Unlike an exception, it can be worded without the GIL.
+#[derive(Debug, thiserror::Error)]
+#[error("could not allocate {0} bytes on the host")]
+pub(crate) struct NoRoom(pub(crate) usize);
+
 /// The exception for `error`. One that was wrapped with [`Error::other`] comes back as itself.
 pub(crate) fn exception(py: Python<'_>, error: &Error) -> PyErr {
     if let Some(own) = error.downcast_ref::<PyErr>() {
@@ -21,6 +26,7 @@ pub(crate) fn exception(py: Python<'_>, error: &Error) -> PyErr {
     }
     let message = error.to_string();
     match error.kind() {
+        _ if error.downcast_ref::<NoRoom>().is_some() => OutOfMemoryError::new_err(message),
         ErrorKind::Config => ConfigError::new_err(message),
         ErrorKind::Invalid => InvalidError::new_err(message),
         ErrorKind::Mismatch => MismatchError::new_err(message),

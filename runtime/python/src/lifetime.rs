@@ -1,19 +1,18 @@
 //! How long a group lives: until it is closed, nothing refers to it, or the interpreter exits.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::cell::Cell;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::fork::Owned;
-use crate::wait::released;
 
-/// How long the calls that are pending at exit may wait for other processes.
-const EXIT_TIME: Duration = Duration::from_secs(2);
+/// How long pending calls may wait for other processes, unless the program has asked to close the group.
+const LAST_CALLS_TIME: Duration = Duration::from_secs(2);
 
 static ROOTS: Mutex<Vec<Weak<Root>>> = Mutex::new(Vec::new());
-static EXIT_DEADLINE: OnceLock<Instant> = OnceLock::new();
 
 /// A whole group. Each Python object that can make calls on it holds this, and drops it last.
 pub(crate) struct Root(Owned<allfold::Group>);
@@ -34,19 +33,23 @@ impl Root {
 }
 
 impl Drop for Root {
-    /// Closing waits for pending calls, whose peers may be other threads of Python's.
     fn drop(&mut self) {
-        let Some(group) = self.0.take() else { return };
-        Python::try_attach(|py| {
-            // An exception may be on its way up, and the signal handlers must not see it.
-            let unwinding = PyErr::take(py);
-            let close = move || {
-                group.close();
-                Ok(())
-            };
-            released(py, close).unwrap_or_else(|error| error.write_unraisable(py, None));
-            unwinding.into_iter().for_each(|error| error.restore(py));
-        });
+        if let Some(group) = self.0.take() {
+            Python::try_attach(|py| close_soon(py, [&group]));
+        }
+    }
+}
+
+/// Closes `groups`, and aborts those whose pending calls keep that waiting for long.
+pub(crate) fn close_soon<'a>(py: Python<'_>, groups: impl IntoIterator<Item = &'a allfold::Group>) {
+    thread_local! {
+        static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) };
+    }
+    DEADLINE.set(Some(Instant::now() + LAST_CALLS_TIME));
+    let is_late = || DEADLINE.get() < Some(Instant::now());
+    for group in groups {
+        // The peers of those calls may be other threads of Python's.
+        py.detach(|| allfold::interruptible(is_late, || group.close()));
     }
 }
 
@@ -55,10 +58,7 @@ pub(crate) fn close_at_exit(module: &Bound<'_, PyModule>) -> PyResult<()> {
     #[pyfunction]
     fn close_all(py: Python<'_>) {
         let roots = Vec::from_iter(ROOTS.lock().iter().filter_map(Weak::upgrade));
-        let is_late = || Instant::now() > *EXIT_DEADLINE.get_or_init(|| Instant::now() + EXIT_TIME);
-        for group in roots.iter().filter_map(|root| root.group().ok()) {
-            py.detach(|| allfold::interruptible(is_late, || group.close()));
-        }
+        close_soon(py, roots.iter().filter_map(|root| root.group().ok()));
     }
     let atexit = module.py().import("atexit")?;
     (atexit.call_method1("register", (wrap_pyfunction!(close_all, module)?,))).map(drop)

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use allfold::Builder;
+use allfold::cuda::BuilderExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
@@ -44,6 +45,9 @@ fn set(builder: Builder, name: &str, value: &Bound<'_, PyAny>) -> PyResult<Build
             true => Ok(builder.one_process()),
             false => Ok(builder),
         },
+        "streams" => |builder, value| {
+            (value.try_iter()?).try_fold(builder, |builder, pair| adopt_stream(builder, &pair?))
+        },
         _ => {
             return Err(PyTypeError::new_err(format!(
                 "a group has no option '{name}'"
@@ -67,6 +71,19 @@ fn device_list(value: &Bound<'_, PyAny>) -> PyResult<String> {
     }
     let entries = value.try_iter()?.map(|entry| entry?.str()?.extract());
     Ok(entries.collect::<PyResult<Vec<String>>>()?.join(","))
+}
+
+/// Adds a rank for a CUDA device's number and a stream of it.
+#[expect(unsafe_code, reason = "takes a raw handle")]
+fn adopt_stream(builder: Builder, pair: &Bound<'_, PyAny>) -> PyResult<Builder> {
+    let (ordinal, stream): (usize, Bound<'_, PyAny>) = pair.extract()?;
+    let handle = match stream.getattr_opt("__cuda_stream__")? {
+        Some(method) => method.call0()?.get_item(1)?,
+        None => stream.getattr_opt("cuda_stream")?.unwrap_or(stream.clone()),
+    };
+    let handle = std::ptr::with_exposed_provenance_mut(handle.extract()?);
+    // SAFETY: an object keeps its stream. A program that passes a number keeps the stream itself.
+    Ok(unsafe { builder.adopt_stream(ordinal, handle, stream.unbind()) })
 }
 
 /// A `timedelta`, or a number of seconds that may be infinite.

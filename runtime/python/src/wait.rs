@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 
 use crate::error::OrRaise;
 use crate::fork::forks;
+use crate::logs;
 
 thread_local! {
     /// Whether this is the thread that runs signal handlers, and after how many forks that was so.
@@ -20,11 +21,13 @@ pub(crate) fn released<T: Send>(
     py: Python<'_>,
     work: impl FnOnce() -> allfold::Result<T> + Send,
 ) -> PyResult<T> {
-    if !is_main(py)? {
-        return py.detach(work).or_raise(py);
-    }
-    let result = py.detach(|| allfold::interruptible(run_handlers, work));
-    RAISED.take().map_or_else(|| result.or_raise(py), Err)
+    logs::collect();
+    let result = match is_main(py)? {
+        true => py.detach(|| allfold::interruptible(run_handlers, work)),
+        false => py.detach(work),
+    };
+    RAISED.take().map_or_else(|| logs::forward(py), Err)?;
+    result.or_raise(py)
 }
 
 /// Says whether a handler has raised.

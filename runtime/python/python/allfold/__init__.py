@@ -1,4 +1,15 @@
-"""Reductions and other collectives across GPUs of any vendor."""
+"""Reductions and other collectives across GPUs of any vendor.
+
+A `Group` has a `Rank` for each device, in one process or in all that a launcher has started.
+Results have the same bits on every device, and a mistake is an `Error` on every rank, never a hang.
+
+>>> import allfold, numpy as np
+>>> xs = [np.full(3, 1.0), np.full(3, 2.0)]
+>>> with allfold.Group(devices="cpu", ranks=2) as group:
+...     reports = group.run(lambda rank: rank.all_reduce(xs[rank.index], "sum"))
+>>> xs[0]
+array([3., 3., 3.])
+"""
 
 from allfold._errors import (
     AbortedError,
@@ -12,19 +23,50 @@ from allfold._errors import (
     RankLostError,
     TimeoutError,
 )
-from allfold._native import Group, __version__
+from allfold._native import (
+    Buffer,
+    Calls,
+    DeviceInfo,
+    Group,
+    Kernel,
+    LinkInfo,
+    Pending,
+    Rank,
+    RankCalls,
+    Reductions,
+    Report,
+    Scope,
+    Sharded,
+    Survivors,
+    __version__,
+    devices,
+)
 
 __all__ = [
     "AbortedError",
+    "Buffer",
+    "Calls",
     "ConfigError",
     "DeviceError",
+    "DeviceInfo",
     "Error",
     "Group",
     "InvalidError",
+    "Kernel",
+    "LinkInfo",
     "MismatchError",
     "OtherError",
     "OutOfMemoryError",
+    "Pending",
+    "Rank",
+    "RankCalls",
     "RankLostError",
+    "Reductions",
+    "Report",
+    "Scope",
+    "Sharded",
+    "Survivors",
     "TimeoutError",
     "__version__",
+    "devices",
 ]

@@ -1,0 +1,225 @@
+"""Each call of a rank, against NumPy."""
+
+import numpy as np
+import pytest
+from support import FLOATS, INTEGERS, data, same, total
+
+import allfold
+
+OPS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
+BITWISE = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+
+
+@pytest.fixture(params=["blocking", "started", "keyed"])
+def call(request):
+    """Makes a rank's call by its name, in one of the three forms, and waits for it."""
+
+    def call(rank, name, *arguments, **options):
+        if request.param == "blocking":
+            return getattr(rank, name)(*arguments, **options)
+        start = rank.start(key="layer" if request.param == "keyed" else None)
+        return getattr(start, name)(*arguments, **options).wait()
+
+    return call
+
+
+@pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
+def test_every_type_takes_every_operation(group, dtype):
+    def work(rank):
+        inputs = np.array([data(i, 37, dtype) for i in range(3)])
+        for op, function in (OPS | BITWISE if dtype in INTEGERS else OPS).items():
+            x = data(rank.index, 37, dtype)
+            rank.all_reduce(x, op)
+            same(x, function.reduce(inputs, dtype=dtype))
+        x = data(rank.index, 37, dtype)
+        rank.all_reduce(x, op="avg")
+        same(x, (total(37, np.float64) / 3).astype(dtype))
+
+    group.run(work)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3), (5, 7), (300_001,)])
+def test_all_reduce_in_place_and_into(group, call, shape):
+    def work(rank):
+        x, out = np.asarray(data(rank.index, shape)), np.empty(shape, np.float32)
+        call(rank, "all_reduce", x, out=out)
+        same(x, data(rank.index, shape))
+        same(out, total(shape))
+        call(rank, "all_reduce", x)
+        same(x, total(shape))
+
+    group.run(work)
+
+
+def test_all_reduce_list(group, call):
+    shapes = [(3,), (4, 5), (0,), (1000,)]
+
+    def work(rank):
+        xs = [data(rank.index, shape) for shape in shapes]
+        call(rank, "all_reduce_list", xs, "sum")
+        for x, shape in zip(xs, shapes, strict=True):
+            same(x, total(shape))
+
+    group.run(work)
+
+
+def test_reduce_writes_only_at_the_root(group, call):
+    def work(rank):
+        x, out, is_root = data(rank.index, 9), np.zeros(9, np.float32), rank.index == 2
+        call(rank, "reduce", x, root=2, out=out)
+        same(out, total(9) * is_root)
+        same(x, data(rank.index, 9))
+        x.flags.writeable = is_root
+        call(rank, "reduce", x, "sum", 2)
+        same(x, total(9) if is_root else data(rank.index, 9))
+
+    group.run(work)
+
+
+def test_broadcast_only_reads_the_root(group, call):
+    def work(rank):
+        x = data(rank.index, (4, 3), np.int16)
+        x.flags.writeable = rank.index != 1
+        call(rank, "broadcast", x, root=1)
+        same(x, data(1, (4, 3), np.int16))
+
+    group.run(work)
+
+
+def test_gathers_join_unequal_rows(group, call):
+    parts = [data(i, (i, 4)) for i in range(3)]
+
+    def work(rank):
+        out = np.zeros((3, 4), np.float32)
+        call(rank, "all_gather", parts[rank.index], out)
+        same(out, np.concatenate(parts))
+        out = np.zeros((3, 4), np.float32) if rank.index == 1 else None
+        call(rank, "gather", parts[rank.index], out, root=1)
+        if out is not None:
+            same(out, np.concatenate(parts))
+
+    group.run(work)
+
+
+def test_all_gather_stacks_in_place(group, call):
+    def work(rank):
+        out = np.zeros((3, 2, 5), np.float32)
+        out[rank.index] = data(rank.index, (2, 5))
+        call(rank, "all_gather", out[rank.index], out)
+        same(out, [data(i, (2, 5)) for i in range(3)])
+
+    group.run(work)
+
+
+def test_scatters_give_each_rank_its_rows(group, call):
+    def work(rank):
+        rows = slice(*[0, 1, 1, 6][rank.index : rank.index + 2])
+        out = np.zeros((6, 2), np.float32)[rows]
+        call(rank, "reduce_scatter", data(rank.index, (6, 2)), out, op="sum")
+        same(out, total((6, 2))[rows])
+        call(rank, "scatter", data(7, (6, 2)) if rank.index == 2 else None, out, root=2)
+        same(out, data(7, (6, 2))[rows])
+
+    group.run(work)
+
+
+def test_all_to_all_cuts_rows_evenly(group, call):
+    def work(rank):
+        expected = [np.array_split(data(i, (7, 3)), 3)[rank.index] for i in range(3)]
+        out = np.zeros_like(np.concatenate(expected))
+        call(rank, "all_to_all", data(rank.index, (7, 3)), out)
+        same(out, np.concatenate(expected))
+
+    group.run(work)
+
+
+def test_all_to_all_takes_counts_of_rows(group, call):
+    rows = np.array([[0, 2, 1], [3, 0, 0], [1, 4, 0]])
+    inputs = [data(i, (rows[i].sum(), 172)) for i in range(3)]
+
+    def work(rank):
+        me = rank.index
+        out = np.zeros((rows[:, me].sum(), 172), np.float32)
+        call(rank, "all_to_all", inputs[me], out, send=rows[me], receive=rows[:, me])
+        same(out, np.concatenate([np.split(inputs[i], rows[i].cumsum())[me] for i in range(3)]))
+
+    group.run(work)
+
+
+def test_transfers(group, call):
+    def work(rank):
+        me, out = rank.index, np.zeros((2, 3), np.float32)
+        call(rank, "send_receive", data(me, (2, 3)), (me + 1) % 3, out, (me - 1) % 3)
+        same(out, data((me - 1) % 3, (2, 3)))
+        if me == 0:
+            call(rank, "send", data(9, (2, 3)), to=2)
+        if me == 2:
+            call(rank, "receive", out, source=0)
+            same(out, data(9, (2, 3)))
+        assert call(rank, "barrier").algorithm is None
+
+    group.run(work)
+
+
+def test_keyed_calls_match_in_any_order(group):
+    def work(rank):
+        xs = {f"layer {i}": data(rank.index, 5 + i) for i in np.roll(range(6), rank.index)}
+        for pending in [rank.start(key=key).all_reduce(x) for key, x in xs.items()]:
+            assert pending.wait().engines
+        for x in xs.values():
+            same(x, total(len(x)))
+
+    group.run(work)
+
+
+def test_a_pending_call_is_polled_or_entered(group):
+    def work(rank):
+        x = data(rank.index, 8)
+        pending = rank.start().all_reduce(x)
+        while not pending.done():
+            pass
+        same(x, total(8))
+        with rank.start().all_reduce(x) as pending:
+            pass
+        same(x, total(8) * 3)
+        assert pending.done()
+        assert pending.wait().engines == pending.wait().engines
+
+    group.run(work)
+
+
+def test_buffers_and_arrays_meet_in_one_call(group):
+    def work(rank):
+        x = data(rank.index, 100)
+        own = x if rank.index == 1 else rank.upload(x)
+        rank.all_reduce(own)
+        same(own, total(100))
+        out = rank.zeros(302)
+        rank.all_gather(data(rank.index, 100), out[1:-1])
+        same(out, np.pad(np.concatenate([data(i, 100) for i in range(3)]), 1))
+
+    group.run(work)
+
+
+def test_sub_groups(group):
+    def work(rank):
+        pair = rank.split(None if rank.index == 1 else 5)
+        if rank.index == 1:
+            assert pair is None
+            return
+        for member in pair, rank.subgroup([2, 0]):
+            assert (member.index, member.size) == (rank.index // 2, 2)
+            x = data(rank.index, 6)
+            member.all_reduce(x)
+            same(x, total(6, ranks=[0, 2]))
+
+    group.run(work)
+
+
+def test_a_wrong_color_is_an_error_on_every_rank(cpu):
+    def work(rank):
+        with pytest.raises(allfold.InvalidError, match="`color`"):
+            rank.split("red" if rank.index == 1 else 0)
+        assert rank.split(0).size == 3
+
+    cpu.run(work)
