@@ -234,3 +234,39 @@ fn the_survivors_of_a_departure_go_on_over_the_transport() {
         }
     });
 }
+
+#[test]
+fn what_a_process_has_sent_leaves_before_it_exits() {
+    static SENT: AtomicBool = AtomicBool::new(false);
+    extern "C" fn check() {
+        if !SENT.load(SeqCst) {
+            std::process::abort();
+        }
+    }
+    in_children(1, &[MACHINE], |_| {
+        // SAFETY: it takes any function. This one is the first, and so runs after allfold's.
+        #[expect(unsafe_code, reason = "calls the C library")]
+        unsafe {
+            libc::atexit(check)
+        };
+        let mut transports = channels("AB");
+        transports[1].filter = Box::new(|message| {
+            if message.len() > 4000 {
+                std::thread::sleep(std::time::Duration::from_millis(1000));
+                SENT.store(true, SeqCst);
+            }
+            Ok(())
+        });
+        let [first, second] = <[_; 2]>::try_from(transports).ok().unwrap();
+        let sum = |transport: Channels| {
+            let pause_ms = 200 * transport.process as u64;
+            let group = cpu().build_over(transport).unwrap();
+            let x = [group.ranks()[0].zeros::<u8>(4000).unwrap()];
+            std::thread::sleep(std::time::Duration::from_millis(pause_ms));
+            group.all_reduce(&x, Op::Sum).unwrap();
+            std::mem::forget(group);
+        };
+        std::thread::spawn(move || sum(first));
+        sum(second);
+    });
+}

@@ -6,6 +6,7 @@ pub(crate) mod completion;
 pub(crate) mod delays;
 pub(crate) mod element;
 pub(crate) mod error;
+pub(crate) mod exit;
 pub(crate) mod interrupt;
 pub(crate) mod options;
 pub(crate) mod report;

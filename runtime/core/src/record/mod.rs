@@ -5,7 +5,6 @@
 
 mod calibration;
 mod destination;
-mod exit;
 mod queue;
 mod scope;
 mod stamps;
@@ -27,6 +26,7 @@ use self::stamps::StampPool;
 pub(crate) use self::stamps::Stamps;
 pub(crate) use self::steps::PassLog;
 use crate::base::error::no_thread;
+use crate::base::exit::{Finish, finish_at_exit};
 use crate::device::backend::Device;
 use crate::transport::Processes;
 use crate::{DeviceInfo, Error, Result};
@@ -78,6 +78,15 @@ impl Message {
             Self::Event(_) => false,
             Self::Pass(log) => log.stamps().next().is_some(),
             Self::Stamped(..) => true,
+        }
+    }
+}
+
+/// A group in a `static` is never dropped, nor is any at `exit`.
+impl Finish for Recorder {
+    fn finish(&self) {
+        if !self.backlog.lock().closed {
+            Recorder::finish(self);
         }
     }
 }
@@ -135,12 +144,8 @@ impl Recorder {
         let shared = recorder.clone();
         let thread = writer::thread().spawn(move || writer::serve(&shared, file, &path));
         *recorder.thread.lock() = Some(thread.map_err(no_thread)?);
-        exit::finish_at_exit(&recorder);
+        finish_at_exit(Arc::<Self>::downgrade(&recorder));
         Ok(recorder)
-    }
-
-    fn is_open(&self) -> bool {
-        !self.backlog.lock().closed
     }
 
     /// Writes what is left and closes the file. Later events are ignored.

@@ -1,14 +1,17 @@
 //! Gives the program's own transport a thread, so that its code never runs under our locks.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+use parking_lot::Mutex;
 
 use super::{Arrival, Transport};
 use crate::base::backoff::{Backoff, Pace};
 use crate::base::error::{no_thread, panic_text};
+use crate::base::exit::{Finish, finish_at_exit};
 use crate::{Error, ErrorKind, Result};
 
 enum Task {
@@ -19,9 +22,21 @@ enum Task {
 
 pub(super) struct Supplied {
     place: [usize; 2],
-    tasks: Sender<Task>,
+    worker: Arc<Worker>,
     arrivals: Receiver<Result<Arrival>>,
-    thread: Option<JoinHandle<()>>,
+}
+
+struct Worker {
+    tasks: Sender<Task>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// A call can be done while its messages still wait for the thread, and the process may exit next.
+impl Finish for Worker {
+    fn finish(&self) {
+        let _ = self.tasks.send(Task::Finish);
+        self.thread.lock().take().map(JoinHandle::join);
+    }
 }
 
 impl Supplied {
@@ -38,10 +53,12 @@ impl Supplied {
             let _ = outbox.send(Err(Error::new(ErrorKind::RankLost, why)));
         };
         let thread = std::thread::Builder::new().name("allfold transport".to_owned());
+        let thread = Mutex::new(Some(thread.spawn(work).map_err(no_thread)?));
+        let worker = Arc::new(Worker { tasks, thread });
+        finish_at_exit(Arc::<Worker>::downgrade(&worker));
         Ok(Self {
-            thread: Some(thread.spawn(work).map_err(no_thread)?),
             place,
-            tasks,
+            worker,
             arrivals,
         })
     }
@@ -83,7 +100,7 @@ impl Transport for Supplied {
 
     /// If the thread has failed, `receive` says so.
     fn send(&mut self, to: usize, parts: &[&[u8]]) -> Result<()> {
-        let _ = self.tasks.send(Task::Send(to, parts.concat()));
+        let _ = self.worker.tasks.send(Task::Send(to, parts.concat()));
         Ok(())
     }
 
@@ -92,13 +109,12 @@ impl Transport for Supplied {
     }
 
     fn note_failure(&mut self, error: &Error) {
-        let _ = self.tasks.send(Task::NoteFailure(error.clone()));
+        let _ = self.worker.tasks.send(Task::NoteFailure(error.clone()));
     }
 }
 
 impl Drop for Supplied {
     fn drop(&mut self) {
-        let _ = self.tasks.send(Task::Finish);
-        self.thread.take().map(JoinHandle::join);
+        self.worker.finish();
     }
 }
