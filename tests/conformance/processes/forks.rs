@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use allfold::ErrorKind::Invalid;
-use allfold::{Buffer, Group, Op, Pending, Result};
+use allfold::{Buffer, Group, Op, Pending, Rank, Result};
 
 use super::by_hand::{by_hand, state};
 use super::kills::expect_loss;
@@ -116,6 +116,41 @@ fn a_forked_child_that_uses_or_drops_the_group_gets_an_error_and_does_no_harm() 
         expect_all(&[rank.zeros(SHARED)?], &vec![0u32; SHARED])?;
         rank.all_reduce(&large, Op::Sum)?;
         expect_all(&[large], &vec![2; SHARED])?;
+        group.run(sum).map(drop)
+    });
+}
+
+#[test]
+fn a_child_that_is_forked_within_a_run_or_a_loan_leaves_them_without_a_word() {
+    by_hand(&[2], |process| {
+        let (group, parent) = (process.builder().build()?, std::process::id());
+        let (mut x, mut status) = ([1u32], 0);
+        if process.number == 1 {
+            process.wait_for([0], "the child's end");
+        }
+        let work = |rank: &Rank| {
+            let pending = allfold::lend(|loan| {
+                let pending = rank
+                    .start()
+                    .all_reduce(&rank.wrap_slice_mut(loan, &mut x)?, Op::Sum)?;
+                // SAFETY: as in `fork`, and `waitpid` writes one integer.
+                unsafe {
+                    match (process.number == 0).then(|| libc::fork()) {
+                        Some(0) => return Ok((libc::alarm(60), None).1),
+                        Some(child) => assert_eq!(libc::waitpid(child, &mut status, 0), child),
+                        None => {}
+                    }
+                }
+                process.reach("the child's end");
+                Ok(Some(pending))
+            })?;
+            // The child ends with its only thread, once that has left the run with this error.
+            pending.map_or_else(|| rank.barrier(), Pending::wait)?;
+            assert_eq!((status, x, std::process::id()), (0, [2], parent));
+            sum(rank)
+        };
+        let work = std::sync::Mutex::new(work);
+        group.run(|rank| work.lock().unwrap()(rank))?;
         group.run(sum).map(drop)
     });
 }

@@ -127,6 +127,10 @@ impl Runtime {
 
     /// Notes that `rank` has left `run`, which fails the calls that wait for it there.
     pub(crate) fn leave(&self, rank: u32, run: Run, exit: Exit, fate: String) {
+        // The rank's closure has forked, and this is the child.
+        if self.is_inherited() {
+            return;
+        }
         let mut state = self.state.lock();
         // Runs that overlap may have begun in another order elsewhere.
         let is_alone = (state.runs.open.iter()).any(|it| it.0.id == run.id && !it.1);
