@@ -47,6 +47,6 @@ pub use plan::{
 };
 pub use request::{BIND_ALIGNMENT, Endpoint, Flow, Request, UserBuffer, WORD_BYTES};
 pub use schedule::{Batch, Grant, Schedule};
-pub use sequencer::{CallName, Channel, Post, Sequencer, Turn, Unmatched, name_ranks};
+pub use sequencer::{CallName, Channel, NextTurn, Post, Sequencer, Turn, Unmatched, name_ranks};
 pub use team::{Split, Team, Teams};
 pub use verify::{Flaw, verify};

@@ -142,6 +142,23 @@ struct Queues<T> {
     turns_taken: u64,
 }
 
+/// A turn that some parties have no call for yet.
+#[derive(Debug)]
+pub struct NextTurn<'a, T>(&'a mut Queues<T>);
+
+impl<T> NextTurn<'_, T> {
+    /// The call that `party` has made for it.
+    pub fn call_of(&self, party: usize) -> Option<&Post<T>> {
+        self.0.parties[party].front()
+    }
+
+    /// Counts it as taken, by a caller that has met the missing calls elsewhere.
+    pub fn pass(self) {
+        (self.0.parties.iter_mut()).for_each(|posts| drop(posts.pop_front()));
+        self.0.turns_taken += 1;
+    }
+}
+
 /// The matching state of one group and its sub-groups.
 #[derive(Debug)]
 pub struct Sequencer<T> {
@@ -208,6 +225,11 @@ impl<T> Sequencer<T> {
             posts,
         };
         Some((turn, verdict))
+    }
+
+    /// The next turn on `channel`, unless no call was ever posted there.
+    pub fn next_turn(&mut self, channel: &Channel) -> Option<NextTurn<'_, T>> {
+        self.channels.get_mut(channel).map(NextTurn)
     }
 
     /// The calls that wait for a party, oldest first on each channel, with their tokens.

@@ -152,3 +152,34 @@ fn f4_two_hundred_groups_leave_nothing_behind() {
         warm.assert_no_growth(8 << 20);
     });
 }
+
+/// Equal calls take a short path, which must give way to the usual one and take over again.
+#[test]
+fn small_calls_keep_their_order_as_their_forms_and_lengths_change() {
+    in_jobs(&[(2, SharedMemory), (5, SharedMemory)], |place| {
+        on(&vec![Cpu; place.processes], |builder| {
+            let group = builder.build()?;
+            let (rank, size) = (&group.ranks()[0], group.size() as u32);
+            let (mut shared, mut own) = (Random(7), Random(place.process as u64));
+            for round in 0..3000u32 {
+                let len = [0, 1, 77, 1024, 3001][shared.below(5)];
+                let x = rank.upload(&Vec::from_iter((0..len as u32).map(|it| it + round)))?;
+                let (y, is_odd) = (rank.zeros(len)?, shared.below(8) == 0);
+                let result = match own.below(3) * usize::from(is_odd) {
+                    0 => rank.all_reduce(&x, Op::Sum).map(|_| x),
+                    1 => rank.all_reduce_into(&x, &y, Op::Sum).map(|_| y),
+                    _ => rank.start().all_reduce(&x, Op::Sum)?.wait().map(|_| x),
+                };
+                let sums = (0..len as u32).map(|it| (it + round) * size);
+                expect_all(&[result?], &Vec::from_iter(sums))?;
+                if round % 2 == 0 {
+                    rank.barrier()?;
+                }
+            }
+            let op = [Op::Sum, Op::Max][usize::from(place.process == 1)];
+            let differs = rank.all_reduce(&rank.zeros::<u32>(4)?, op);
+            crate::harness::expect_error(differs, allfold::ErrorKind::Mismatch, &["#4501"]);
+            Ok(())
+        });
+    });
+}

@@ -68,6 +68,14 @@ pub struct Error {
 }
 
 impl Error {
+    /// This as the cause of a group's end. The kinds that spare a group promise untouched buffers.
+    pub(crate) fn ending(self) -> Self {
+        match self.kind().spares_the_group() {
+            true => Self::device(self).context("after data may have moved"),
+            false => self,
+        }
+    }
+
     /// Wraps an error of the program's own, to return it from [`Group::run`](crate::Group::run).
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         let error = error.into();

@@ -4,13 +4,15 @@
 //! has all that it needs, and waits for no one. It takes no slot and no place in any order.
 #![expect(unsafe_code, reason = "reads the user's memory")]
 
-use allfold_plan::{Call, Collective, Turn};
+use allfold_plan::{Call, Collective, Links, Reduction, Turn};
+use smallvec::SmallVec;
 
 use super::Executor;
 use super::unplanned::Unplanned;
 use crate::memory::storage::View;
 use crate::memory::work::Work;
-use crate::{Algorithm, Report};
+use crate::transport::Twin;
+use crate::{Algorithm, Report, host};
 
 /// The most that all of a call's inputs may come to, since every process gets and folds them all.
 const ALL_INPUT_BYTES: u64 = 128 << 10;
@@ -43,9 +45,50 @@ impl Executor {
         let is_small = input.bytes * own_ranks <= OWN_INPUT_BYTES
             && input.bytes * ranks as u64 <= ALL_INPUT_BYTES;
         let is_direct = input.bytes > SHARED_INPUT_BYTES && input.region().is_some();
-        let data = input.host_data().filter(|_| is_small && !is_direct)?;
+        // A call that will be refused for its overlap may have claimed only its output.
+        let is_claimed = call.overlap_bytes.is_none()
+            || call.input > call.output
+            || (work.outputs.iter()).all(|output| output.holds(input));
+        let data = (input.host_data()).filter(|_| is_small && !is_direct && is_claimed)?;
         // SAFETY: the call's claims keep every writer off its input.
         Some(unsafe { std::slice::from_raw_parts(data, input.bytes as usize) })
+    }
+
+    /// Completes the all-reduce or the barrier `call`, which each of `twins` has made, for the one
+    /// that has `work`.
+    pub(crate) fn fold_twins(&self, call: &Call, work: &Work, twins: &[Twin]) -> Report {
+        let (Some(dtype), Some(op), Some(elements)) = (call.dtype, call.op, call.input) else {
+            return Report::default();
+        };
+        let data = |view: &View| view.host_data().expect("an eager call is on the host");
+        let operand = |twin: &Twin| host::Operand {
+            data: match twin.id.rank == work.rank {
+                true => data(&work.inputs[0]),
+                false => twin.input,
+            },
+            partial: false,
+        };
+        let inputs = SmallVec::<[_; 8]>::from_iter(twins.iter().map(operand));
+        let (outputs, ranks) = ([data(&work.outputs[0])], twins.len() as u32);
+        let reduction = Reduction { dtype, op, ranks };
+        // SAFETY: equal calls have inputs of one length. The call's claims keep the program off its
+        // own memory, whose two sides are apart or the same.
+        unsafe {
+            host::reduce(
+                reduction,
+                &inputs,
+                &outputs,
+                elements as usize,
+                true,
+                0,
+                false,
+            )
+        };
+        let parties = twins.iter().map(|twin| twin.id.rank);
+        match elements {
+            0 => Report::of_host(Links::default(), None),
+            _ => Report::of_host(self.shortcuts.links_to(parties), Some(Algorithm::OneShot)),
+        }
     }
 
     /// Writes this process's outputs of `turn`. `memory` gives that of a rank in this process, or else

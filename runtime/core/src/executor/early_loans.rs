@@ -51,8 +51,7 @@ impl Executor {
 
     /// Sleeps until a download of another process's `rank` is complete or `until`, and says which.
     pub(super) fn wait_for_peer(&self, rank: u32, ticket: Ticket, until: Instant) -> Result<bool> {
-        let network = &self.processes().network;
-        let member = self.member(network.ranks_of(network.here).start);
+        let member = self.member(self.processes().own_ranks[0]);
         let reached = member.copy_queues().wait_for_peer(rank, ticket, until);
         reached.map_err(|error| member.blame(error))
     }

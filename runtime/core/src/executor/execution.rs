@@ -42,11 +42,7 @@ pub(crate) struct Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        // `OutOfMemory` promises untouched buffers and a usable group.
-        let error = match error.kind() {
-            ErrorKind::OutOfMemory => Error::device(error).context("after data may have moved"),
-            _ => error,
-        };
+        let error = error.ending();
         Self { error, fatal: true }
     }
 }
@@ -148,9 +144,10 @@ impl<'a> Execution<'a> {
     /// What it means for the group that this ends with `error`.
     pub(crate) fn failure(&self, error: Error) -> Failure {
         // Other processes can't know that this one never began.
-        match self.first.is_none() && !self.job.is_empty() && !self.spans_processes() {
+        let is_unbegun = self.first.is_none() && !self.job.is_empty() && !self.spans_processes();
+        match is_unbegun && error.kind() == ErrorKind::OutOfMemory {
             true => Failure {
-                fatal: error.kind() != ErrorKind::OutOfMemory,
+                fatal: false,
                 error,
             },
             false => error.into(),

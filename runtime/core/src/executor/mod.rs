@@ -20,6 +20,7 @@ mod point;
 mod regions;
 mod relay;
 mod steps;
+mod stores;
 mod unplanned;
 
 use std::sync::Arc;
@@ -35,6 +36,7 @@ pub(crate) use self::execution::{Execution, Failure, Next};
 pub(crate) use self::marker::submit_early as submit_early_marker;
 pub(crate) use self::point::Point;
 use self::regions::Mapped;
+use self::stores::Stores;
 use self::unplanned::Shortcuts;
 use crate::Link;
 use crate::device::links::{Losses, Topology};
@@ -53,6 +55,7 @@ pub(crate) struct Executor {
     cache: Mutex<Cache>,
     mapped: Mapped,
     shortcuts: Shortcuts,
+    stores: Mutex<Stores>,
     /// The id that the next step has in a trace.
     next_step: AtomicU64,
 }
@@ -69,6 +72,7 @@ impl Executor {
         Self {
             arenas: Arenas::new(&members, processes.and_then(|it| it.heap())),
             mapped: Mapped::default(),
+            stores: Mutex::default(),
             shortcuts: Shortcuts::new(&members, &topology.machine, preferences),
             members,
             link_is_forced: topology.forced != Link::Auto,

@@ -47,7 +47,8 @@ impl Executor {
                     processes.take_export(from, loan.region, shape)?,
                     Slot::empty(shape.bytes),
                 );
-                for member in self.members.iter().filter(|it| it.device.is_some()) {
+                let members = processes.own_ranks.iter().map(|&rank| self.member(rank));
+                for member in members.filter(|it| it.device.is_some()) {
                     let block = export.try_clone().and_then(|it| member.gpu().import(it));
                     (slot.blocks).push((member.rank, block.map_err(|error| member.blame(error))?));
                 }

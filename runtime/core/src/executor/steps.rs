@@ -1,14 +1,16 @@
 //! Turns a plan's steps into device commands and calls of the host engine.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use allfold_plan::{Access, Action, Endpoint, Kernel, Pass, Place, Step};
+use allfold_plan::{Access, Action, Endpoint, Kernel, Pass, Place, SlotKind, Step};
 use smallvec::SmallVec;
 
 use super::arena::Slot;
 use super::job::{Job, Piece};
 use super::messages::Borrowing;
 use super::planes::Planes;
+use super::stores::TIMED_BYTES;
 use super::{Executor, marker};
 use crate::device::backend::{Command, Mapping, Span, Ticket};
 use crate::memory::member::Member;
@@ -122,8 +124,26 @@ impl<'a> Bound<'a> {
     }
 
     /// Runs a step of the host lane, whose dependencies are complete. Returns its length in bytes.
-    #[expect(unsafe_code, reason = "the host engine takes pointers")]
     pub(super) fn run_on_host(&self, id: u32) -> Result<u64> {
+        let accesses = self.pass.accesses(id);
+        let is_lent = |access: &Access| {
+            let is_lent = |slot| self.pass.plan.slots[slot as usize].pool.kind == SlotKind::Lent;
+            access.writes && matches!(access.place, Place::Slot(slot) if is_lent(slot))
+        };
+        let lent = accesses.iter().position(is_lent);
+        let Some(lent) = lent.filter(|&it| accesses[it].bytes >= TIMED_BYTES) else {
+            return self.compute(id, None);
+        };
+        let (streams, start) = (self.executor.stores.lock().streams(), Instant::now());
+        let bytes = self.compute(id, streams.then_some(lent))?;
+        let traffic_bytes = accesses.iter().map(|access| access.bytes).sum();
+        (self.executor.stores.lock()).note(traffic_bytes, start.elapsed());
+        Ok(bytes)
+    }
+
+    /// The same, with the access whose stores are to go past the caches.
+    #[expect(unsafe_code, reason = "the host engine takes pointers")]
+    fn compute(&self, id: u32, streamed: Option<usize>) -> Result<u64> {
         let (step, accesses) = (self.step(id), self.pass.accesses(id));
         // Until the step has run, its outputs need room for all that it may write.
         let may_scale = match step.action {
@@ -151,7 +171,7 @@ impl<'a> Bound<'a> {
                     start.wrapping_add(offset_bytes as usize)
                 }
             };
-            let data: SmallVec<[*mut u8; 8]> =
+            let mut data: SmallVec<[*mut u8; 8]> =
                 accesses.iter().zip(&slot_starts).map(data).collect();
             let (Action::Reduce(fold), Some(reduction)) =
                 (&step.action, self.pass.request.reduction)
@@ -163,7 +183,10 @@ impl<'a> Bound<'a> {
                     self.planes.inspect(accesses[0].place, first_plane);
                     let bytes = self.planes.bytes(accesses[0].place, piece.bytes);
                     has_scaled |= bytes > piece.bytes;
-                    host::copy(data[0], data[1], bytes as usize);
+                    match streamed {
+                        Some(_) => host::copy_with(data[0], data[1], bytes as usize, true),
+                        None => host::copy(data[0], data[1], bytes as usize),
+                    }
                 }
                 continue;
             };
@@ -173,6 +196,7 @@ impl<'a> Bound<'a> {
                     partial: input.partial,
                 })
                 .collect();
+            streamed.inspect(|&output| data.swap(inputs.len(), output));
             let elements = (piece.bytes / reduction.dtype.bytes()) as usize;
             let plane_bytes = fold.elements * reduction.partial_bytes();
             // SAFETY: as for a copy. Every range starts on an element of its kind, and an output
@@ -185,6 +209,7 @@ impl<'a> Bound<'a> {
                     elements,
                     fold.finish,
                     reduction.scaled_offset_bytes(plane_bytes) as usize,
+                    streamed.is_some(),
                 )
             };
         }

@@ -42,6 +42,13 @@ impl Shortcuts {
             links: (0..network.size()).map(link).collect(),
         }
     }
+
+    /// The links from this process to those of `ranks` that are elsewhere.
+    pub(super) fn links_to(&self, ranks: impl Iterator<Item = u32>) -> Links {
+        let mut links = Links::default();
+        (ranks.filter_map(|rank| self.links[rank as usize])).for_each(|link| links.insert(link));
+        links
+    }
 }
 
 /// Where a party's input or output starts, and its length.
@@ -116,6 +123,7 @@ impl Unplanned {
                         len / it.dtype.bytes() as usize,
                         true,
                         0,
+                        false,
                     )
                 }
                 None => (outputs

@@ -60,6 +60,8 @@ pub(crate) struct Operand {
 /// Partial results that have a [scaled plane](Reduction::has_scaled_plane) have it
 /// `scaled_offset_bytes` further on. This returns whether it wrote to that of the outputs.
 ///
+/// With `stream` even a short first output goes past the caches, as do those aligned like it.
+///
 /// # Safety
 ///
 /// Each input is readable, and each output writable, for `elements` values in each of its planes,
@@ -76,9 +78,11 @@ pub(crate) unsafe fn reduce(
     elements: usize,
     finish: bool,
     scaled_offset_bytes: usize,
+    stream: bool,
 ) -> bool {
     let fold = Fold {
         scaled_offset_bytes,
+        stream,
         ..Fold::new(Level::best(), reduction, inputs, outputs, finish)
     };
     // SAFETY: the contract is this function's own.
@@ -92,7 +96,16 @@ pub(crate) unsafe fn reduce(
 /// `from` is readable and `to` writable for `bytes` bytes, the two do not overlap, and nothing
 /// else writes the one or touches the other during the call.
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
-    let stream = bytes >= STREAM_BYTES;
+    // SAFETY: the contract is this function's own.
+    unsafe { copy_with(from, to, bytes, bytes >= STREAM_BYTES) }
+}
+
+/// The same, past the caches if it is to `stream`.
+///
+/// # Safety
+///
+/// As for [`copy`].
+pub(crate) unsafe fn copy_with(from: *const u8, to: *mut u8, bytes: usize, stream: bool) {
     let copy_block = |block: Range<usize>| {
         // SAFETY: the block lies within both ranges, and no other thread has it.
         unsafe {

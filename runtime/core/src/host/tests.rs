@@ -280,7 +280,17 @@ fn reduce_adds_in_pairs() {
     };
     let mut sum = f32::NAN;
     // SAFETY: each operand is one f32 of its own.
-    unsafe { reduce(reduction, &inputs, &[(&raw mut sum).cast()], 1, true, 0) };
+    unsafe {
+        reduce(
+            reduction,
+            &inputs,
+            &[(&raw mut sum).cast()],
+            1,
+            true,
+            0,
+            false,
+        )
+    };
     assert_eq!(sum, 0.0);
 }
 
@@ -297,7 +307,7 @@ fn d3_a_scaled_plane_is_written_only_where_a_sum_overflows() {
         let (data, partial) = (elements.as_ptr().cast(), false);
         let (inputs, sums) = ([Operand { data, partial }; 2], planes.as_mut_ptr().cast());
         // SAFETY: the output has room for two planes of as many values as the input has.
-        let has_scaled = unsafe { reduce(reduction, &inputs, &[sums], 1000, false, 4000) };
+        let has_scaled = unsafe { reduce(reduction, &inputs, &[sums], 1000, false, 4000, false) };
         let written = planes[1000..].iter().filter(|&&scaled| scaled != 7.0);
         assert_eq!((has_scaled, written.count()), (overflows, overflows.into()));
 
@@ -305,7 +315,7 @@ fn d3_a_scaled_plane_is_written_only_where_a_sum_overflows() {
         let mut averages = vec![0.0f32; 1000];
         let (inputs, outputs) = ([Operand { data, partial }], [averages.as_mut_ptr().cast()]);
         // SAFETY: the input has those two planes, and the output room for their averages.
-        unsafe { reduce(reduction, &inputs, &outputs, 1000, true, 4000) };
+        unsafe { reduce(reduction, &inputs, &outputs, 1000, true, 4000, false) };
         assert_eq!(averages, elements);
     }
 }

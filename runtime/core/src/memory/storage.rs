@@ -246,6 +246,11 @@ impl View {
         overlaps.then(|| a.wrapping_sub(b) as i64)
     }
 
+    /// Whether all of `other`, which shares bytes with it, lies within it.
+    pub(crate) fn holds(&self, other: &Self) -> bool {
+        self.start() <= other.start() && other.start() + other.bytes <= self.start() + self.bytes
+    }
+
     /// Where the view starts, if the host can reach it.
     pub(crate) fn host_data(&self) -> Option<*mut u8> {
         let host = self.storage.host.as_ref()?;

@@ -13,10 +13,9 @@
 
 use std::collections::VecDeque;
 
-use allfold_plan::{Network, Teams, Turn, Unmatched};
+use allfold_plan::{Network, Teams, Unmatched};
 use foldhash::HashMap;
 
-use super::remote::Party;
 use crate::transport::{Absence, CallId, Place};
 use crate::{Error, ErrorKind};
 
@@ -58,16 +57,15 @@ impl Absences {
     }
 
     /// Notes a collective of a whole team, which shows how the processes' runs line up.
-    pub(super) fn meet(&mut self, turn: &Turn<Party>) {
-        let ids = || turn.posts.iter().map(|post| post.token.id);
-        if ids().any(|id| id.place.team != turn.team) {
+    pub(super) fn meet(&mut self, team: u64, ids: impl Iterator<Item = CallId> + Clone) {
+        if ids.clone().any(|id| id.place.team != team) {
             return;
         }
-        for id in ids() {
-            (self.last_meetings).insert((turn.team, id.rank), id.place.run);
+        for id in ids {
+            (self.last_meetings).insert((team, id.rank), id.place.run);
             // The others have come past any run that this rank left before the call.
             let is_over = |it: &Departure| {
-                matches!(it.absence, Absence::SameRuns(place) if place.team == turn.team)
+                matches!(it.absence, Absence::SameRuns(place) if place.team == team)
                     && it.last_call < id.number
             };
             if let Some(departures) = self.departures.get_mut(&id.rank) {

@@ -51,7 +51,7 @@ impl Runtime {
     ) -> Result<()> {
         self.check()?;
         let fail = |member: &Member, error| {
-            let error = member.blame(error);
+            let error = member.blame(error).ending();
             self.end_with(&error);
             error
         };
@@ -73,7 +73,10 @@ impl Runtime {
 
     /// Ends the group for a failure outside any plan.
     pub(crate) fn end_with(&self, error: &Error) {
-        self.cancel(&mut self.state.lock(), self.report_end(error.clone()));
+        self.cancel(
+            &mut self.state.lock(),
+            self.report_end(error.clone().ending()),
+        );
     }
 
     /// Ends the group. Calls that every rank has made still run.

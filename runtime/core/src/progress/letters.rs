@@ -74,6 +74,7 @@ impl Runtime {
                 self.note_absence(state, rank..rank + 1, absence, &fate);
             }
             Letter::Quit | Letter::Gone => {
+                self.executor.release_dead_peers();
                 remote
                     .gone
                     .extend(matches!(letter, Letter::Gone).then_some(from));
@@ -88,10 +89,13 @@ impl Runtime {
                 self.note_absence(state, ranks, Absence::Group, &fate);
             }
             Letter::End(ending) if ending.cancels => {
-                self.end_group(state, ending.fault.error(), true)
+                self.end_group(state, ending.fault.error().ending(), true)
             }
             Letter::End(ending) => {
-                let (cause, until) = (ending.fault.error(), Instant::now() + LAST_LETTERS_TIME);
+                let (cause, until) = (
+                    ending.fault.error().ending(),
+                    Instant::now() + LAST_LETTERS_TIME,
+                );
                 (remote.withdrawn).extend(ending.withdrawn.iter().map(|&number| (from, number)));
                 remote.heard_end.get_or_insert((cause.clone(), until));
                 self.fail_here(state, cause);

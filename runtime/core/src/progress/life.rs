@@ -138,6 +138,7 @@ impl Runtime {
         drop(state);
         // Once its threads have ended, no batch runs and nothing reads its line.
         self.close(why);
+        self.executor.release_dead_peers();
         // The others wait for this process's word for one timeout.
         let devices = self.members.iter().filter(|it| it.device.is_some()).count() as u32;
         let patience = self.timeout / (2 * devices + 1);

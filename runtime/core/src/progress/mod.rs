@@ -24,6 +24,7 @@ mod teams;
 #[cfg(test)]
 mod tests;
 mod timelines;
+mod twins;
 mod wait;
 
 use std::collections::VecDeque;
@@ -121,7 +122,12 @@ impl Runtime {
         let (mut places, mut spans) = (Vec::new(), false);
         for entry in entries {
             if self.spanned(&entry.channel.ranks).is_some() {
-                self.post_remote(&mut state, entry, will_wait);
+                if let Some((work, report)) = self.post_remote(&mut state, entry, will_wait) {
+                    // The process has one rank, so this was the only entry.
+                    drop(state);
+                    work.finish(&Ok(report));
+                    return Ok(());
+                }
                 spans = true;
                 continue;
             }

@@ -14,8 +14,8 @@ use smallvec::SmallVec;
 
 use super::absences::Absences;
 use super::{Completion, Entry, Runtime, State, Work};
-use crate::Error;
 use crate::transport::{CallId, Delivery, Exposed, Letter, Posting, Processes};
+use crate::{Error, Report};
 
 /// Sets the serials of turns that span processes apart from those within their first process.
 const SPANNING: u64 = 1 << 39;
@@ -129,7 +129,7 @@ impl Remote {
     }
 
     pub(super) fn tell_all(&self, letter: Letter) {
-        self.processes.tell(&self.processes.others, letter, &[]);
+        self.processes.tell(&self.processes.others, letter);
     }
 }
 
@@ -139,8 +139,14 @@ pub(super) fn own_part(turn: Turn<Party>) -> Turn<Box<Work>> {
 }
 
 impl Runtime {
-    /// Tells the other processes of a call, and matches it.
-    pub(super) fn post_remote(&self, state: &mut State, entry: Entry, is_awaited: bool) {
+    /// Tells the other processes of a call, and matches it. It comes back if its
+    /// [twins](super::twins) have completed it.
+    pub(super) fn post_remote(
+        &self,
+        state: &mut State,
+        entry: Entry,
+        is_awaited: bool,
+    ) -> Option<(Box<Work>, Report)> {
         let Entry {
             channel,
             party,
@@ -160,10 +166,12 @@ impl Runtime {
         let input = (is_awaited && is_first)
             .then(|| (self.executor).eager_input(&post.call, &post.token, channel.ranks.len()));
         let (input, network) = (input.flatten(), &remote.processes.network);
-        let mut peers =
-            SmallVec::<[_; 8]>::from_iter(channel.ranks.iter().map(|&it| network.process_of(it)));
-        peers.dedup();
-        peers.retain(|process| *process != network.here);
+        let mut peers = SmallVec::<[_; 8]>::new();
+        for process in channel.ranks.iter().map(|&it| network.process_of(it)) {
+            if process != network.here && peers.last() != Some(&process) {
+                peers.push(process);
+            }
+        }
         // The call can complete with no answer, and then this process may exit.
         let input = input.filter(|it| it.is_empty() || remote.processes.has_room(&peers, it.len()));
         let exposed = input
@@ -178,14 +186,17 @@ impl Runtime {
             is_awaited,
             is_eager: input.is_some(),
         };
-        let Letter::Post(posting) =
-            (remote.processes).tell(&peers, Letter::Post(posting), input.unwrap_or(&[]))
-        else {
-            unreachable!("the letter comes back");
-        };
+        let (posting, likeness) = (remote.processes).tell_of(&peers, posting, input.unwrap_or(&[]));
+        if is_awaited
+            && is_first
+            && let Some(report) = self.meet_twins(remote, &posting, &likeness, &post.token)
+        {
+            return Some((post.token, report));
+        }
         remote.unmatched += 1;
         remote.planned += usize::from(!posting.is_eager);
         self.match_remote(state, posting, Ok(post.token));
+        None
     }
 
     pub(super) fn match_remote(
@@ -250,7 +261,7 @@ impl Runtime {
             | SPANNING
             | first.number;
         if !channel.point_to_point {
-            remote.absences.meet(&turn);
+            (remote.absences).meet(turn.team, turn.posts.iter().map(|post| post.token.id));
         }
         for party in turn
             .posts
@@ -334,7 +345,7 @@ impl Runtime {
         }
         let is_patient =
             !(waits || state.closing || state.background.is_urgent) || remote.unmatched > 0;
-        let send = |peers: &[u32], vote| _ = remote.processes.tell(peers, Letter::Vote(vote), &[]);
+        let send = |peers: &[u32], vote| remote.processes.tell(peers, Letter::Vote(vote));
         let burst_end = (remote.order).vote([is_patient, state.schedule.has_spanning()], send);
         let before = std::mem::replace(&mut remote.burst_end, burst_end);
         if burst_end.is_some_and(|end| before.is_none_or(|before| end < before)) {

@@ -96,7 +96,7 @@ impl Runtime {
             }
             Ok(())
         };
-        outcome().inspect_err(|error| self.end_with(error))
+        (outcome().map_err(Error::ending)).inspect_err(|error| self.end_with(error))
     }
 
     /// Returns when it is worth looking again, or fails at the deadline.

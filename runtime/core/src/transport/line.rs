@@ -94,7 +94,7 @@ impl Membership {
                 mail.peers[process as usize].neighbour = Some(neighbour);
             }
             (line.is_distant).store(processes.len() < mail.peers.len(), Ordering::Relaxed);
-            mail.near = Some((Rings::new(neighbours.clone()), processes));
+            mail.near = Some(Rings::new(neighbours.clone(), processes));
             let _ = line.neighbours.set(neighbours);
         }
         let thread = std::thread::Builder::new().name("allfold line".to_owned());

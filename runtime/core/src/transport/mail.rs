@@ -29,8 +29,7 @@ pub(super) struct Mail {
     /// How often the group has been shrunk. Letters and packets of another generation are dropped.
     pub(super) generation: u32,
     pub(super) peers: Vec<Peer>,
-    /// The rings, with the process at the other end of each.
-    pub(super) near: Option<(Rings, Vec<u32>)>,
+    pub(super) near: Option<Rings>,
     pub(super) far: Option<Box<dyn Transport>>,
     pub(super) letters: VecDeque<Delivery>,
     pub(super) packets: Packets,
@@ -70,7 +69,7 @@ impl Mail {
                     neighbour: Some(neighbour),
                     ..
                 },
-                Some((rings, _)),
+                Some(rings),
                 _,
             ) => rings.send(neighbour, &[data, trailer]),
             (.., Some(far)) => far.send(to as usize, &[data, trailer]),
@@ -82,7 +81,7 @@ impl Mail {
     /// Whether so many `bytes` would be on their way at once, even if this process ended next.
     pub(super) fn has_room(&mut self, to: u32, bytes: usize) -> bool {
         let ring = self.near.as_mut().zip(self.peers[to as usize].neighbour);
-        ring.is_none_or(|((rings, _), neighbour)| rings.has_room(neighbour, bytes))
+        ring.is_none_or(|(rings, neighbour)| rings.has_room(neighbour, bytes))
     }
 
     pub(super) fn say(&mut self, to: u32, message: &Message) {
@@ -92,7 +91,7 @@ impl Mail {
     /// Sorts what has come from the neighbours, and from afar `with_far`. It says whether there may
     /// be more to do at once.
     pub(super) fn poll(&mut self, with_far: bool) -> bool {
-        let is_backed_up = self.near.as_mut().is_some_and(|(rings, _)| rings.flush());
+        let is_backed_up = self.near.as_mut().is_some_and(Rings::flush);
         for _ in 0..POLLED_ARRIVALS {
             if self.breakage.is_some() {
                 return is_backed_up;
@@ -102,10 +101,13 @@ impl Mail {
                 Ok(Some(Arrival::Message(from, bytes))) => self.sort(from as u32, bytes),
                 Ok(Some(Arrival::Departure(from))) => {
                     // A neighbour's last messages come by its ring, whoever tells of its end.
-                    while let Ok(Some(arrival)) = self.receive(false) {
+                    while self.breakage.is_none()
+                        && let Some(arrival) = self.receive(false).transpose()
+                    {
                         match arrival {
-                            Arrival::Message(other, bytes) => self.sort(other as u32, bytes),
-                            Arrival::Departure(other) => self.depart(other as u32),
+                            Ok(Arrival::Message(other, bytes)) => self.sort(other as u32, bytes),
+                            Ok(Arrival::Departure(other)) => self.depart(other as u32),
+                            Err(error) => self.break_off(error),
                         }
                     }
                     self.depart(from as u32);
@@ -117,7 +119,7 @@ impl Mail {
                         let near = self
                             .near
                             .as_ref()
-                            .map(|it| it.1.clone())
+                            .map(|it| it.processes.clone())
                             .into_iter()
                             .flatten();
                         near.filter(|&it| it != here)
@@ -133,11 +135,11 @@ impl Mail {
 
     /// The next arrival, with the number of its process in the group.
     fn receive(&mut self, with_far: bool) -> crate::Result<Option<Arrival>> {
-        if let Some((rings, processes)) = &mut self.near
+        if let Some(rings) = &mut self.near
             && let Some(mut arrival) = rings.receive()?
         {
             let (Arrival::Message(from, _) | Arrival::Departure(from)) = &mut arrival;
-            *from = processes[*from] as usize;
+            *from = rings.processes[*from] as usize;
             return Ok(Some(arrival));
         }
         let Some(far) = self.far.as_mut().filter(|_| with_far) else {

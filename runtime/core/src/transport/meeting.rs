@@ -178,6 +178,7 @@ impl Meeting {
         Ok(Processes {
             generation: 0,
             has_timelines,
+            own_ranks: network.ranks_of(network.here).collect(),
             others: (0..line.processes).filter(|&it| it != line.here).collect(),
             no_shared: all.into_iter().flat_map(|terms| terms.no_shared).collect(),
             membership: Arc::new(self.membership),

@@ -12,7 +12,7 @@ use crate::device::backend::Ticket;
 use crate::{Error, ErrorKind};
 
 /// Raise this with any change to the messages, or to what the processes' plans must agree on.
-const PROTOCOL: u32 = 2;
+const PROTOCOL: u32 = 3;
 
 /// Equal for builds that can work together.
 pub(super) fn build() -> String {
@@ -49,9 +49,11 @@ pub(super) enum Message {
     Closed,
 }
 
+pub(super) type Trailer = SmallVec<[u8; 128]>;
+
 impl Message {
     /// What follows its data.
-    pub(super) fn trailer(&self, generation: u32) -> SmallVec<[u8; 128]> {
+    pub(super) fn trailer(&self, generation: u32) -> Trailer {
         let (mut room, message) = ([0; 128], (generation, self));
         let len = postcard::to_slice(&message, &mut room).map(|bytes| bytes.len());
         let mut trailer = match len {
@@ -117,14 +119,31 @@ pub(crate) enum Letter {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Posting {
     pub(crate) channel: Channel,
-    pub(crate) party: usize,
     pub(crate) call: Call,
-    pub(crate) id: CallId,
     /// Whether a thread blocks on it.
     pub(crate) is_awaited: bool,
     /// Whether its input is the message's data, and the rank needs no plan for its part.
     pub(crate) is_eager: bool,
     pub(crate) exposed: Option<Box<Exposed>>,
+    /// These two come last, so that the trailers of equal calls differ only at their ends.
+    pub(crate) party: usize,
+    pub(crate) id: CallId,
+}
+
+impl Posting {
+    /// Leaves of its `trailer` what that of an equal call starts with.
+    pub(super) fn cut_to_likeness(&self, trailer: &mut Trailer) {
+        let size = postcard::ser_flavors::Size::default();
+        let own = postcard::serialize_with_flavor(&(self.party, self.id), size);
+        trailer.truncate(trailer.len() - size_of::<u32>() - own.expect("it is only counted"));
+    }
+
+    /// The party and the id in a `trailer` that is whole, and has that `start`.
+    pub(super) fn author(trailer: &[u8], start: &[u8]) -> Option<(usize, CallId)> {
+        let (message, len) = trailer.split_last_chunk()?;
+        let is_whole = u32::from_le_bytes(*len) as usize == message.len();
+        postcard::from_bytes(message.strip_prefix(start).filter(|_| is_whole)?).ok()
+    }
 }
 
 /// One rank's call, which its process holds under a number.

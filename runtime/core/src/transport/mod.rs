@@ -24,6 +24,7 @@ mod packets;
 mod reach;
 mod supplied;
 mod survivors;
+mod twins;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -44,6 +45,7 @@ pub(crate) use self::messages::{
 pub(crate) use self::packets::{Target, Way};
 pub(crate) use self::reach::Reach;
 pub(crate) use self::survivors::Survival;
+pub(crate) use self::twins::{Likeness, Twin};
 use crate::base::backoff::Pace;
 use crate::{Error, ErrorKind};
 
@@ -55,6 +57,8 @@ pub(crate) struct Processes {
     pub(crate) network: Network,
     /// The other processes that have ranks in the group.
     pub(crate) others: Vec<u32>,
+    /// The ranks of this one that are, of which there is at least one.
+    pub(crate) own_ranks: Vec<u32>,
     /// For each rank, why it can't reach the pages that processes share.
     pub(crate) no_shared: Vec<Option<String>>,
     /// Whether the ranks of all processes on this one's card can wait for each other's copy queues.
@@ -101,23 +105,18 @@ impl Processes {
         }
     }
 
-    /// Sends `letter` with `data` to each of `processes`, and gives it back.
-    pub(crate) fn tell(&self, processes: &[u32], letter: Letter, data: &[u8]) -> Letter {
+    /// Sends `letter` to each of `processes`.
+    pub(crate) fn tell(&self, processes: &[u32], letter: Letter) {
         let is_urgent = matches!(letter, Letter::End(_));
-        let message = Message::Letter(letter);
-        let trailer = message.trailer(self.generation);
+        let trailer = Message::Letter(letter).trailer(self.generation);
         self.line().with_mail(|mail| {
             for &process in processes {
-                mail.send(process, data, &trailer);
+                mail.send(process, &[], &trailer);
                 if is_urgent {
                     self.line().rouse(mail, process);
                 }
             }
         });
-        let Message::Letter(letter) = message else {
-            unreachable!()
-        };
-        letter
     }
 
     /// Moves what is on the line, and adds the letters that have come to `letters`.

@@ -2,7 +2,9 @@
 //!
 //! Each first tells all others which of its ranks survive, and hears from those that are still there.
 //! Then they trade what they have heard, and keep only the processes that everyone has heard. One
-//! that dies after its first word may stay in the group, whose first call then finds it lost.
+//! that dies after its first word may stay in the group, whose first call then finds it lost. A death
+//! beside a latecomer can still leave two with different lists, so last they compare those, and fail
+//! if they differ.
 
 use std::time::{Duration, Instant};
 
@@ -17,7 +19,7 @@ use crate::device::backend::probe_timeout;
 use crate::{Error, ErrorKind, Result};
 
 /// What is left of a group, in one process or in all.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Survival {
     /// By their numbers in the group as it was built, in order.
     pub(crate) ranks: Vec<u32>,
@@ -82,6 +84,14 @@ impl Processes {
         all.ranks.sort_unstable();
         all.ranks.dedup();
         let others = Vec::from_iter(heard.iter().map(|it| it.0));
+        let left_out = self.others.iter().filter(|it| !others.contains(it));
+        (self.line()).say(left_out.copied(), &([generation, 2], &all));
+        let patience = 2 * timeout + probe_timeout(timeout);
+        let theirs = self.trade(&others, [generation, 2], &all, patience)?;
+        if let Some((process, _)) = theirs.iter().find(|(_, theirs)| *theirs != all) {
+            let why = format_args!("process {process} has found other survivors than this one");
+            return Err(Error::new(ErrorKind::RankLost, why));
+        }
         self.line().with_mail(|mail| {
             // The last generation may have been told of an end that this one has to learn.
             for &process in others.iter().filter(|&&it| mail.peers[it as usize].is_gone) {
@@ -94,6 +104,12 @@ impl Processes {
             no_shared: self.no_shared.clone(),
             has_timelines: self.has_timelines,
             timebase: self.timebase,
+            own_ranks: Vec::from_iter(
+                all.ranks
+                    .iter()
+                    .copied()
+                    .filter(|&it| self.network.is_here(it)),
+            ),
             generation,
             others,
         };

@@ -108,6 +108,7 @@ fn host_fold(kernel: Kernel, inputs: &[Vec<u8>], elements: usize, bytes: usize) 
             elements,
             finish,
             plane_bytes,
+            false,
         )
     };
     bytemuck::cast_slice(&result)[..bytes].to_vec()

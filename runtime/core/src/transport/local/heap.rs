@@ -147,10 +147,15 @@ impl Region {
     pub(crate) unsafe fn take_back(&self, pages: &Pages, range: Range<u64>) {
         assert!(range.end <= pages.bytes());
         self.is_torn.store(true, Ordering::Relaxed);
-        let bytes = range.end - range.start;
-        // SAFETY: the range is whole pages of that mapping, and the caller keeps others off it.
-        if unsafe { system::make_private(pages.data().add(range.start as usize), bytes as usize) } {
-            system::free(&self.heap.memory, self.offset + range.start, bytes);
+        // Each piece gives its shared pages back, so this needs next to no memory.
+        const PIECE_BYTES: u64 = 4 << 20;
+        for start in range.clone().step_by(PIECE_BYTES as usize) {
+            let bytes = PIECE_BYTES.min(range.end - start);
+            // SAFETY: the piece is whole pages of that mapping, and the caller keeps others off it.
+            if !unsafe { system::make_private(pages.data().add(start as usize), bytes as usize) } {
+                return tracing::warn!("no memory is left to keep a stopped process off a buffer");
+            }
+            system::free(&self.heap.memory, self.offset + start, bytes);
         }
     }
 

@@ -1,8 +1,8 @@
 //! A stream of messages from one process to another, in the receiver's memory.
 //!
 //! Each side keeps its own count of the bytes that have passed, and trusts nothing that it reads
-//! from shared memory: a position is taken modulo the ring's length, and a message is copied out
-//! before anything looks at it. So whatever a peer writes, no access leaves the ring.
+//! from shared memory: a position is taken modulo the ring's length, and all but elements are copied
+//! out before anything looks at them. So whatever a peer writes, no access leaves the ring.
 #![expect(unsafe_code, reason = "reads and writes shared memory")]
 
 use std::collections::VecDeque;
@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::device::backend::Pages;
+use crate::transport::messages::Trailer;
 
 /// Room for a few small calls, and little enough to stay in the caches.
 const RING_BYTES: u64 = 256 << 10;
@@ -23,6 +24,12 @@ const STRIDE_BYTES: u64 = 2 * LINE_BYTES + RING_BYTES;
 
 /// A message begins with its length, which is below this.
 const MAX_MESSAGE_BYTES: u64 = 1 << 30;
+
+/// The size of that length. A message is padded to a multiple of it, which aligns the next one's data.
+const WORD_BYTES: usize = size_of::<u64>();
+
+/// A longer trailer is not worth a peek.
+const PEEKED_BYTES: usize = 1 << 10;
 
 /// The most that a writer fetches ahead. A longer copy keeps the bus busy by itself.
 const WARM_BYTES: usize = 8 << 10;
@@ -118,20 +125,23 @@ impl Writer {
     }
 
     pub(super) fn write(&mut self, parts: &[&[u8]]) {
-        let len = parts
-            .iter()
-            .map(|part| part.len() as u64)
-            .sum::<u64>()
-            .to_le_bytes();
-        for part in [&len[..]].iter().chain(parts) {
-            let taken = if self.is_backed_up() {
-                0
-            } else {
-                self.put(part)
-            };
-            self.backlog.extend(&part[taken..]);
-        }
+        let len = parts.iter().map(|part| part.len()).sum::<usize>();
+        let padding = &[0; WORD_BYTES][..len.wrapping_neg() % WORD_BYTES];
+        self.append(&(len as u64).to_le_bytes());
+        parts.iter().for_each(|part| self.append(part));
+        self.append(padding);
         self.publish();
+    }
+
+    fn append(&mut self, bytes: &[u8]) {
+        let taken = if self.is_backed_up() {
+            0
+        } else {
+            self.put(bytes)
+        };
+        if taken < bytes.len() {
+            self.backlog.extend(&bytes[taken..]);
+        }
     }
 
     /// Asks for the next free cache lines, which the reader has had last. Calls repeat, so as many are
@@ -210,6 +220,9 @@ pub(super) struct Reader {
     read: u64,
     /// The length of a message that has come in part, and that part.
     partial: Option<(usize, Vec<u8>)>,
+    /// Where the message that was last peeked at ends, and its data if the ring's end divides that.
+    peeked: u64,
+    joined: Vec<u64>,
 }
 
 impl Reader {
@@ -219,6 +232,8 @@ impl Reader {
             sender,
             read: 0,
             partial: None,
+            peeked: 0,
+            joined: Vec::new(),
         }
     }
 
@@ -232,42 +247,101 @@ impl Reader {
         };
         let (len, mut message) = match self.partial.take() {
             Some(partial) => partial,
-            None if filled < size_of::<u64>() => return Ok(None),
+            None if filled < WORD_BYTES => return Ok(None),
             None => {
-                let mut len = [0; size_of::<u64>()];
-                // SAFETY: it has that length.
-                unsafe { self.get(len.as_mut_ptr(), len.len()) };
-                filled -= len.len();
-                match u64::from_le_bytes(len) {
+                let len = self.next_len();
+                (filled, self.read) = (filled - WORD_BYTES, self.read + WORD_BYTES as u64);
+                match len {
                     len @ ..MAX_MESSAGE_BYTES => (len as usize, Vec::new()),
                     _ => return Err("its length is beyond any message's"),
                 }
             }
         };
-        let more = filled.min(len - message.len());
+        let padded = len.next_multiple_of(WORD_BYTES);
+        let more = filled.min(padded - message.len());
         message.reserve(more);
         // SAFETY: there is room for that many more, which are then initialised.
         unsafe {
-            self.get(message.as_mut_ptr().add(message.len()), more);
+            self.get(self.read, message.as_mut_ptr().add(message.len()), more);
             message.set_len(message.len() + more);
         }
+        self.read += more as u64;
         (self.inbox.read(self.sender)).store(self.read, Ordering::Release);
-        if message.len() < len {
+        if message.len() < padded {
             self.partial = Some((len, message));
             return Ok(None);
         }
+        message.truncate(len);
         Ok(Some(message))
     }
 
+    /// Looks at the next message, if any has begun to come. If all of it has, and a short `trailer`
+    /// follows so many `data_bytes`, this says where those lie until the reader is next used.
+    pub(super) fn peek(
+        &mut self,
+        data_bytes: usize,
+        trailer: &mut Trailer,
+    ) -> Option<Option<*const u8>> {
+        let written = self.inbox.written(self.sender).load(Ordering::Acquire);
+        let filled = written.wrapping_sub(self.read);
+        if filled == 0 {
+            return None;
+        }
+        let (len, start) = (self.next_len(), self.read + WORD_BYTES as u64);
+        let trailer_bytes = len.wrapping_sub(data_bytes as u64);
+        if self.partial.is_some() || filled > RING_BYTES || trailer_bytes > PEEKED_BYTES as u64 {
+            return Some(None);
+        }
+        self.peeked = start + len.next_multiple_of(WORD_BYTES as u64);
+        if self.peeked - self.read > filled {
+            return Some(None);
+        }
+        trailer.resize(trailer_bytes as usize, 0);
+        // SAFETY: it has that length.
+        unsafe {
+            self.get(
+                start + data_bytes as u64,
+                trailer.as_mut_ptr(),
+                trailer.len(),
+            )
+        };
+        let (data, in_a_row) = self.inbox.run(self.sender, start, data_bytes);
+        if in_a_row == data_bytes {
+            return Some(Some(data));
+        }
+        self.joined.resize(data_bytes.div_ceil(WORD_BYTES), 0);
+        let joined = self.joined.as_mut_ptr().cast();
+        // SAFETY: it has at least that length.
+        unsafe { self.get(start, joined, data_bytes) };
+        Some(Some(joined))
+    }
+
+    /// Takes the message whose data `peek` has just given.
+    pub(super) fn pass(&mut self) {
+        self.read = self.peeked;
+        (self.inbox.read(self.sender)).store(self.read, Ordering::Release);
+    }
+
+    fn next_len(&self) -> u64 {
+        let mut len = [0; WORD_BYTES];
+        // SAFETY: it has that length.
+        unsafe { self.get(self.read, len.as_mut_ptr(), len.len()) };
+        u64::from_le_bytes(len)
+    }
+
+    /// Copies from `position` of the stream.
+    ///
     /// # Safety
     /// `to` is writable for `bytes`.
-    unsafe fn get(&mut self, to: *mut u8, bytes: usize) {
+    unsafe fn get(&self, position: u64, to: *mut u8, bytes: usize) {
         let mut done = 0;
         while done < bytes {
-            let (from, len) = self.inbox.run(self.sender, self.read, bytes - done);
+            let (from, len) = self
+                .inbox
+                .run(self.sender, position + done as u64, bytes - done);
             // SAFETY: the run is within the ring, and the caller vouches for `to`.
             unsafe { to.add(done).copy_from_nonoverlapping(from, len) };
-            (done, self.read) = (done + len, self.read + len as u64);
+            done += len;
         }
     }
 }
@@ -296,6 +370,28 @@ mod tests {
             writer.flush();
         }
         assert!(found == lengths.map(message) && !writer.is_backed_up());
+    }
+
+    #[test]
+    fn a_peek_finds_aligned_data_wherever_it_lies_and_takes_nothing() {
+        let (mut writer, mut reader) = ring();
+        let trailer = &mut Trailer::new();
+        for round in 0..300 {
+            let data = Vec::from_iter((0..5001 + round).map(|at| (at * 7 + round) as u8));
+            assert_eq!(reader.peek(data.len(), trailer), None);
+            writer.write(&[&data, b"end"]);
+            for other_bytes in [0, data.len() + 4] {
+                assert_eq!(reader.peek(other_bytes, trailer), Some(None));
+            }
+            let found = reader.peek(data.len(), trailer).flatten().unwrap();
+            assert!(found.cast::<u64>().is_aligned() && trailer[..] == *b"end");
+            // SAFETY: the reader has said that they lie there.
+            assert!(unsafe { std::slice::from_raw_parts(found, data.len()) } == data);
+            match round % 3 {
+                0 => assert_eq!(reader.read().unwrap().unwrap().len(), data.len() + 3),
+                _ => reader.pass(),
+            }
+        }
     }
 
     #[test]

@@ -6,13 +6,16 @@ use std::time::Instant;
 
 use super::ring::{Reader, Writer};
 use super::{Neighbours, PATIENCE};
+use crate::Result;
 use crate::base::backoff::{Pace, watch};
-use crate::transport::{Arrival, Transport};
-use crate::{Error, ErrorKind, Result};
+use crate::transport::messages::Trailer;
+use crate::transport::{Arrival, Transport, damaged};
 
 /// This process's ends of the rings.
 pub(in crate::transport) struct Rings {
     neighbours: Arc<Neighbours>,
+    /// The number of each in the group.
+    pub(in crate::transport) processes: Vec<u32>,
     writers: Vec<Writer>,
     /// `None` for this process, and for one that has departed.
     readers: Vec<Option<Reader>>,
@@ -21,19 +24,35 @@ pub(in crate::transport) struct Rings {
 }
 
 impl Rings {
-    pub(in crate::transport) fn new(neighbours: Arc<Neighbours>) -> Self {
+    pub(in crate::transport) fn new(neighbours: Arc<Neighbours>, processes: Vec<u32>) -> Self {
         let (here, all) = (neighbours.here, &neighbours.all);
         let reader = |from| (from != here).then(|| Reader::new(all[here].inbox.clone(), from));
         Self {
             writers: Vec::from_iter(all.iter().map(|it| Writer::new(it.inbox.clone(), here))),
             readers: (0..all.len()).map(reader).collect(),
             next: 0,
+            processes,
             neighbours,
         }
     }
 
     pub(in crate::transport) fn has_room(&mut self, to: usize, bytes: usize) -> bool {
         !self.writers[to].is_backed_up() && self.writers[to].has_room(bytes)
+    }
+
+    /// As [`Reader::peek`]. A process that has departed has nothing more to look at.
+    pub(in crate::transport) fn peek(
+        &mut self,
+        from: usize,
+        data_bytes: usize,
+        trailer: &mut Trailer,
+    ) -> Option<Option<*const u8>> {
+        (self.readers[from].as_mut()).map_or(Some(None), |it| it.peek(data_bytes, trailer))
+    }
+
+    /// Takes the message that was last peeked at.
+    pub(in crate::transport) fn pass(&mut self, from: usize) {
+        self.readers[from].iter_mut().for_each(Reader::pass);
     }
 
     /// Writes what did not fit before, and says whether some is still left.
@@ -93,9 +112,10 @@ impl Transport for Rings {
             let has_gone = neighbour.has_ended.load(Ordering::Acquire)
                 || neighbour.inbox.is_closed().load(Ordering::Acquire) != 0;
             let damaged = |why| {
-                let why =
-                    format_args!("a process of this machine has sent a damaged message: {why}");
-                Error::new(ErrorKind::RankLost, why)
+                damaged(
+                    self.processes[from],
+                    format_args!("a damaged message: {why}"),
+                )
             };
             if let Some(message) = reader.read().map_err(damaged)? {
                 self.next = from + 1;

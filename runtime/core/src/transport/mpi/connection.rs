@@ -59,6 +59,10 @@ pub(super) struct Connection {
     /// Messages in the order in which they came, with their senders.
     receiving: Vec<(usize, Request<Vec<u8>>)>,
     arrivals: VecDeque<Arrival>,
+    /// Whether the last poll found a message, and whether the group has yet to ask once more for
+    /// what it has found. A probe that finds nothing is a system call.
+    is_busy: bool,
+    is_fresh: bool,
     /// Why the group failed.
     pub(super) failure: Option<Error>,
     /// Why MPI did, after which nothing is known of what it will do.
@@ -77,6 +81,8 @@ impl Connection {
             sending: Vec::new(),
             receiving: Vec::new(),
             arrivals: VecDeque::new(),
+            is_busy: false,
+            is_fresh: false,
             failure: None,
             breakage: None,
         })
@@ -116,8 +122,14 @@ impl Connection {
                 self.sending.push(request);
             }
         }
+        let was_busy = std::mem::take(&mut self.is_busy);
         while let Some(message) = self.communicator.receive()? {
             self.receiving.push(message);
+            self.is_busy = true;
+            // A message that was waited for mostly comes alone.
+            if !was_busy {
+                break;
+            }
         }
         // A long message holds up the later ones of its sender, and no one else's.
         for (from, mut request) in std::mem::take(&mut self.receiving) {
@@ -243,8 +255,9 @@ impl Transport for Handle {
 
     fn receive(&mut self) -> Result<Option<Arrival>> {
         self.with(|connection| {
-            if connection.arrivals.is_empty() {
+            if connection.arrivals.is_empty() && !std::mem::take(&mut connection.is_fresh) {
                 connection.poll();
+                connection.is_fresh = !connection.arrivals.is_empty();
             }
             connection.arrivals.pop_front()
         })

@@ -102,8 +102,17 @@ impl Vulkan {
     #[cfg(unix)]
     pub(crate) fn import(&self, export: Export) -> Result<Block> {
         use std::os::fd::{AsRawFd, IntoRawFd};
-        let (mut native, _) =
+        // Another process's description may be damaged. Its device would have allocated as this one does.
+        let unsound = || Error::device("exported memory is not as this device would have made it");
+        if !(1..=export.allocation_bytes).contains(&export.bytes) {
+            return Err(unsound());
+        }
+        let (mut native, needs) =
             self.create_buffer(export.bytes, Some(Handle::OPAQUE_FD), EXPORTED)?;
+        let memory_type = self.memory_type(needs.memory_type_bits, Property::DEVICE_LOCAL)?;
+        if (export.allocation_bytes, export.memory_type) != (needs.size, memory_type) {
+            return Err(unsound());
+        }
         let fd = super::descriptors::renumber(export.fd);
         let mut import = vk::ImportMemoryFdInfoKHR::default()
             .handle_type(Handle::OPAQUE_FD)
