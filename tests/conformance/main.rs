@@ -7,6 +7,7 @@
 #[macro_use]
 mod harness;
 
+mod bindings;
 mod buffers;
 mod building;
 mod callbacks;

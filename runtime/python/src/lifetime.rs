@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
+use crate::array::Claims;
 use crate::fork::Owned;
 
 /// How long pending calls may wait for other processes, unless the program has asked to close the group.
@@ -14,13 +15,19 @@ const LAST_CALLS_TIME: Duration = Duration::from_secs(2);
 
 static ROOTS: Mutex<Vec<Weak<Root>>> = Mutex::new(Vec::new());
 
-/// A whole group. Each Python object that can make calls on it holds this, and drops it last.
-pub(crate) struct Root(Owned<allfold::Group>);
+/// A whole group. Each Python object that can make calls on it holds this.
+pub(crate) struct Root {
+    group: Owned<allfold::Group>,
+    pub(crate) claims: Claims,
+}
 
 impl Root {
     /// It takes the GIL, so that no fork copies the list while it is locked.
     pub(crate) fn new(_: Python<'_>, group: allfold::Group) -> Arc<Self> {
-        let root = Arc::new(Self(Owned::new(group)));
+        let root = Arc::new(Self {
+            group: Owned::new(group),
+            claims: Claims::default(),
+        });
         let mut roots = ROOTS.lock();
         roots.retain(|root| root.strong_count() > 0);
         roots.push(Arc::downgrade(&root));
@@ -28,13 +35,13 @@ impl Root {
     }
 
     pub(crate) fn group(&self) -> PyResult<&allfold::Group> {
-        self.0.get()
+        self.group.get()
     }
 }
 
 impl Drop for Root {
     fn drop(&mut self) {
-        if let Some(group) = self.0.take() {
+        if let Some(group) = self.group.take() {
             Python::try_attach(|py| close_soon(py, [&group]));
         }
     }

@@ -90,6 +90,23 @@ def test_the_standard_library_has_arrays_too(group):
     group.run(work)
 
 
+def test_pytorchs_tensors_come_through_dlpack(cpu):
+    torch = pytest.importorskip("torch")
+
+    def work(rank):
+        x = torch.from_numpy(data(rank.index, (3, 4))).to(torch.bfloat16)
+        rank.all_reduce(x.T)
+        same(x.float(), total((3, 4)))
+        for wrong, text in (
+            (torch.ones(1, requires_grad=True), "detach"),
+            (x[0].expand(2, 4), "overlap"),
+        ):
+            with pytest.raises(allfold.InvalidError, match=text):
+                rank.all_reduce(wrong)
+
+    cpu.run(work)
+
+
 def read_only(x):
     x.flags.writeable = False
     return x

@@ -113,6 +113,8 @@ def test_one_thread_calls_for_all_ranks(group):
 def test_one_threads_mistakes(group, xs, text):
     with pytest.raises(allfold.InvalidError, match=text):
         group.all_reduce(xs)
+    with pytest.raises(allfold.InvalidError, match="`to`"):
+        group.send_receive(zeros(1), 0, zeros(1), [2, 0, 1])
     group.barrier()
 
 
@@ -168,6 +170,23 @@ def test_a_copy_that_cannot_be_made_fails_on_every_rank(cpu):
     for pending in others:
         with pytest.raises(allfold.InvalidError, match="could not allocate"):
             pending.wait()
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("devices", ["cpu", "0"])
+def test_an_array_belongs_to_its_pending_call(devices, step):
+    group = allfold.Group(devices=devices, ranks=3, timeout=30)
+    first, *others = group.ranks
+    x, unused = data(0, 12), slice(12, None) if step == 1 else slice(1, None, 2)
+    pending = first.start(key="early").all_reduce(x[::step])
+    with pytest.raises(allfold.InvalidError, match="pending call"):
+        first.start(key="clash").broadcast(x[::step])
+    group.subgroup([0]).all_reduce([x[unused]])
+    for rank in others:
+        rank.start(key="early").all_reduce(data(rank.index, 12)[::step])
+    pending.wait()
+    group.subgroup([0]).all_reduce([x[::step]])
+    same(x[::step], total(12)[::step])
 
 
 def eventually(condition):

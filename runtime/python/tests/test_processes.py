@@ -18,6 +18,7 @@ HERE = Path(__file__).parent
 def test_the_suite_passes_with_a_process_for_each_rank():
     modules = [HERE / f"test_{name}.py" for name in ("collectives", "arrays", "sharded")]
     program = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *modules]
+    program += ["-k", "not pytorch"]
     assert run(launched(3, program)).stdout.count(" passed") == 3
 
 

@@ -1,5 +1,6 @@
 //! Other libraries' arrays, borrowed through the buffer protocol or DLPack.
 
+mod claims;
 mod dlpack;
 mod layout;
 mod protocol;
@@ -13,6 +14,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 
+pub(crate) use self::claims::{Claim, Claims};
 pub(crate) use self::layout::{Layout, Shape};
 use crate::dtype;
 use crate::error::InvalidError;

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::request::{Access, Kind, Operand, Request};
 use super::{Mode, Target};
-use crate::array::{Array, Place};
+use crate::array::{Array, Claim, Place};
 use crate::dtype::with_type;
 
 /// One rank's operands as its buffers.
@@ -22,6 +22,7 @@ struct Buffers<T: Element> {
 struct Epilogue {
     /// The arrays that the call could not write in place, each with its stand-in.
     downloads: Vec<(Arc<Array>, Buffer<u8>, Rank)>,
+    claim: Option<Claim>,
     /// DLPack has no way to make the program's streams wait for these ranks', so the host waits.
     cuda_ranks: Vec<Rank>,
 }
@@ -99,13 +100,17 @@ impl Request<'_> {
                 out: part.out.as_ref().map(stage).transpose()?,
             })
         });
-        match staged.collect::<Result<SmallVec<[_; 1]>>>() {
-            Ok(buffers) => self.post(&buffers, mode, epilogue, None),
-            Err(error) => {
-                drop(self.refuse(mode, &error.to_string()));
-                Err(error)
-            }
+        let buffers = (staged.collect::<Result<SmallVec<[_; 1]>>>())
+            .inspect_err(|error| drop(self.refuse(mode, &error.to_string())))?;
+        if epilogue.downloads.is_empty() {
+            return self.post(&buffers, mode, epilogue, None);
         }
+        let outputs = Vec::from_iter(epilogue.downloads.iter().map(|it| it.0.first_run()));
+        let claim = Arc::downgrade(epilogue.claim.insert(Claim::default()));
+        // A call that is refused keeps its epilogue until the peers come, but claims nothing.
+        let pending = self.post(&buffers, mode, epilogue, None)?;
+        self.claims.add(outputs, &claim);
+        Ok(pending)
     }
 
     fn post<T: Element>(

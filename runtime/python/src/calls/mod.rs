@@ -67,12 +67,15 @@ impl Calls {
         kind: Kind,
         read: impl FnOnce(&mut Request<'_>) -> PyResult<()>,
     ) -> PyResult<Object<'py>> {
-        let (mut request, mode) = (Request::new(self.target.get()?, kind), &self.mode);
+        let mut request = Request::new(self.target.get()?, &self.root.claims, kind);
+        let mode = &self.mode;
         if let Err(error) = read(&mut request) {
             let why = error.value(py).to_string();
             let refused = released(py, || request.refuse(mode, &why).map(drop));
+            // The library's error names the call and the rank too, unless it is about something else.
             let is_mistake = error.is_instance_of::<PyException>(py);
-            return Err(refused.err().filter(|_| is_mistake).unwrap_or(error));
+            let says_why = |it: &PyErr| is_mistake && it.value(py).to_string().ends_with(&why);
+            return Err(refused.err().filter(says_why).unwrap_or(error));
         }
         match mode {
             Mode::Blocking => Report(released(py, || request.launch(mode, &mut drop)?.wait())?)

@@ -10,7 +10,7 @@ use pyo3::types::{PyList, PyTuple};
 use smallvec::{SmallVec, smallvec};
 
 use super::Target;
-use crate::array::{Array, Shape};
+use crate::array::{Array, Claims, Shape};
 use crate::error::{InvalidError, OrRaise};
 use crate::sharded::Sharded;
 use crate::{buffer, dtype};
@@ -65,6 +65,7 @@ pub(super) struct Part {
 /// A call as far as it has been read.
 pub(super) struct Request<'a> {
     pub(super) target: &'a Target,
+    pub(super) claims: &'a Claims,
     pub(super) kind: Kind,
     pub(super) op: Op,
     pub(super) root: usize,
@@ -89,7 +90,7 @@ impl Side {
 }
 
 impl<'a> Request<'a> {
-    pub(super) fn new(target: &'a Target, kind: Kind) -> Self {
+    pub(super) fn new(target: &'a Target, claims: &'a Claims, kind: Kind) -> Self {
         Self {
             parts: target.ranks().iter().map(|_| Part::default()).collect(),
             op: Op::Sum,
@@ -97,6 +98,7 @@ impl<'a> Request<'a> {
             dtype: None,
             shape: None,
             target,
+            claims,
             kind,
         }
     }
@@ -296,6 +298,11 @@ impl<'a> Request<'a> {
             }
             Err(_) => {
                 let array = Array::borrow(object, Some(&self.target.ranks()[local]))?;
+                if self.claims.touches(&array) {
+                    return Err(InvalidError::new_err(
+                        "the array is in use by a pending call",
+                    ));
+                }
                 if access != Access::Read {
                     array.check_writable()?;
                 }
