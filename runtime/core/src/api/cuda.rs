@@ -99,6 +99,20 @@ pub trait RankExt: sealed::Sealed {
     /// and is valid for as long as the rank.
     fn stream(&self) -> Result<*mut c_void>;
 
+    /// Has the rank's next collective see the work that is on `stream` now. That is another stream
+    /// of the same device, or null for its legacy one. The host does not wait. It is
+    /// [`Invalid`](crate::ErrorKind::Invalid) if either stream is capturing a graph.
+    ///
+    /// # Safety
+    /// `stream` must be valid during this call.
+    unsafe fn wait_for_stream(&self, stream: *mut c_void) -> Result<()>;
+
+    /// The other way round: later work on `stream` sees the results of the calls that have returned.
+    ///
+    /// # Safety
+    /// `stream` must be valid during this call.
+    unsafe fn make_stream_wait(&self, stream: *mut c_void) -> Result<()>;
+
     /// Makes `len` elements of your own device memory at `address` a buffer for collectives. The
     /// address needs only the alignment of one element. It is an error unless the elements lie
     /// within one allocation on this device.
@@ -130,6 +144,18 @@ impl RankExt for Rank {
 
     fn stream(&self) -> Result<*mut c_void> {
         cuda(self.member()).map(Cuda::users_stream)
+    }
+
+    unsafe fn wait_for_stream(&self, stream: *mut c_void) -> Result<()> {
+        // SAFETY: as the caller promises.
+        let ordered = unsafe { cuda(self.member())?.order_with(stream, true) };
+        ordered.map_err(|error| self.member().blame(error))
+    }
+
+    unsafe fn make_stream_wait(&self, stream: *mut c_void) -> Result<()> {
+        // SAFETY: as the caller promises.
+        let ordered = unsafe { cuda(self.member())?.order_with(stream, false) };
+        ordered.map_err(|error| self.member().blame(error))
     }
 
     unsafe fn wrap_device_ptr<T: Element>(

@@ -1,9 +1,9 @@
-//! What the `allfold` command needs to time plans, describe cards and join its processes. It is no
-//! part of the API: it names the planner's types, and changes with them.
+//! What the `allfold` command needs to time plans, describe cards and join its processes, and what
+//! the backend for PyTorch needs. It is no part of the API, and changes with the planner's types.
 
 use allfold_plan::{Machine, Preferences, UserBuffer};
 
-use crate::{Algorithm, Buffer, Builder, Element, Engine, Group};
+use crate::{Algorithm, Buffer, Builder, Element, Engine, Error, ErrorKind, Group, Rank};
 
 /// A group with one CPU rank for each process of the job and no trace, if there are several.
 pub fn processes(timeout: std::time::Duration) -> crate::Result<Option<Group>> {
@@ -15,6 +15,38 @@ pub fn processes(timeout: std::time::Duration) -> crate::Result<Option<Group>> {
 pub fn unmeasured(mut builder: Builder) -> Builder {
     builder.measures = false;
     builder
+}
+
+/// `builder`, for a group that neither lists nor loads any of wgpu's drivers.
+pub fn without_wgpu(mut builder: Builder) -> Builder {
+    builder.lists_adapters = false;
+    builder
+}
+
+/// A name that is equal in the processes which can share memory. It is `None` where none can.
+pub fn machine_name() -> Option<String> {
+    crate::transport::machine_name()
+}
+
+/// An error of any kind.
+pub fn error(kind: ErrorKind, message: impl std::fmt::Display) -> Error {
+    Error::new(kind, message)
+}
+
+/// [`Rank::abort`], with the error that every rank is to get.
+pub fn abort_with(rank: &Rank, error: &Error) {
+    rank.handle.runtime.abort_with(error.clone());
+}
+
+/// The number that messages give `rank`, also in a sub-group.
+pub fn index_in_whole(rank: &Rank) -> usize {
+    rank.member().rank as usize
+}
+
+/// Whether rank `from`, which is another process's, has a send with `key` that waits for `rank` to
+/// receive it. It is `None` if there is none and that process has ended.
+pub fn has_sent(rank: &Rank, from: usize, key: String) -> crate::Result<Option<bool>> {
+    (rank.handle.runtime).has_sent(&rank.team.channel(Some([from, rank.index]), Some(key)))
 }
 
 /// The group as the planner sees it.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Once, OnceLock, Weak};
 use std::task::{Context, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::base::callbacks;
 use crate::base::completion::Completion;
@@ -63,6 +63,30 @@ impl Pending {
             runtime.wait(&self.completion)?;
         }
         (self.report()).expect("a group ends its calls before it goes")
+    }
+
+    /// As [`outcome`](Self::outcome), but after `patience` it returns a
+    /// [`Timeout`](ErrorKind::Timeout) that names the ranks which are missing. The call and the
+    /// group go on then. It may return later than that if the call's data has begun to move.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let group = allfold::Group::builder().devices("cpu,cpu").build()?;
+    /// let first = group.ranks()[0].start().barrier()?;
+    /// let error = first.wait_timeout(Duration::from_millis(1)).unwrap_err();
+    /// assert!(error.to_string().ends_with("after 1ms: rank 1 never started it"));
+    /// group.ranks()[1].barrier()?;
+    /// first.wait()?;
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn wait_timeout(&self, patience: Duration) -> Result<Report> {
+        if let Some(runtime) = self.runtime.upgrade() {
+            runtime.wait_until(&self.completion, Instant::now().checked_add(patience))?;
+            if !self.is_done() {
+                return Err(runtime.lateness(&self.completion, patience));
+            }
+        }
+        self.outcome()
     }
 
     /// Whether [`wait`](Self::wait) would return at once.

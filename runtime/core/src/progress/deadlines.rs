@@ -53,11 +53,21 @@ impl Runtime {
     }
 
     fn overdue(&self, state: &State, completion: &Arc<Completion>) -> Option<Error> {
-        let local = (state.sequencer).overdue(|work| work.is_part_of(completion), self.timeout);
-        let spanning = || {
-            (state.remote.as_ref()?.sequencer).overdue(|it| it.is_part_of(completion), self.timeout)
+        state.overdue(completion, self.timeout)
+    }
+
+    /// The error for a wait for `completion` that has ended after `waited`, before its deadline.
+    pub(crate) fn lateness(&self, completion: &Arc<Completion>, waited: Duration) -> Error {
+        let state = self.state.lock();
+        let unvoted = || {
+            let (name, awaited, _) = state.ballot(completion)?;
+            Some((self.processes.as_ref()?.held_up(&awaited, waited)).context(name))
         };
-        Some(Error::new(ErrorKind::Timeout, local.or_else(spanning)?))
+        let running = || {
+            let why = format_args!("timed out after {waited:?}: the call is still running");
+            Error::new(ErrorKind::Timeout, why)
+        };
+        (state.overdue(completion, waited).or_else(unvoted)).unwrap_or_else(running)
     }
 
     /// Ends the group if `completion` has waited too long for a vote, or else says how long is left.
@@ -93,6 +103,14 @@ impl Runtime {
 }
 
 impl State {
+    /// Says who has not made the call of `completion`, unless all have.
+    fn overdue(&self, completion: &Arc<Completion>, waited: Duration) -> Option<Error> {
+        let local = (self.sequencer).overdue(|work| work.is_part_of(completion), waited);
+        let spanning =
+            || (self.remote.as_ref()?.sequencer).overdue(|it| it.is_part_of(completion), waited);
+        Some(Error::new(ErrorKind::Timeout, local.or_else(spanning)?))
+    }
+
     /// If `completion` is matched and waits for its place: its name, the processes whose votes are
     /// missing, and how long it has waited.
     fn ballot(&self, completion: &Arc<Completion>) -> Option<(CallName, Vec<u32>, Duration)> {

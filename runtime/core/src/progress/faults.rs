@@ -14,11 +14,13 @@ use crate::{Error, ErrorKind, Result};
 
 impl Runtime {
     pub(crate) fn abort(&self) {
-        if self.is_inherited() {
-            return;
+        self.abort_with(Error::new(ErrorKind::Aborted, "the group was aborted"));
+    }
+
+    pub(crate) fn abort_with(&self, error: Error) {
+        if !self.is_inherited() {
+            self.interrupt(&mut self.state.lock(), error);
         }
-        let error = Error::new(ErrorKind::Aborted, "the group was aborted");
-        self.interrupt(&mut self.state.lock(), error);
     }
 
     /// Ends the group and all its calls, also those that are running.

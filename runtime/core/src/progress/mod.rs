@@ -161,6 +161,21 @@ impl Runtime {
         Ok(())
     }
 
+    /// Whether the sender on `channel`, which is in another process, has a send that waits for its
+    /// receive. It is `None` if there is none and that process has ended.
+    pub(crate) fn has_sent(&self, channel: &Channel) -> Result<Option<bool>> {
+        self.check_owner()?;
+        self.hear();
+        self.check()?;
+        let state = self.state.lock();
+        let answer = |remote: &Remote| {
+            let has_sent = remote.sequencer.partners(channel, 1).next().is_some();
+            let process = remote.processes.network.process_of(channel.ranks[0]);
+            (has_sent || !remote.gone.contains(&process)).then_some(has_sent)
+        };
+        Ok(state.remote.as_ref().and_then(answer))
+    }
+
     /// Whether this is a child of `fork`, which has none of the group's threads and shares its line.
     pub(crate) fn is_inherited(&self) -> bool {
         self.processes.as_ref().is_some_and(|it| it.is_inherited())

@@ -16,10 +16,19 @@ use crate::transport::Processes;
 impl Runtime {
     /// Blocks until `completion` ends. It fails where the thread may not block.
     pub(crate) fn wait(&self, completion: &Arc<Completion>) -> Result<()> {
+        self.wait_until(completion, None)
+    }
+
+    /// The same, but no longer than `until`, unless the thread is running a batch then.
+    pub(crate) fn wait_until(
+        &self,
+        completion: &Arc<Completion>,
+        until: Option<Instant>,
+    ) -> Result<()> {
         self.check_owner()?;
         let (mut next_alarm, mut backoff) = (None, None);
         let mut state = self.state.lock();
-        while !completion.is_done() {
+        while !completion.is_done() && until.is_none_or(|until| Instant::now() < until) {
             if let Err(error) = callbacks::may_block("the call goes on, detached") {
                 self.hand_over(&mut state);
                 return Err(error.context("wait"));
@@ -27,7 +36,8 @@ impl Runtime {
             let from_now = |(alarm, patience)| (alarm, Instant::now() + patience);
             let (alarm, at) = *next_alarm.get_or_insert_with(|| from_now(self.first_alarm()));
             if !self.drive(&mut state, Some(completion)) {
-                self.pause(&mut state, completion, &mut backoff, interrupt::limit(at));
+                let end = interrupt::limit(until.map_or(at, |until| until.min(at)));
+                self.pause(&mut state, completion, &mut backoff, end);
             }
             if !completion.is_done() && interrupt::is_due() {
                 self.hand_over(&mut state);

@@ -61,6 +61,13 @@ fn random() -> u64 {
     RandomState::new().hash_one((Instant::now(), std::process::id()))
 }
 
+/// Equal in the processes that can share memory.
+pub(crate) fn machine_name() -> Option<String> {
+    // Containers of one host can be told apart like this, and tests can make several machines.
+    let label = std::env::var_os("ALLFOLD_MACHINE").unwrap_or_default();
+    machine_id().map(|id| format!("{id} {}", label.display()))
+}
+
 impl Meeting {
     pub(super) fn on_this_machine(job: &Job, timeout: Duration) -> Result<Self> {
         let neighbours = Neighbours::meet(job, timeout)?;
@@ -82,10 +89,7 @@ impl Meeting {
         let (here, processes) = (transport.process() as u32, transport.processes() as u32);
         let mut membership = Membership::new(here, processes, Some(transport), timeout);
         let line = membership.line.clone();
-        // Containers of one host can be told apart like this, and tests can make several machines.
-        let label = std::env::var_os("ALLFOLD_MACHINE").unwrap_or_default();
-        let machine = machine_id().map(|id| format!("{id} {}", label.display()));
-        let all = line.exchange(Ok((build(), machine, random())))?;
+        let all = line.exchange(Ok((build(), machine_name(), random())))?;
         if let Some((theirs, ..)) = all.iter().find(|it| it.0 != build()) {
             return Err(other_build(theirs));
         }

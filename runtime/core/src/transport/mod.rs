@@ -37,7 +37,7 @@ pub(crate) use self::line::Listener;
 use self::line::{Line, Membership};
 pub(crate) use self::local::{ExportShape, Heap, Region};
 pub(crate) use self::mail::Delivery;
-pub(crate) use self::meeting::{Meeting, Offer, Timebase};
+pub(crate) use self::meeting::{Meeting, Offer, Timebase, machine_name};
 use self::messages::Message;
 pub(crate) use self::messages::{
     Absence, CallId, Ending, Exposed, Extent, Fault, Letter, Loan, Place, Posting,

@@ -53,6 +53,8 @@ pub struct Builder {
     reach: Reach,
     /// Whether plans are for the measured hardware, and not for a typical one.
     pub(crate) measures: bool,
+    /// Whether wgpu's adapters are among the devices to choose from.
+    pub(crate) lists_adapters: bool,
     /// Set for a group for tests.
     pub(crate) seed: Option<u64>,
     #[cfg(feature = "wgpu-30")]
@@ -75,6 +77,7 @@ impl Default for Builder {
             trace: None,
             reach: Reach::Launched,
             measures: true,
+            lists_adapters: true,
             seed: None,
             #[cfg(feature = "wgpu-30")]
             wgpu: Source::default(),

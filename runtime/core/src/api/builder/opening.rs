@@ -155,7 +155,12 @@ impl Builder {
     ) -> (Vec<DeviceInfo>, Vec<Open<'_>>) {
         let (mut all, mut openers) = (Vec::new(), Vec::<Open<'_>>::new());
         #[cfg(feature = "wgpu-30")]
-        for (info, adapter) in self.wgpu.adapters() {
+        for (info, adapter) in (self
+            .lists_adapters
+            .then(|| self.wgpu.adapters())
+            .into_iter())
+        .flatten()
+        {
             all.push(info);
             openers.push(Box::new(move |timed| {
                 let open = self.wgpu.opener(&adapter, timed, self.timeout);

@@ -7,6 +7,8 @@
 //! download, upload --------------------+----copies----> the host waits for the last
 //! ```
 
+use std::ffi::c_void;
+use std::sync::Arc;
 use std::time::Instant;
 
 use allfold_plan::Direction;
@@ -37,6 +39,26 @@ impl Cuda {
         let record = |current| self.users_work.record(&current, &self.heap.user);
         *unjoined = Some(self.enter().and_then(record));
         Ok(())
+    }
+
+    /// Puts the user's stream behind the work so far on `other` if that `leads`, or else the reverse.
+    ///
+    /// # Safety
+    /// `other` is a stream until this returns.
+    pub(crate) unsafe fn order_with(&self, other: *mut c_void, leads: bool) -> Result<()> {
+        let current = &self.enter()?;
+        // SAFETY: as the caller promises.
+        let other = unsafe { Stream::adopt(current, other.cast(), Arc::new(())) };
+        let (other, own) = (&other.map_err(Error::invalid)?, &self.heap.user);
+        if other.is_capturing(current)? || own.is_capturing(current)? {
+            return Err(Error::invalid(CAPTURING));
+        }
+        let ([first, second], event) = (
+            if leads { [other, own] } else { [own, other] },
+            Event::new(current)?,
+        );
+        event.record(current, first)?;
+        second.wait_for(current, &event)
     }
 
     /// Checks that a new buffer of the user's can be ordered with their stream.
