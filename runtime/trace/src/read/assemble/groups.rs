@@ -54,8 +54,11 @@ pub(super) fn arrange(trace: &mut Trace, collector: &Collector) {
         if let (Some((same, other)), Owner::Rank(rank)) = (previous, owner)
             && same == owner
         {
-            let what = format!("rank {rank} is also in {}", other.path.display());
-            trace.warnings.push(file.warning(&what));
+            // allfold's trace and PyTorch's show two sides of one rank.
+            if file.recording.is_some() == other.recording.is_some() {
+                let what = format!("rank {rank} is also in {}", other.path.display());
+                trace.warnings.push(file.warning(&what));
+            }
             group.name = format!("{} ({})", group.name, file_name(file));
         }
         previous = Some((owner, file));
