@@ -5,6 +5,7 @@
 //! is deferred. Every value of the library's is in a [`fork::Owned`].
 
 mod array;
+mod backend;
 mod buffer;
 mod calls;
 mod command;
@@ -45,6 +46,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<sharded::Sharded>()?;
     module.add_function(wrap_pyfunction!(info::devices, module)?)?;
     module.add_function(wrap_pyfunction!(command::_command, module)?)?;
+    backend::register(module)?;
     fork::count_forks(module)?;
     lifetime::close_at_exit(module)?;
     // PyO3 lists the private names too.
