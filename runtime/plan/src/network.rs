@@ -16,6 +16,9 @@ use crate::{
 /// would otherwise receive this many bytes for each of its ranks.
 const UNSHARED_BYTES: u64 = 256 << 10;
 
+/// Two processes trade as many bytes with shares as without, and shares only halve their folding.
+const UNSHARED_PAIR_BYTES: u64 = 1 << 20;
+
 /// Among more processes than this, a message between every two costs more than a second hop.
 const ONE_HOP_PROCESSES: u64 = 4;
 
@@ -156,6 +159,7 @@ impl Network {
             && (processes.iter()).all(|&process| !self.peers[process as usize].has_devices);
         let unshared_bytes = match is_on_cores {
             true => UNSHARED_LOCAL_BYTES,
+            false if ranks == 2 => UNSHARED_PAIR_BYTES,
             false => UNSHARED_BYTES * ranks / parties,
         };
         let algorithm = match preferences.algorithm {
@@ -172,7 +176,11 @@ impl Network {
         let sends_partials = algorithm == Algorithm::Ring
             || self.size() > self.processes()
             || (2..parties).contains(&machines);
-        let slots = SLOTS_PER_SHARE * self.width(request, algorithm);
+        let mut slots = SLOTS_PER_SHARE * self.width(request, algorithm);
+        // A pair has fewer values in a round, and its devices gain from longer chunks. Cores do not.
+        if ranks == 2 && !is_on_cores {
+            slots -= SLOTS_PER_SHARE / 3;
+        }
         let room_bytes = ARENA_BYTES / (slots * if sends_partials { planes } else { 1 });
         let room_bytes = room_bytes.clamp(CHUNK_BYTES.start, CHUNK_BYTES.end);
         let most_bytes = room_bytes.min(self.max_slot_bytes / planes) / widening;

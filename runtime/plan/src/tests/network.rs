@@ -321,7 +321,7 @@ fn the_arena_is_bounded_across_processes() {
         for machine in spread_job(layout, kind, SPREADS[(kind + layout.len()) % 5]) {
             let mut request = request(&machine, &all_reduces(machine.nodes.len(), 1 << 33));
             // The partial results of bf16 have a second plane.
-            for dtype in [DType::F16, DType::Bf16] {
+            for dtype in [DType::F16, DType::Bf16, DType::F32] {
                 request.reduction.as_mut().unwrap().dtype = dtype;
                 for choice in choices(1 << 30) {
                     let plan = choose(&machine, &request, forced(choice));
