@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use allfold::Builder;
+use allfold::internal::without_wgpu;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::calls::{Calls, Mode, Target, about};
-use crate::fork::Owned;
+use crate::fork::{Owned, why_no_gpus};
 use crate::info::LinkInfo;
 use crate::lifetime::{Root, close_soon};
 use crate::options::configure;
@@ -65,8 +66,13 @@ impl Group {
         }))
     }
 
-    fn build(py: Python<'_>, builder: &Builder) -> PyResult<PyClassInitializer<Self>> {
-        Self::of(py, released(py, || builder.build())?, None)
+    fn build(py: Python<'_>, builder: Builder) -> PyResult<PyClassInitializer<Self>> {
+        let built = match why_no_gpus() {
+            None => released(py, || builder.build()),
+            Some(why) => released(py, || without_wgpu(builder).build())
+                .inspect_err(|error| drop(error.add_note(py, why))),
+        };
+        Self::of(py, built?, None)
     }
 }
 
@@ -83,7 +89,7 @@ impl Group {
         py: Python<'_>,
         options: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<PyClassInitializer<Self>> {
-        Self::build(py, &configure(allfold::Group::builder(), options)?)
+        Self::build(py, configure(allfold::Group::builder(), options)?)
     }
 
     /// A group for your own tests: `ranks` ranks that behave as separate cards, on any GPU driver.
@@ -99,7 +105,7 @@ impl Group {
         options: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Py<Self>> {
         let builder = configure(allfold::Group::builder().for_tests(ranks, seed), options)?;
-        Py::new(py, Self::build(py, &builder)?)
+        Py::new(py, Self::build(py, builder)?)
     }
 
     /// The number of ranks, in all processes.

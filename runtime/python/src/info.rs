@@ -2,11 +2,14 @@
 
 use pyo3::prelude::*;
 
+use crate::error::ConfigError;
+use crate::fork::why_no_gpus;
 use crate::wait::released;
 
 /// Every device that can be a rank: the GPU adapters, the CPU, and then any CUDA devices.
 #[pyfunction]
 pub(crate) fn devices(py: Python<'_>) -> PyResult<Vec<DeviceInfo>> {
+    why_no_gpus().map_or(Ok(()), |why| Err(ConfigError::new_err(why)))?;
     released(py, || {
         Ok(allfold::devices().into_iter().map(DeviceInfo).collect())
     })

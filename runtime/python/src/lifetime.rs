@@ -4,11 +4,12 @@ use std::cell::Cell;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use allfold::DeviceKind;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::array::Claims;
-use crate::fork::Owned;
+use crate::fork::{GpuUse, Owned};
 
 /// How long pending calls may wait for other processes, unless the program has asked to close the group.
 const LAST_CALLS_TIME: Duration = Duration::from_secs(2);
@@ -19,12 +20,15 @@ static ROOTS: Mutex<Vec<Weak<Root>>> = Mutex::new(Vec::new());
 pub(crate) struct Root {
     group: Owned<allfold::Group>,
     pub(crate) claims: Claims,
+    _gpu: Option<Owned<GpuUse>>,
 }
 
 impl Root {
     /// It takes the GIL, so that no fork copies the list while it is locked.
     pub(crate) fn new(_: Python<'_>, group: allfold::Group) -> Arc<Self> {
+        let has_gpu = (group.ranks().iter()).any(|rank| rank.info().kind() != DeviceKind::Cpu);
         let root = Arc::new(Self {
+            _gpu: has_gpu.then(|| Owned::new(GpuUse::new())),
             group: Owned::new(group),
             claims: Claims::default(),
         });

@@ -152,10 +152,12 @@ def test_a_forked_child_gets_errors_and_does_no_harm(devices, processes, tmp_pat
                     os._exit(1)
                 except allfold.InvalidError as error:
                     assert "forked" in str(error)
+            with allfold.Group(devices="cpu,cpu", one_process=True) as own:
+                assert own.shard(np.ones(1 << 20)).sum() == 1 << 20
             group.close()
             del group, rank, buffer, xs, pending, use
-            sys.exit()
-        assert os.waitpid(child, 0)[1] == 0
+            sys.exit(7)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
         pending.wait()
         rank.all_reduce(buffer)
         assert (x == group.size).all() and (buffer.to_numpy() == group.size).all()
@@ -163,6 +165,16 @@ def test_a_forked_child_gets_errors_and_does_no_harm(devices, processes, tmp_pat
     run(launched(processes, python(source, devices, tmp_path)))
     for trace in tmp_path.iterdir():
         assert "all_reduce" in run(command("trace", "summary", trace)).stdout
+
+
+def test_a_child_keeps_away_from_the_drivers_that_its_parent_uses():
+    source = """
+        group = allfold.Group.for_tests(1)
+        if os.fork() == 0:
+            allfold.Group.for_tests(1)
+        sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert 'start it with "spawn"' in run(python(source), status=1).stderr
 
 
 EXITS = {
