@@ -51,7 +51,7 @@ def main() -> None:
         for centres in group.run(lambda rank: cluster(rank, points)):
             np.testing.assert_array_equal(centres, expected)
         if group.ranks[0].index == 0:
-            print(f"the centres are\n{centres.round(1)}")
+            print(f"the centres are {centres.round(1).tolist()}")
 
 
 if __name__ == "__main__":
