@@ -1,11 +1,12 @@
 """Times allfold's backend beside Gloo, on CPU tensors, and prints the tables of docs/pytorch.md.
 
-    python tests/peers/gloo.py [--processes N] [--rounds N] [--sizes BYTES...] [WORK...]
+    python tests/peers/gloo.py [--processes N] [--apart] [--rounds N] [--sizes BYTES...] [WORK...]
 
 It needs a release build of the package. Both backends run in the same processes, on the same
 tensors, and take turns. In each round a backend makes calls back to back for a set time, and gives
 the median of its slowest process. The table has the median over the rounds, and the range of the
-rounds' speed-ups. A size is that of a call's larger tensor.
+rounds' speed-ups. A size is that of a call's larger tensor. With --apart, allfold is told that each
+process is on a machine of its own, and so moves its bytes through Gloo, over loopback.
 """
 
 import argparse
@@ -96,6 +97,8 @@ def compare(work: str, size: str, calls: list[Call], rounds: int) -> None:
 
 def serve(rank: int, folder: str, arguments: argparse.Namespace) -> None:
     torch.set_num_threads(1)
+    if arguments.apart:
+        os.environ["ALLFOLD_MACHINE"] = str(rank)
     dist.init_process_group("allfold", f"file://{folder}/store", None, arguments.processes, rank)
     groups = [dist.group.WORLD, dist.new_group(backend="gloo")]
     for work in arguments.work:
@@ -111,6 +114,7 @@ def serve(rank: int, folder: str, arguments: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument("--apart", action="store_true")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--sizes", type=int, nargs="+", default=[4 << 10, 1 << 20, 64 << 20])
     parser.add_argument("work", nargs="*", default=[*COLLECTIVES, "ddp"])

@@ -1,6 +1,9 @@
 """Each call of `torch.distributed` gives exactly the right values, wherever the tensors are."""
 
+import inspect
 import threading
+import time
+import weakref
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
@@ -84,6 +87,36 @@ def test_each_collective_in_each_form(me: Me) -> None:
         call(dist.all_to_all, is_async, xs := [blank(n) for _ in ranks], parts)
         same(torch.stack([x.cpu() for x in xs]), column)
         call(dist.barrier, is_async)
+
+
+@job(3, ("host", "machines", "cards", "cards-and-host"))
+def test_tensors_of_many_chunks(me: Me) -> None:
+    each = [values(it, 3, 1_000_003) for it in range(me.size)]
+    dist.all_to_all_single(x := me.put(torch.zeros(3, 1_000_003)), own := me.put(each[me.rank]))
+    same(x, torch.stack([theirs[me.rank] for theirs in each]))
+    dist.all_reduce(own)
+    same(own, fold(each))
+
+
+@job(2, ("host", "emulated"))
+def test_a_call_keeps_its_tensor_for_as_long_as_it_runs(me: Me) -> None:
+    x = me.put(torch.ones(5000))
+    is_kept = weakref.ref(x)
+    if me.rank == 0:
+        dist.all_reduce(x, async_op=True)
+        del x
+        assert is_kept() is not None
+    me.meet("dropped")
+    if me.rank == 1:
+        dist.all_reduce(x, async_op=True).get_future().wait()
+        same(x, torch.full((5000,), 2.0))
+        del x
+    for _ in range(5000):
+        dist.all_reduce(kept := torch.tensor(is_kept() is not None))
+        if not kept:
+            break
+        time.sleep(0.001)
+    assert not kept
 
 
 @job(3, SETTINGS)
@@ -356,6 +389,26 @@ def test_only_members_make_a_group(me: Me) -> None:
         work.wait()
     for x, group in zip(xs, turned, strict=True):
         same(x, torch.full((2000,), float(group.size())))
+
+
+@job(3, init=False)
+def test_a_group_within_a_job_of_gloos(me: Me) -> None:
+    dist.init_process_group("gloo", f"file://{me.folder}/store", None, me.size, me.rank)
+    group = dist.new_group([0, 2], backend="allfold")
+    if me.rank != 1:
+        dist.all_reduce(x := torch.tensor([2.0**me.rank]), ReduceOp.AVG, group)
+        same(x, torch.tensor([2.5]))
+    dist.barrier()
+
+
+@job(3)
+def test_a_group_keeps_the_order_of_its_ranks(me: Me) -> None:
+    options: Any = {"sort_ranks": False}
+    if options.keys() - inspect.signature(dist.new_group).parameters:
+        options = {}
+    group = dist.new_group([2, 0, 1], **options)
+    dist.all_gather_into_tensor(x := torch.zeros(3), torch.tensor([float(me.rank)]), group)
+    same(x, torch.tensor([2.0, 0, 1] if options else [0.0, 1, 2]))
 
 
 @job(2)

@@ -1,5 +1,6 @@
 """What goes wrong is an exception that says what and where, and never a hang."""
 
+import inspect
 import os
 import signal
 import threading
@@ -122,7 +123,8 @@ def test_an_absent_rank_is_named_in_ddp(me: Me) -> None:
 def test_a_monitored_barrier_names_all_who_are_missing(me: Me) -> None:
     group: Any = dist.group.WORLD
     # Older versions of the function insist on Gloo.
-    barrier = dist.monitored_barrier if hasattr(dist, "set_timeout") else group.monitored_barrier
+    insists = "only implemented for GLOO" in inspect.getsource(dist.monitored_barrier)
+    barrier = group.monitored_barrier if insists else dist.monitored_barrier
     barrier(timeout=timedelta(seconds=60))
     me.meet("ready")
     if me.rank == 0:

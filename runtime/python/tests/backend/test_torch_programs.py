@@ -114,9 +114,12 @@ def test_an_uneven_all_to_all_under_mpich() -> None:
 
 
 def test_a_quick_part_of_pytorchs_own_suite() -> None:
-    names = """all_gather_coalesced_simple all_reduce_sum_complex broadcast_full_group destroy_group
-        gather irecv reduce_product scatter_checks send_recv_any_source send_recv_with_tag
-        DistributedDataParallelCPU ddp_logging_data_cpu static_graph_api_cpu"""
+    names = """
+        all_gather_coalesced_simple all_gather_object_subgroup all_reduce_sum_complex
+        broadcast_full_group destroy_group gather irecv reduce_product scatter_checks
+        send_recv_any_source send_recv_with_tag DistributedDataParallelCPU ddp_logging_data_cpu
+        static_graph_api_cpu
+    """
     tests = [f"test_{name}" for name in names.split()]
     said = output(start(sys.executable, HERE / "torch_suite.py", "--backend", "allfold", *tests))
     assert said.endswith(f"allfold: {{'passed': {len(tests)}}}\n")

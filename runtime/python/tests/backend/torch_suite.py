@@ -1,10 +1,11 @@
-"""Runs PyTorch's own distributed suite, which ships in its package, on allfold and on Gloo.
+"""Runs PyTorch's own distributed suite, which ships in its package, on the CPU.
 
     python runtime/python/tests/backend/torch_suite.py [--size N] [--backend NAME] [PATTERN...]
 
 It fails if a test fails on allfold, or if one passes on Gloo and is skipped on allfold though it
 does not ask for Gloo by name. Those that do are then run on allfold too, for information: some
-expect Gloo's own messages. With --backend it runs that one alone. The patterns pick tests.
+expect Gloo's own messages, or its name once more. With --backend it runs that one alone. The
+patterns pick tests.
 """
 
 import argparse
@@ -30,10 +31,12 @@ def run(backend: str, name: str, size: int, patterns: list[str]) -> dict[str, st
     """The outcome of each test. The suite picks its tests by `name`, once, when it is imported."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     os.environ.update(BACKEND=name, WORLD_SIZE=str(size), OMP_NUM_THREADS="1")
+    # The suite looks for cards when it is imported, and a fork can't use them after that.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback)
     from torch.testing._internal.common_distributed import DistTestCases
 
-    for feature in ("gpu", "cuda", "ddp", "subgroup"):
+    for feature in ("gpu", "cuda", "ddp", "subgroup", "plugin"):
         DistTestCases.backend_feature[feature].add(backend)
     suite: Any = importlib.import_module(SUITE)
     suite.BACKEND = os.environ["BACKEND"] = backend

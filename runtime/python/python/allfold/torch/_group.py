@@ -190,7 +190,8 @@ class ProcessGroup(_Base):  # type: ignore[misc]
 
     def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
         """Every barrier is monitored: its timeout names all missing ranks, on all that came."""
-        self.runner.run(Request("barrier", (), (), timeout=_timeout(None, timeout)))
+        is_set = timeout is not None and timeout >= _NO_TIME
+        self.runner.run(Request("barrier", (), (), timeout=timeout if is_set else None))
 
     def send(self, tensors: _Tensors, peer: int, tag: int) -> Work:
         return self._transfer(_each("send", tensors, (), peer), tag)

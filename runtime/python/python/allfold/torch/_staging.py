@@ -231,7 +231,8 @@ class Stage:
         if request.splits:
             # No rank knows what the others send to each other.
             most = torch.tensor([pieces], device=self.device)
-            vote = Request("all_reduce", [most], [most], op="max", timeout=request.timeout)
+            # No call of the program's has this shape, so none can be taken for it.
+            vote = Request("all_reduce", [most], [most], (), op="max", timeout=request.timeout)
             self.communicator.run(vote, self._operands(most, most, None))
             pieces = int(most)
         return pieces
