@@ -129,7 +129,7 @@ def spoiled(change):
 INVALID, MISMATCH = allfold.InvalidError, allfold.MismatchError
 MISTAKES = {
     "read-only": (spoiled(read_only), INVALID, "rank 1: `x`: the array is read-only"),
-    "read-only DLPack": (spoiled(lambda x: DLPack(read_only(x))), INVALID, "read-only"),
+    "read-only DLPack": (spoiled(lambda x: DLPack(read_only(x))), INVALID, "read-?only"),
     "overlapping": (spoiled(lambda x: as_strided(x, strides=(4, 4))), INVALID, "overlap"),
     "list": (spoiled(lambda x: x.tolist()), INVALID, "a list is not an array"),
     "None": (spoiled(lambda x: None), INVALID, "not an array"),

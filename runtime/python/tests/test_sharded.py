@@ -44,7 +44,7 @@ def test_lists_and_strided_arrays_are_sharded_flat(group):
 def test_buffers_join_and_shards_take_collectives(group):
     xs = group.join([rank.upload(data(rank.index, 4)) for rank in group.ranks])
     group.all_reduce(xs, "max")
-    same(xs.sum(), 3 * np.max([data(i, 4) for i in range(3)], axis=0).sum())
+    same(xs.sum(), (3 * np.max([data(i, 4) for i in range(3)], axis=0)).sum())
     with pytest.raises(allfold.InvalidError, match=r"buffers|`shards`"):
         group.join([rank.zeros(1) if rank.index else np.zeros(1) for rank in group.ranks])
 
