@@ -5,7 +5,9 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use allfold::Error;
+use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use crate::error::OrRaise;
 use crate::lifetime::Root;
@@ -23,7 +25,12 @@ pub(crate) fn run(
 ) -> PyResult<Vec<Py<PyAny>>> {
     let (py, work, root) = (work.py(), work.clone().unbind(), root.clone());
     let run_one = move |rank: &allfold::Rank| {
-        let call = |py: Python<'_>| work.call1(py, (Rank::new(py, rank.clone(), &root)?,));
+        let call = |py: Python<'_>| {
+            call_or_hang(
+                work.bind(py),
+                (Rank::new(py, rank.clone(), &root)?,).into_pyobject(py)?,
+            )
+        };
         let outcome = Python::try_attach(|py| call(py).map_err(Error::other));
         outcome.unwrap_or_else(|| Err(Error::other("the interpreter is exiting")))
     };
@@ -47,4 +54,30 @@ pub(crate) fn run(
     }
     let outcome = py.detach(|| thread.join());
     (outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).or_raise(py)
+}
+
+/// Before 3.14, an interpreter that exits ends its other threads by unwinding them, which Rust's frames
+/// answer with an abort. So such a thread stops here for good, as it does in later versions.
+#[expect(unsafe_code, reason = "calls CPython through a type that may unwind")]
+fn call_or_hang(work: &Bound<'_, PyAny>, arguments: Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
+    type Object = *mut ffi::PyObject;
+    struct Hang;
+    impl Drop for Hang {
+        fn drop(&mut self) {
+            loop {
+                std::thread::park();
+            }
+        }
+    }
+    let call: unsafe extern "C" fn(Object, Object) -> Object = ffi::PyObject_CallObject;
+    // SAFETY: the two ABIs differ only in whether they unwind. The GIL is held, both objects are
+    // live, and the result is a new reference or null.
+    unsafe {
+        let call: unsafe extern "C-unwind" fn(Object, Object) -> Object =
+            std::mem::transmute(std::hint::black_box(call));
+        let hang = Hang;
+        let result = call(work.as_ptr(), arguments.as_ptr());
+        std::mem::forget(hang);
+        Bound::from_owned_ptr_or_err(work.py(), result).map(Bound::unbind)
+    }
 }

@@ -189,6 +189,34 @@ def test_an_array_belongs_to_its_pending_call(devices, step):
     same(x[::step], total(12)[::step])
 
 
+VIEWS = [np.s_[:], np.s_[2:4], np.s_[3:], np.s_[::2], np.s_[1::2], np.s_[::-3], np.s_[:, :2]]
+VIEWS += [np.s_[:, 2:], np.s_[1:5:3, ::3], np.s_[::4, 1::2], np.s_[5, 3:], np.s_[:0]]
+
+
+@pytest.mark.parametrize("devices", ["cpu", "0"])
+def test_two_views_clash_exactly_if_they_share_an_element(devices):
+    with allfold.Group(devices=devices, ranks=2, timeout=30) as group:
+        (first, second), x = group.ranks, data(0, (6, 5))
+        (alone,) = group.subgroup([0]).ranks
+        for early in VIEWS:
+            pending = first.start().all_reduce(x[early], "max")
+            for late in VIEWS:
+                if np.shares_memory(x[early], x[late]):
+                    with pytest.raises(allfold.InvalidError, match="pending"):
+                        alone.all_reduce(x[late])
+                else:
+                    alone.all_reduce(x[late])
+            second.all_reduce(np.zeros_like(x[early]), "max")
+            pending.wait()
+        same(x, data(0, (6, 5)))
+
+
+def test_a_negated_view_of_pytorchs_is_refused(cpu):
+    torch = pytest.importorskip("torch")
+    with pytest.raises(allfold.InvalidError, match="resolve_neg"):
+        cpu.all_reduce([torch.tensor([1j]).conj().imag for _ in cpu.ranks])
+
+
 def eventually(condition):
     deadline = time.monotonic() + 10
     while not condition():

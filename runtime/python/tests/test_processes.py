@@ -116,6 +116,27 @@ except KeyboardInterrupt:
         assert time.monotonic() - start < 1
 
 
+def test_the_interpreter_exits_cleanly_beside_the_threads_of_an_interrupted_run():
+    source = """
+        class Slow:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+
+        def work(rank):
+            if rank.index == 0:
+                os.kill(os.getpid(), signal.SIGINT)
+            while True:
+                time.sleep(0.001)
+
+        sys.modules["slow"] = Slow()
+        try:
+            allfold.Group(devices="cpu,cpu").run(work)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert run(python(source)).stdout == "interrupted\n"
+
+
 def test_ctrl_c_aborts_the_group_for_its_peers():
     job = uuid.uuid4()
     source = JOINS.format(0) + "; print(flush=True); rank.barrier()"

@@ -38,6 +38,11 @@ pub fn abort_with(rank: &Rank, error: &Error) {
     rank.handle.runtime.abort_with(error.clone());
 }
 
+/// [`Rank::synchronize`], which leaves the errors of other calls where they are.
+pub fn wait_for_queue(rank: &Rank) -> crate::Result<()> {
+    (rank.handle.runtime).wait_for_queues([rank.member()].into_iter())
+}
+
 /// The number that messages give `rank`, also in a sub-group.
 pub fn index_in_whole(rank: &Rank) -> usize {
     rank.member().rank as usize

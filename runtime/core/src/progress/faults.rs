@@ -46,10 +46,21 @@ impl Runtime {
         cause
     }
 
-    /// Waits for all of allfold's work on the queues of `members`.
+    /// Waits for the queues of `members`, and gives the error of a call that no one waits for.
     pub(crate) fn synchronize<'a>(
         &self,
         members: impl Iterator<Item = &'a Arc<Member>> + Clone,
+    ) -> Result<()> {
+        self.wait_for_queues(members.clone())?;
+        // Each rank has its own copy of a call's error, and one answer covers them all.
+        let errors = members.map(|it| it.unreported.check_detached());
+        errors.fold(Ok(()), Result::and)
+    }
+
+    /// Waits for all of allfold's work on the queues of `members`.
+    pub(crate) fn wait_for_queues<'a>(
+        &self,
+        members: impl Iterator<Item = &'a Arc<Member>>,
     ) -> Result<()> {
         self.check()?;
         let fail = |member: &Member, error| {
@@ -59,7 +70,7 @@ impl Runtime {
         };
         // A ticket may take a submit, and all queues should have theirs before any is waited for.
         let mut tickets = SmallVec::<[_; 8]>::new();
-        for member in members.clone() {
+        for member in members {
             if let Some(device) = &member.device {
                 tickets.push((member, device.last_ticket().map_err(|e| fail(member, e))?));
             }
@@ -68,9 +79,7 @@ impl Runtime {
             // What is left is mostly one short copy, which costs less than a sleep.
             self.wait_for_ticket(member, ticket, Pace::Submit)?;
         }
-        // Each rank has its own copy of a call's error, and one answer covers them all.
-        let errors = members.map(|it| it.unreported.check_detached());
-        errors.fold(Ok(()), Result::and)
+        Ok(())
     }
 
     /// Ends the group for a failure outside any plan.

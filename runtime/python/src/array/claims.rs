@@ -1,37 +1,67 @@
-//! The arrays that pending calls have yet to fill from a copy.
+//! The arrays that pending calls use.
 //!
-//! The library keeps two calls off the same bytes, but sees only the copy. Without this, a forgotten
-//! `wait` would be an error for some arrays and ranks, and a wrong result for others.
+//! The library keeps two calls off the same bytes, but where it gets a copy it sees only that. Without
+//! this, a forgotten `wait` would be an error for some arrays and ranks, and a wrong result for others.
 
-use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::Array;
+use super::{Array, Layout};
 
-/// Lasts until its call has filled its arrays.
+/// Lasts until its call has done with its arrays.
 pub(crate) type Claim = Arc<()>;
 
-/// One group's.
-#[derive(Default)]
-pub(crate) struct Claims(Mutex<Vec<(Range<usize>, Weak<()>)>>);
+/// What a call does with an array.
+pub(crate) struct Use {
+    address: usize,
+    layout: Layout,
+    writes: bool,
+    is_copied: bool,
+}
 
-impl Claims {
-    pub(crate) fn add(&self, bytes: impl IntoIterator<Item = Range<usize>>, claim: &Weak<()>) {
-        (self.0.lock()).extend(bytes.into_iter().map(|bytes| (bytes, claim.clone())));
+impl Use {
+    pub(crate) fn new(array: &Array, writes: bool, is_copied: bool) -> Self {
+        Self {
+            address: array.address,
+            layout: array.layout.clone(),
+            writes,
+            is_copied,
+        }
     }
 
-    pub(crate) fn touches(&self, array: &Array) -> bool {
-        let (own, mut claims) = (array.first_run(), self.0.lock());
-        claims.retain(|(_, claim)| claim.strong_count() > 0);
-        (claims.iter()).any(|(bytes, _)| bytes.start.max(own.start) < bytes.end.min(own.end))
+    fn conflicts_with(&self, other: &Self) -> bool {
+        let offset = other.address.wrapping_sub(self.address) as isize;
+        (self.writes || other.writes) && self.layout.meets(&other.layout, offset)
     }
 }
 
-impl Array {
-    /// The addresses that stand for it. Two views may be interleaved and share nothing, so its span can't.
-    pub(crate) fn first_run(&self) -> Range<usize> {
-        self.address..self.address + self.layout.run_bytes
+type Uses = Vec<(Use, Weak<()>)>;
+
+/// One group's: of the arrays that are used in place, and of those that are copied.
+#[derive(Default)]
+pub(crate) struct Claims(Mutex<[Uses; 2]>);
+
+impl Claims {
+    pub(crate) fn add(&self, uses: Vec<Use>, claim: &Weak<()>) {
+        let mut lists = self.0.lock();
+        for new in uses {
+            let list = &mut lists[usize::from(new.is_copied)];
+            if list.len() == list.capacity() {
+                list.retain(|(_, claim)| claim.strong_count() > 0);
+                list.reserve(list.len());
+            }
+            list.push((new, claim.clone()));
+        }
+    }
+
+    /// Two uses in place are left to the library.
+    pub(crate) fn are_in_the_way_of(&self, new: &Use) -> bool {
+        self.0.lock()[usize::from(!new.is_copied)..]
+            .iter_mut()
+            .any(|list| {
+                list.retain(|(_, claim)| claim.strong_count() > 0);
+                list.iter().any(|(old, _)| old.conflicts_with(new))
+            })
     }
 }

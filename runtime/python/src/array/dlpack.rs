@@ -92,7 +92,23 @@ pub(super) fn borrow(object: &Bound<'_, PyAny>, rank: Option<&Rank>) -> PyResult
             )));
         }
     };
-    let capsule = export(object, stream)?;
+    let capsule = match torch_of(object)? {
+        // It would export the memory as it is, with the wrong sign.
+        Some(_) if object.call_method0("is_neg")?.is_truthy()? => {
+            return Err(InvalidError::new_err(
+                "the tensor is a negated view of its memory; call `resolve_neg` first",
+            ));
+        }
+        // It exports only from its current device.
+        Some(torch) if place == Place::Cuda => {
+            let device = (torch.getattr("cuda")?).call_method1("device_of", (object,))?;
+            device.call_method0("__enter__")?;
+            let capsule = export(object, stream);
+            device.call_method1("__exit__", (None::<bool>, None::<bool>, None::<bool>))?;
+            capsule?
+        }
+        _ => export(object, stream)?,
+    };
     if let Some(managed) = consume(&capsule, c"dltensor_versioned", c"used_dltensor_versioned") {
         let versioned = managed.cast::<Versioned>();
         // SAFETY: a capsule of that name holds at least these fields.
@@ -122,6 +138,12 @@ pub(super) fn borrow(object: &Bound<'_, PyAny>, rank: Option<&Rank>) -> PyResult
     } else {
         Err(InvalidError::new_err("`__dlpack__` gave no unused capsule"))
     }
+}
+
+/// PyTorch's module, if `object` is one of its tensors.
+fn torch_of<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyModule>>> {
+    let is_tensor = object.hasattr(intern!(object.py(), "resolve_neg"))?;
+    is_tensor.then(|| object.py().import("torch")).transpose()
 }
 
 /// The stream that is to wait for an array on CUDA device `ordinal`.

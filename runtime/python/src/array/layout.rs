@@ -10,6 +10,7 @@ use crate::error::InvalidError;
 pub(crate) type Shape = SmallVec<[usize; 4]>;
 
 /// An array as *runs*: equal pieces, each of which is contiguous.
+#[derive(Clone)]
 pub(crate) struct Layout {
     pub(crate) shape: Shape,
     /// Those of all elements.
@@ -79,6 +80,31 @@ impl Layout {
         })
     }
 
+    /// Whether it shares a byte with `other`, which starts `offset` bytes later.
+    pub(super) fn meets(&self, other: &Self, offset: isize) -> bool {
+        let (own, theirs) = (self.span(), other.span());
+        if own.start.max(theirs.start + offset) >= own.end.min(theirs.end + offset) {
+            return false;
+        }
+        // Interleaved views, and blocks of a matrix's columns, differ within each period.
+        let strides = (self.axes.iter().chain(&other.axes)).map(|(_, it)| it.unsigned_abs());
+        if let period @ 1.. = strides.fold(0, common_divisor) {
+            let lag = offset.rem_euclid(period as isize) as usize;
+            if self.run_bytes <= lag && lag + other.run_bytes <= period {
+                return false;
+            }
+        }
+        let (mut starts, mut meets) = (Vec::new(), false);
+        self.for_each_run(|start, _| starts.push(start));
+        starts.sort_unstable();
+        other.for_each_run(|start, _| {
+            let start = start + offset;
+            let first = starts.partition_point(|it| it + self.run_bytes as isize <= start);
+            meets |= (starts.get(first)).is_some_and(|&it| it < start + other.run_bytes as isize);
+        });
+        meets
+    }
+
     /// Gives `visit` each run's offset in the array, and its offset if the runs were packed.
     pub(super) fn for_each_run(&self, mut visit: impl FnMut(isize, usize)) {
         fn walk(axes: &[(usize, isize)], start: isize, visit: &mut impl FnMut(isize)) {
@@ -96,4 +122,8 @@ impl Layout {
             packed += self.run_bytes;
         });
     }
+}
+
+fn common_divisor(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { common_divisor(b, a % b) }
 }

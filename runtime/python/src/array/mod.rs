@@ -8,13 +8,13 @@ mod transfer;
 
 use std::sync::Arc;
 
-use allfold::Rank;
+use allfold::{DeviceKind, Rank};
 use allfold_plan::DType;
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 
-pub(crate) use self::claims::{Claim, Claims};
+pub(crate) use self::claims::{Claim, Claims, Use};
 pub(crate) use self::layout::{Layout, Shape};
 use crate::dtype;
 use crate::error::InvalidError;
@@ -91,6 +91,11 @@ impl Array {
         Err(InvalidError::new_err(format!(
             "{why}, so it can't be an output"
         )))
+    }
+
+    /// Whether `rank` can work on its own memory.
+    pub(crate) fn suits(&self, rank: &Rank) -> bool {
+        self.is_flat() && (self.place == Place::Cuda || rank.info().kind() == DeviceKind::Cpu)
     }
 
     /// Whether its memory is the elements in order, as in a buffer.

@@ -9,7 +9,7 @@ use std::ptr::with_exposed_provenance_mut as pointer;
 use std::sync::Arc;
 
 use allfold::cuda::RankExt;
-use allfold::{Buffer, DeviceKind, Error, Rank, Result};
+use allfold::{Buffer, Error, Rank, Result};
 
 use super::{Array, Layout, Place};
 use crate::dtype::{elements, with_type};
@@ -20,14 +20,13 @@ impl Array {
     pub(crate) fn wrap(self: &Arc<Self>, rank: &Rank) -> Option<Result<Buffer<u8>>> {
         let (data, bytes, owner) = (pointer(self.address), self.layout.bytes, self.clone());
         // SAFETY: the owner keeps these bytes, and the exporter has said whether they are writable.
-        self.is_flat().then(|| unsafe {
-            match (self.place, rank.info().kind(), self.is_writable) {
-                (Place::Cuda, ..) => Some(self.wrap_span(rank)),
-                (_, DeviceKind::Cpu, true) => Some(rank.wrap_host_ptr_mut(data, bytes, owner)),
-                (_, DeviceKind::Cpu, false) => Some(rank.wrap_host_ptr(data, bytes, owner)),
-                _ => None,
+        self.suits(rank).then(|| unsafe {
+            match (self.place, self.is_writable) {
+                (Place::Cuda, _) => self.wrap_span(rank),
+                (Place::Host, true) => rank.wrap_host_ptr_mut(data, bytes, owner),
+                (Place::Host, false) => rank.wrap_host_ptr(data, bytes, owner),
             }
-        })?
+        })
     }
 
     /// A new buffer with the elements. An array on a device must have been borrowed for `rank`.

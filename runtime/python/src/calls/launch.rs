@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::request::{Access, Kind, Operand, Request};
 use super::{Mode, Target};
-use crate::array::{Array, Claim, Place};
+use crate::array::{Array, Claim, Place, Use};
 use crate::dtype::with_type;
 
 /// One rank's operands as its buffers.
@@ -53,14 +53,16 @@ impl Epilogue {
     }
 
     fn is_empty(&self) -> bool {
-        self.downloads.is_empty() && self.cuda_ranks.is_empty()
+        self.claim.is_none() && self.cuda_ranks.is_empty()
     }
 
     fn run(&self) -> Result<()> {
         for (array, copy, rank) in &self.downloads {
             array.download(copy, rank)?;
         }
-        self.cuda_ranks.iter().try_for_each(Rank::synchronize)
+        self.cuda_ranks
+            .iter()
+            .try_for_each(allfold::internal::wait_for_queue)
     }
 }
 
@@ -89,9 +91,16 @@ impl Request<'_> {
         mode: &Mode,
         used: &mut dyn FnMut(Buffer<u8>),
     ) -> Result<Pending> {
-        let mut epilogue = Epilogue::default();
+        let (mut epilogue, mut uses) = (Epilogue::default(), Vec::new());
         let staged = (self.parts.iter().zip(self.target.ranks())).map(|(part, rank)| {
-            let mut stage = |operand| {
+            let mut stage = |operand: &Operand| {
+                if let Operand::Array(array, access) = operand {
+                    let (writes, is_copied) = (*access != Access::Read, !array.suits(rank));
+                    // An input's copy is made now, and no call follows a blocking one too soon.
+                    if (is_copied && writes) || !(is_copied || matches!(mode, Mode::Blocking)) {
+                        uses.push(Use::new(array, writes, is_copied));
+                    }
+                }
                 let bytes = epilogue.stage(operand, rank)?;
                 bytes.cast::<T>().inspect(|_| used(bytes))
             };
@@ -102,14 +111,13 @@ impl Request<'_> {
         });
         let buffers = (staged.collect::<Result<SmallVec<[_; 1]>>>())
             .inspect_err(|error| drop(self.refuse(mode, &error.to_string())))?;
-        if epilogue.downloads.is_empty() {
+        if uses.is_empty() {
             return self.post(&buffers, mode, epilogue, None);
         }
-        let outputs = Vec::from_iter(epilogue.downloads.iter().map(|it| it.0.first_run()));
         let claim = Arc::downgrade(epilogue.claim.insert(Claim::default()));
         // A call that is refused keeps its epilogue until the peers come, but claims nothing.
         let pending = self.post(&buffers, mode, epilogue, None)?;
-        self.claims.add(outputs, &claim);
+        self.claims.add(uses, &claim);
         Ok(pending)
     }
 

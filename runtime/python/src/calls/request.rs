@@ -10,7 +10,7 @@ use pyo3::types::{PyList, PyTuple};
 use smallvec::{SmallVec, smallvec};
 
 use super::Target;
-use crate::array::{Array, Claims, Shape};
+use crate::array::{Array, Claims, Shape, Use};
 use crate::error::{InvalidError, OrRaise};
 use crate::sharded::Sharded;
 use crate::{buffer, dtype};
@@ -297,8 +297,10 @@ impl<'a> Request<'a> {
                 )
             }
             Err(_) => {
-                let array = Array::borrow(object, Some(&self.target.ranks()[local]))?;
-                if self.claims.touches(&array) {
+                let rank = &self.target.ranks()[local];
+                let array = Array::borrow(object, Some(rank))?;
+                let wanted = Use::new(&array, access != Access::Read, !array.suits(rank));
+                if self.claims.are_in_the_way_of(&wanted) {
                     return Err(InvalidError::new_err(
                         "the array is in use by a pending call",
                     ));
