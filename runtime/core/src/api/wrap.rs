@@ -104,15 +104,15 @@ impl Loan<'_> {
     /// Returns once nothing touches the slices, and nothing ever will.
     fn end(&mut self) {
         let slices = self.slices.get_mut();
-        slices.retain(|slice| {
-            let (calls, runtime) = (slice.lease.revoke(), slice.runtime.upgrade());
-            // A child of `fork` has no thread that could run a call, or end it.
-            let is_inherited = runtime.as_ref().is_some_and(|it| it.is_inherited());
-            // A call that no one waits for has no deadline yet.
-            (runtime.filter(|_| !is_inherited))
-                .inspect(|it| calls.iter().for_each(|call| it.watch(call)));
-            !is_inherited
-        });
+        slices.iter().for_each(|slice| slice.lease.revoke());
+        // A child of `fork` has no thread that could run a call, or end it.
+        slices.retain(|slice| (slice.runtime.upgrade()).is_none_or(|it| !it.is_inherited()));
+        for slice in slices.iter() {
+            for call in slice.lease.calls() {
+                // A call that no one waits for has no deadline yet.
+                (slice.runtime.upgrade()).inspect(|runtime| runtime.watch(&call));
+            }
+        }
         (slices.iter()).for_each(|slice| slice.lease.wait_until_unused());
     }
 }

@@ -3,6 +3,7 @@
 //! Buffers and started calls can outlive a borrow, so the borrow checker can't keep them off the
 //! memory. Every access holds a [`Use`] instead, and none is given out once the lease is revoked.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Condvar, Mutex};
@@ -13,13 +14,14 @@ use crate::{Error, Result};
 
 #[derive(Default)]
 pub(crate) struct Lease {
+    /// The lock orders this, though a child of `fork` sets and reads it without.
+    is_revoked: AtomicBool,
     state: Mutex<State>,
     is_unused: Condvar,
 }
 
 #[derive(Default)]
 struct State {
-    is_revoked: bool,
     /// The call of each use. That of a read or a write is dangling.
     calls: SmallVec<[Weak<Completion>; 2]>,
 }
@@ -32,21 +34,25 @@ pub(crate) struct Use {
 
 impl Lease {
     pub(crate) fn begin_use(self: &Arc<Self>, call: Weak<Completion>) -> Result<Use> {
-        let mut state = self.state.lock();
-        if state.is_revoked {
+        let is_open = || !self.is_revoked.load(Ordering::Relaxed);
+        let Some(mut state) = is_open().then(|| self.state.lock()).filter(|_| is_open()) else {
             return Err(Error::invalid(
                 "the buffer wraps a slice whose loan has ended; use it only within its `lend`",
             ));
-        }
+        };
         state.calls.push(call.clone());
         let lease = self.clone();
         Ok(Use { lease, call })
     }
 
-    /// Refuses all later uses, and gives the calls that still have one.
-    pub(crate) fn revoke(&self) -> Vec<Arc<Completion>> {
-        let mut state = self.state.lock();
-        state.is_revoked = true;
+    /// Refuses all later uses. It takes no lock.
+    pub(crate) fn revoke(&self) {
+        self.is_revoked.store(true, Ordering::Relaxed);
+    }
+
+    /// The calls that have a use.
+    pub(crate) fn calls(&self) -> Vec<Arc<Completion>> {
+        let state = self.state.lock();
         state.calls.iter().filter_map(Weak::upgrade).collect()
     }
 

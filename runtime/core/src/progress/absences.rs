@@ -52,8 +52,10 @@ impl Absences {
         self.departures.is_empty()
     }
 
+    /// A call that was read early is noted again when it meets its twins.
     pub(super) fn post(&mut self, id: CallId) {
-        self.last_calls[id.rank as usize] = id.number;
+        let last = &mut self.last_calls[id.rank as usize];
+        *last = id.number.max(*last);
     }
 
     /// Notes a collective of a whole team, which shows how the processes' runs line up.

@@ -16,6 +16,8 @@ const LAST_LETTERS_TIME: Duration = Duration::from_millis(50);
 
 impl Listener for Arc<Runtime> {
     fn hear(&self) {
+        // This thread is the one that learns of a neighbour's end.
+        self.executor.release_dead_peers();
         Runtime::hear(self);
     }
 }
@@ -74,7 +76,6 @@ impl Runtime {
                 self.note_absence(state, rank..rank + 1, absence, &fate);
             }
             Letter::Quit | Letter::Gone => {
-                self.executor.release_dead_peers();
                 remote
                     .gone
                     .extend(matches!(letter, Letter::Gone).then_some(from));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError, unbounded};
 use parking_lot::Mutex;
 
 use super::{Arrival, Transport};
@@ -105,7 +105,13 @@ impl Transport for Supplied {
     }
 
     fn receive(&mut self) -> Result<Option<Arrival>> {
-        self.arrivals.try_recv().ok().transpose()
+        match self.arrivals.try_recv() {
+            Ok(arrival) => arrival.map(Some),
+            Err(TryRecvError::Empty) => Ok(None),
+            Err(TryRecvError::Disconnected) => Err(Error::config(
+                "the process is exiting, and its transport has been closed",
+            )),
+        }
     }
 
     fn note_failure(&mut self, error: &Error) {

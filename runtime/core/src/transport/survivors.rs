@@ -84,10 +84,12 @@ impl Processes {
         all.ranks.sort_unstable();
         all.ranks.dedup();
         let others = Vec::from_iter(heard.iter().map(|it| it.0));
-        let left_out = self.others.iter().filter(|it| !others.contains(it));
-        (self.line()).say(left_out.copied(), &([generation, 2], &all));
+        // One that has fallen silent is not waited for again, but can see whether it agrees.
+        let (answering, silent): (Vec<u32>, Vec<u32>) = (self.others.iter())
+            .partition(|it| others.contains(it) && views.iter().any(|(from, _)| from == *it));
+        (self.line()).say(silent, &([generation, 2], &all));
         let patience = 2 * timeout + probe_timeout(timeout);
-        let theirs = self.trade(&others, [generation, 2], &all, patience)?;
+        let theirs = self.trade(&answering, [generation, 2], &all, patience)?;
         if let Some((process, _)) = theirs.iter().find(|(_, theirs)| *theirs != all) {
             let why = format_args!("process {process} has found other survivors than this one");
             return Err(Error::new(ErrorKind::RankLost, why));

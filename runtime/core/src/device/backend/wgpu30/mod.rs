@@ -339,6 +339,10 @@ impl Device for Gpu {
 
     fn import(&self, export: Export) -> Result<Block> {
         #[cfg(unix)]
+        if export.bytes > self.max_buffer_bytes {
+            return Err(Error::device("exported memory is larger than any buffer"));
+        }
+        #[cfg(unix)]
         self.check_address_space(export.bytes)?;
         self.vulkan()?.import(export)
     }
