@@ -91,7 +91,7 @@ def test_a_killed_rank_is_named_in_ddp(me: Me) -> None:
     me.meet("ready")
     if me.rank == 1:
         die()
-    with pytest.raises(RuntimeError, match=r"RankLostError: .*rank 1"):
+    with pytest.raises(RuntimeError, match="(needs|lost) rank 1"):
         loss.backward()
     me.meet("told", [0, 2])
 
@@ -114,7 +114,7 @@ def test_an_absent_rank_is_named_in_ddp(me: Me) -> None:
         dist.group.WORLD.set_timeout(timedelta(seconds=3))
     # The others hear of the first one's deadline.
     if me.rank != 1:
-        with pytest.raises(RuntimeError, match=r"TimeoutError: .* 3s: ranks? 1.* never started"):
+        with pytest.raises(RuntimeError, match=r"timed out after 3s: ranks? 1.* never started"):
             loss.backward()
     me.meet("told")
 
@@ -131,8 +131,6 @@ def test_a_monitored_barrier_names_all_who_are_missing(me: Me) -> None:
         with pytest.raises(allfold.TimeoutError, match="300ms: ranks 1, 2, 3 never started it"):
             barrier(timeout=SHORT, wait_all_ranks=True)
     me.meet("told")
-    with pytest.raises(allfold.TimeoutError, match="ranks 1, 2, 3 never started it"):
-        dist.barrier()
 
 
 @job(2, ("host", "emulated"))

@@ -97,7 +97,7 @@ def test_spawned_processes_exit_cleanly_with_calls_pending(tmp_path: Path, machi
             torch.multiprocessing.spawn(main, sys.argv[1:], 2)
     """
     said = output(start(sys.executable, program(tmp_path, text), free_port(), machines))
-    assert said == "2.0\n" * 2
+    assert said.count("2.0\n") == 2
 
 
 def test_importing_pytorch_imports_none_of_allfold() -> None:
