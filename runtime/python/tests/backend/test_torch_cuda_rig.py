@@ -114,5 +114,7 @@ def test_a_capturing_stream_or_foreign_memory_is_refused_on_every_rank(me: Me) -
         reduce(address)
     card.driver.allfold_cuda_rig_set(b"capturing=no")
     reduce(address)
-    assert card.read(stream, address, 8) == {10}
+    communicator.run(Request("barrier", (), ()), (None, None, None, stream, None))
+    communicator.release_to(other := card.stream())
+    assert card.read(other, address, 8) == {10}
     communicator.close(timedelta(0))

@@ -91,7 +91,7 @@ def test_a_killed_rank_is_named_in_ddp(me: Me) -> None:
     me.meet("ready")
     if me.rank == 1:
         die()
-    with pytest.raises(RuntimeError, match="(needs|lost) rank 1"):
+    with pytest.raises(RuntimeError, match=r"(needs|lost) rank 1"):
         loss.backward()
     me.meet("told", [0, 2])
 
