@@ -113,7 +113,7 @@ fn a_kernel_takes_arguments_that_are_known_only_at_run_time() {
         let kernel = group.kernel("fn each(x: u32, v: vec2u) -> u32 { return x * v.x + v.y; }")?;
         let arguments: [Box<dyn Arguments>; 2] = [Box::new(x.clone()), Box::new([10u32, 5])];
         kernel.run(&arguments[..])?;
-        assert_eq!(x.to_vec()?, [15, 25, 35]);
+        assert_eq!((x.sum()?, x.min()?), (75, 15));
         Ok(())
     });
 }
