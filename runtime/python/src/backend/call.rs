@@ -51,6 +51,8 @@ pub(super) fn release_to(rank: &Rank, stream: Option<usize>) -> Result<()> {
 pub(super) struct Call {
     pub(super) started: Owned<Arc<Started>>,
     pub(super) member: Arc<Member>,
+    /// As an [`Entry`]'s.
+    pub(super) token: Weak<()>,
 }
 
 #[pymethods]
@@ -69,6 +71,11 @@ impl Call {
             started.wait(rank.as_ref(), patience)?;
             rank.map_or(Ok(()), |rank| release_to(&rank, stream))
         })
+    }
+
+    /// As `done`, but it does not start the call's deadline.
+    fn has_ended(&self) -> bool {
+        self.token.strong_count() == 0
     }
 
     /// Whether `wait` would return at once.

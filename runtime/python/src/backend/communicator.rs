@@ -20,6 +20,9 @@ use crate::wait::released;
 /// The longest pause in the search for a sender.
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 
+/// How long that search goes on before it asks whether the program waits for it.
+const SEARCH_TIME: Duration = Duration::from_millis(200);
+
 /// A rank, and what keeps its group open.
 type Place = (Rank, Arc<Root>);
 
@@ -149,11 +152,12 @@ impl Communicator {
             started: started.clone(),
             name: request.name,
             footprint,
-            token,
+            token: token.clone(),
         });
         Ok(Some(Call {
             started: Owned::new(started),
             member: self.member.clone(),
+            token,
         }))
     }
 
@@ -194,13 +198,23 @@ impl Communicator {
     }
 
     /// Waits for a send that the receive at `place` can take, and gives its rank and its key.
-    fn find_sender(&self, py: Python<'_>, tag: i64, place: u64) -> PyResult<(usize, String)> {
+    /// Until the receive `is_awaited` it has no deadline, and this gives `None` after a moment.
+    fn find_sender(
+        &self,
+        py: Python<'_>,
+        tag: i64,
+        place: u64,
+        is_awaited: bool,
+    ) -> PyResult<Option<(usize, String)>> {
         let (rank, timeout, start) = (self.member.rank()?, *self.timeout.lock(), Instant::now());
         let search = || loop {
             if let Some(found) = self.tags.lock().take_sender(&rank, tag, place)? {
-                return Ok(found);
+                return Ok(Some(found));
             }
-            if start.elapsed() > timeout {
+            if !is_awaited && start.elapsed() > SEARCH_TIME {
+                return Ok(None);
+            }
+            if is_awaited && start.elapsed() > timeout {
                 let why = format_args!("recv timed out after {timeout:?}: no rank sent tag {tag}");
                 return Err(internal::error(ErrorKind::Timeout, why));
             }

@@ -80,7 +80,12 @@ impl Footprint {
 impl Operands {
     pub(super) fn footprint(&self) -> Footprint {
         let range = |(address, bytes): Memory| address..address.saturating_add(bytes);
-        Footprint([self.0, self.1].map(|side| side.map(range).unwrap_or_default()))
+        let [reads, mut writes] = [self.0, self.1].map(|side| side.map(range).unwrap_or_default());
+        // In a call in place, the library claims the longer side as written.
+        if reads.start.max(writes.start) < reads.end.min(writes.end) {
+            writes = reads.start.min(writes.start)..reads.end.max(writes.end);
+        }
+        Footprint([reads, writes])
     }
 
     pub(super) fn stream(&self) -> Option<usize> {

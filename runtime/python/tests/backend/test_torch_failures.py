@@ -68,7 +68,49 @@ def test_one_ranks_wrong_argument_fails_on_all(me: Me) -> None:
         dist.all_to_all_single(me.put(torch.ones(3)), x, None, [1, 1, 1 + is_odd])
     with pytest.raises(allfold.InvalidError, match=r"rank 2: .* layout torch.sparse_coo"):
         dist.broadcast(torch.ones(3).to_sparse() if is_odd else x, 0)
+    with pytest.raises(allfold.InvalidError, match="rank 2: the root is -1"):
+        dist.broadcast(x, -1 if is_odd else 0)
+    with pytest.raises(allfold.InvalidError, match="rank 2: its output is expanded"):
+        dist.all_reduce(torch.ones(1).expand(3) if is_odd else x)
     goes_on(me)
+
+
+@job(2, init=False)
+def test_a_transfer_that_no_one_waits_for_has_no_deadline(me: Me) -> None:
+    me.meet("started")
+    me.init(seconds=3)
+    wide, anyone, strided = torch.zeros(4, 2), torch.zeros(4), torch.ones(4, 2)[:, 0]
+    if me.rank == 0:
+        works = [dist.irecv(anyone, tag=1), dist.irecv(wide[:, 0], 1, tag=2)]
+        works.append(dist.isend(strided, 1, tag=3))
+    time.sleep(3.5)
+    if me.rank == 1:
+        works = [dist.isend(torch.ones(4), 0, tag=1), dist.isend(torch.ones(4), 0, tag=2)]
+        works.append(dist.irecv(anyone, 0, tag=3))
+    for work in works:
+        work.wait()
+    same(anyone, torch.ones(4))
+    same(wide, torch.tensor([[1.0 - me.rank, 0.0]] * 4))
+
+
+@job(2)
+def test_started_calls_keep_their_order_and_their_memory(me: Me) -> None:
+    sparse, whole, other = torch.ones(3).to_sparse(), torch.ones(8), torch.zeros(4)
+    big = torch.ones(1 << 24)
+    if me.rank == 1:
+        me.meet("started")
+    works = [dist.all_reduce(big, async_op=True)]
+    big.data = torch.zeros(1)
+    own, rest = whole.chunk(2)[:: 1 - 2 * me.rank]
+    works.append(dist.reduce_scatter_tensor(own, whole, async_op=True))
+    works.append(dist.all_gather_into_tensor(other, rest[:2], async_op=True))
+    works += [dist.all_reduce(sparse, async_op=True) for _ in range(2)]
+    me.meet("started")
+    for work in works:
+        work.wait()
+    same(own, torch.full((4,), 2.0))
+    same(other, torch.ones(4))
+    same(sparse.to_dense(), torch.full((3,), 4.0))
 
 
 @job(3, APART, killed=2)

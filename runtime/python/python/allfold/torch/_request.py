@@ -1,6 +1,7 @@
 """One call in allfold's terms, and the checks of PyTorch's arguments."""
 
 import math
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -78,8 +79,13 @@ class Request:
     key: str | None = None
     timeout: timedelta | None = None
     refusal: str | None = None
+    # For a transfer that one of our threads makes: set once the program waits for it, or polls it.
+    awaited: threading.Event | None = None
 
     def __post_init__(self) -> None:
+        if self.peer < 0 and self.name not in ("send", "recv"):
+            self.refuse(f"the root is {self.peer}")
+            self.peer = 0
         tensors = (*self.inputs, *self.outputs)
         if not tensors:
             return
@@ -95,6 +101,9 @@ class Request:
                 self.refuse(f"it has a tensor with the layout {other.layout}")
         if first.layout != torch.strided:
             self.refuse(f"it has a tensor with the layout {first.layout}")
+        for output in self.outputs:
+            if not output.is_contiguous() and _repeats(output):
+                self.refuse("its output is expanded, so its elements share their memory")
 
     def refuse(self, why: str) -> "Request":
         self.refusal = self.refusal or why
@@ -158,6 +167,11 @@ class Request:
         if splits:
             self.splits = (splits[0], splits[1])
         return self
+
+
+def _repeats(tensor: Tensor) -> bool:
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    return any(length > 1 and stride == 0 for length, stride in axes)
 
 
 def shape_of(tensor: Tensor) -> Sequence[int]:

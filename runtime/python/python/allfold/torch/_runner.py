@@ -6,10 +6,12 @@ the collectives behind it until that thread has caught up. Sends and receives ar
 """
 
 import concurrent.futures
+import threading
+import weakref
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from allfold import Error
 from allfold.torch._gloo import Carrier
@@ -24,6 +26,8 @@ GRACE = timedelta(seconds=2)
 _LAST_BYTES_TIME = timedelta(seconds=30)
 _NOW = timedelta(0)
 
+_T = TypeVar("_T")
+
 
 class Runner:
     """`carrier` is there if the group spans machines."""
@@ -35,6 +39,7 @@ class Runner:
         # Collectives end in order, so one thread can wait on behalf of all their futures.
         self.watcher = Threads("allfold watcher", in_order=True)
         self._last_queued: concurrent.futures.Future[None] | None = None
+        self._open_sends = weakref.WeakSet[threading.Event]()
         self._parent: Runner | None = None
         self._subgroups = set[Runner]()
 
@@ -47,6 +52,13 @@ class Runner:
 
     def run(self, request: Request) -> None:
         """Makes a collective, and waits for it."""
+        self._guard(self._run, request)
+
+    def start(self, request: Request) -> Pending:
+        """Starts a collective."""
+        return self._guard(self._start, request)
+
+    def _run(self, request: Request) -> None:
         if self._last_queued is not None:
             self.communicator.check()
             # Its error is for whoever waits for it.
@@ -57,8 +69,7 @@ class Runner:
         else:
             self._after_others(partial(self.stage.run, request, mark_caller(request)))
 
-    def start(self, request: Request) -> Pending:
-        """Starts a collective."""
+    def _start(self, request: Request) -> Pending:
         is_first = self._last_queued is None or self._last_queued.done()
         if is_first and (call := self._start_directly(request)):
             return call
@@ -76,19 +87,27 @@ class Runner:
         request.key = self.communicator.next_key(sends, request.peer, tag)
         if call := self._start_directly(request):
             return call
-        job = partial(self._guard, partial(self.stage.run, request, mark_caller(request)))
-        return OnThread((self._sends if sends else self._receives).submit(job), request.name)
+        request.awaited = threading.Event()
+        if sends:
+            self._open_sends.add(request.awaited)
+        job = partial(self._guard, self.stage.run, request, mark_caller(request))
+        threads = self._sends if sends else self._receives
+        return OnThread(threads.submit(job), request.name, request.awaited)
 
     def start_open_receive(self, request: Request, tag: int) -> Pending:
         """Starts a receive from whichever rank sends first."""
         place = self.communicator.next_place(tag)
+        request.awaited = awaited = threading.Event()
 
         def receive(caller: Any) -> None:
-            request.peer, request.key = self.communicator.find_sender(tag, place)
+            found = None
+            while found is None:
+                found = self.communicator.find_sender(tag, place, awaited.is_set())
+            request.peer, request.key = found
             self.stage.run(request, caller)
 
-        job = partial(self._guard, partial(receive, mark_caller(request)))
-        return OnThread(self._receives.submit(job), request.name)
+        job = partial(self._guard, receive, mark_caller(request))
+        return OnThread(self._receives.submit(job), request.name, awaited)
 
     def destroy(self) -> None:
         """Waits for every call but the receives, which a program may leave open, and leaves."""
@@ -97,6 +116,8 @@ class Runner:
                 if runner._is_open():
                     runner.communicator.flush()
                     runner._collectives.join(None)
+                    for awaited in list(runner._open_sends):
+                        awaited.set()
                     runner._sends.join(None)
         finally:
             # To give a receive up would end the parent too, so that is left until the parent ends.
@@ -132,19 +153,23 @@ class Runner:
 
     def _start_directly(self, request: Request) -> Pending | None:
         operands = self.stage.operands(request)
-        return None if operands is None else self.communicator.start(request, operands)
+        if operands is None:
+            return None
+        # Meanwhile the program may give a tensor other memory.
+        storages = [it.untyped_storage() for it in (*request.inputs, *request.outputs)]
+        return self.communicator.start(request, (*operands[:-1], (operands[-1], storages)))
 
     def _after_others(self, job: Callable[[], None]) -> None:
         # Its copies may read what a call that has started is still to write.
         self.communicator.drain()
         self._guard(job)
 
-    def _guard(self, job: Callable[[], None]) -> None:
+    def _guard(self, job: Callable[..., _T], *arguments: Any) -> _T:
         try:
-            job()
+            return job(*arguments)
         except Error:
             raise
         except BaseException as error:
-            # The others would otherwise pair their next piece with this rank's next call.
+            # The others would otherwise pair their call with this rank's next call.
             self.communicator.abort(f"failed within a call: {error!r}")
             raise

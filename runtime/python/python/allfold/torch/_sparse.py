@@ -12,14 +12,17 @@ from allfold.torch._staging import Stage, mark_caller
 
 def sum_sparse(stage: Stage, tensor: Tensor) -> Callable[[], None]:
     """A job that gathers every rank's entries, and adds them on the host, in rank order."""
-    own = tensor.detach().to(HOST).coalesce()
+    caller = mark_caller(Request("all_reduce", [tensor._values()], ()))
 
     def gather(part: Tensor, shapes: list[tuple[int, ...]]) -> list[Tensor]:
         parts = [part.new_empty(shape) for shape in shapes]
-        stage.run(Request("all_gather", [part], parts, shape_of(own)), None)
+        stage.run(Request("all_gather", [part], parts, shape_of(tensor)), None)
         return parts
 
     def job() -> None:
+        if caller:
+            caller.synchronize()
+        own = tensor.detach().to(HOST).coalesce()
         indices, values = own.indices(), own.values()
         counts = gather(torch.tensor([len(values)], device=HOST), [(1,)] * stage.size)
         all_indices = gather(indices, [(len(indices), int(count)) for count in counts])

@@ -12,8 +12,10 @@ Cutting changes no bits, since an element's result does not depend on where it l
 """
 
 import contextlib
+import time
 import warnings
 from collections.abc import Sequence
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 
 # A subclass may have no memory of its own.
 _PLAIN = (Tensor, torch.nn.Parameter)
+
+_LONGEST_NAP_S = 0.005
 
 # Whether a call's input, and its output, have a part for each rank.
 _HAS_PARTS = {
@@ -160,7 +164,11 @@ class Stage:
                     target = received[0] if received else None
                 else:
                     target = source if is_in_place else self._buffer(received, is_async)
-                self.communicator.run(request, self._operands(source, target, splits))
+                operands = self._operands(source, target, splits)
+                if request.awaited and piece == 0:
+                    self._run_when_met(request, operands, request.awaited)
+                else:
+                    self.communicator.run(request, operands)
                 if target is not None and not is_direct:
                     for part, result in zip(received, _split(target, received), strict=True):
                         part.copy_(result, non_blocking=is_async)
@@ -171,6 +179,15 @@ class Stage:
                 if not _is_flat(output):
                     output.copy_(flat.view(output.shape))
         _wait(upload.mark())
+
+    def _run_when_met(self, request: Request, operands: "_Operands", awaited: Event) -> None:
+        """A transfer may stay open for any time. Its deadline runs only once it is `awaited`."""
+        call, start = self.communicator.start(request, operands), time.monotonic()
+        assert call is not None
+        while not call.has_ended():
+            if awaited.wait(min(_LONGEST_NAP_S, (time.monotonic() - start) / 16)):
+                break
+        call.wait(None, self.stream())
 
     def _reaches(self, tensor: Tensor) -> bool:
         return (

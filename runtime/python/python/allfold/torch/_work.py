@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import threading
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
@@ -26,17 +27,28 @@ class Pending(Protocol):
 class OnThread:
     """A call that one of our threads makes. When it ends, its results are there for any stream."""
 
-    def __init__(self, job: concurrent.futures.Future[None], name: str) -> None:
-        self._job, self._name = job, name
+    def __init__(
+        self,
+        job: concurrent.futures.Future[None],
+        name: str,
+        awaited: threading.Event | None = None,
+    ) -> None:
+        self._job, self._name, self._awaited = job, name, awaited
 
     def wait(self, patience: timedelta | None, stream: int | None) -> None:
+        self._start_deadline()
         if patience and not concurrent.futures.wait([self._job], patience.total_seconds()).done:
             why = f"timed out after {patience.total_seconds():g}s: it has not ended"
             raise allfold.TimeoutError(f"{self._name} {why}")
         self._job.result()
 
     def done(self) -> bool:
+        self._start_deadline()
         return self._job.done()
+
+    def _start_deadline(self) -> None:
+        if self._awaited:
+            self._awaited.set()
 
 
 class Work(dist.Work):
