@@ -20,6 +20,14 @@ pub(super) const EXCEPTIONS: &[(&str, &[&str])] = &[
         ],
     ),
     (
+        "they drive two ranks of one process; the Python tests do the like in jobs",
+        &[
+            "bindings::an_interrupt",
+            "bindings::refusals",
+            "bindings::the_work",
+        ],
+    ),
+    (
         "they are about one rank, its device or its buffers",
         &[
             "buffers::a_range_that",

@@ -1,7 +1,9 @@
 //! The file descriptors that carry memory and timelines between devices.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 
 use parking_lot::Mutex;
 
@@ -37,6 +39,16 @@ pub(super) fn renumber(mut fd: OwnedFd) -> OwnedFd {
     fd
 }
 
+/// `fd` with a position of its own, if it is a file with no name. lavapipe seeks and reads in such a file
+/// to import it, so two processes that shared a position would take each other's bytes.
+pub(super) fn reopen(fd: OwnedFd) -> OwnedFd {
+    let file = File::from(fd);
+    let is_nameless = (file.metadata()).is_ok_and(|it| it.is_file() && it.nlink() == 0);
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let own = is_nameless.then(|| File::options().read(true).write(true).open(path).ok());
+    own.flatten().unwrap_or(file).into()
+}
+
 /// A driver that can't open a descriptor reports a lack of memory, too many objects or a bad handle.
 pub(super) fn cause(symptom: Error) -> Error {
     const ENFILE: i32 = 23;
@@ -58,6 +70,22 @@ mod tests {
     use std::os::fd::IntoRawFd;
 
     use super::*;
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn two_importers_of_one_file_each_read_its_start() {
+        use std::io::{Read, Write};
+        let memory = rustix::fs::memfd_create("export", rustix::fs::MemfdFlags::CLOEXEC);
+        let mut export = File::from(memory.unwrap());
+        export.write_all(b"header").unwrap();
+        for _ in 0..2 {
+            let (import, mut text) = (export.try_clone().unwrap().into(), String::new());
+            File::from(reopen(import))
+                .read_to_string(&mut text)
+                .unwrap();
+            assert_eq!(text, "header");
+        }
+    }
 
     #[test]
     fn an_import_never_has_the_number_of_an_export() {

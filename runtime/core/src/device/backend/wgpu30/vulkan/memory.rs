@@ -113,7 +113,7 @@ impl Vulkan {
         if (export.allocation_bytes, export.memory_type) != (needs.size, memory_type) {
             return Err(unsound());
         }
-        let fd = super::descriptors::renumber(export.fd);
+        let fd = super::descriptors::renumber(super::descriptors::reopen(export.fd));
         let mut import = vk::ImportMemoryFdInfoKHR::default()
             .handle_type(Handle::OPAQUE_FD)
             .fd(fd.as_raw_fd());
