@@ -316,3 +316,22 @@ fn r4_the_default_instance_names_its_objects_only_on_request() {
     };
     crate::harness::child::in_children_of(&test, 2, environment, test);
 }
+
+#[test]
+fn devices_can_be_listed_while_a_gl_rank_is_at_work() {
+    in_children(1, &[], |_| {
+        if !allfold::devices().iter().any(|it| it.backend() == "gl") {
+            return crate::harness::skip("the driver Gl");
+        }
+        let group = Group::builder().devices("gl,cpu").build().unwrap();
+        let x = group.shard(&[1u32, 2]).unwrap();
+        std::thread::scope(|scope| {
+            let lister = scope.spawn(|| (0..30).for_each(|_| drop(allfold::devices())));
+            while !lister.is_finished() {
+                group.all_reduce(x.shards(), allfold::Op::Max).unwrap();
+            }
+        });
+        group.all_reduce(x.shards(), allfold::Op::Max).unwrap();
+        assert_eq!(x.to_vec().unwrap(), [2, 2]);
+    });
+}

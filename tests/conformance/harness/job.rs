@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use allfold::wgpu30::{BuilderExt, GroupExt};
 use allfold::{Builder, Engine, Group, Link, LinkInfo, Op, Pending, Rank, Report, Result};
 
 use super::buffers::upload;
@@ -118,7 +117,8 @@ pub(crate) fn by_rank<'a, T>(
 /// Waits for the other processes of the whole `group`, with no call on it.
 pub(crate) fn in_step(group: &Group) -> Result<()> {
     if group.ranks().len() < group.size() {
-        let builder = Group::builder().instance(group.instance().clone());
+        // Listing the adapters of its instance would disturb a GL rank that has a call under way.
+        let builder = allfold::internal::without_wgpu(Group::builder());
         builder.devices("cpu").build()?.barrier()?;
     }
     Ok(())

@@ -69,6 +69,9 @@ pub fn open(
 pub trait BuilderExt: sealed::Sealed {
     /// The instance that all devices of the group come from. The default is one that all groups of
     /// the process share.
+    ///
+    /// Building a group lists the instance's adapters. wgpu can't list those of GL while one of them
+    /// is at work, so on an instance of your own that has GL, build while its GL ranks are idle.
     #[must_use]
     fn instance(self, instance: wgpu::Instance) -> Self;
 

@@ -18,6 +18,11 @@ static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
     wgpu::Instance::new(descriptor.with_env())
 });
 
+/// Its adapters of GL. Each listing gives the instance's one EGL context another lock, so a second
+/// would take the context from under a rank that is at work, and wgpu would panic.
+static GL_ADAPTERS: LazyLock<Vec<wgpu::Adapter>> =
+    LazyLock::new(|| pollster::block_on(INSTANCE.enumerate_adapters(wgpu::Backends::GL)));
+
 pub(crate) type Describe =
     Arc<dyn Fn(&wgpu::Adapter) -> wgpu::DeviceDescriptor<'static> + Send + Sync>;
 
@@ -41,7 +46,11 @@ impl Source {
     /// The adapters that can run compute shaders, native APIs before GL and hardware first.
     pub(crate) fn adapters(&self) -> Vec<(DeviceInfo, Adapter)> {
         let compute = wgpu::DownlevelFlags::COMPUTE_SHADERS;
-        let mut all = pollster::block_on(self.instance().enumerate_adapters(wgpu::Backends::all()));
+        let list = |backends| pollster::block_on(self.instance().enumerate_adapters(backends));
+        let mut all = match self.instance {
+            Some(_) => list(wgpu::Backends::all()),
+            None => [list(!wgpu::Backends::GL), GL_ADAPTERS.clone()].concat(),
+        };
         all.retain(|adapter| adapter.get_downlevel_capabilities().flags.contains(compute));
         all.sort_by_cached_key(|adapter| {
             // The loader lists software drivers in no useful order. Only Mesa's tells its version,
