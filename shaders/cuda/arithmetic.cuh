@@ -138,6 +138,37 @@ struct Bf16 : F32 {
     static DEVICE u32 narrow(u32 x) { return is_nan(x) ? 0x7fc0u : (x + 0x7fffu + (x >> 16 & 1)) >> 16; }
 };
 
+// An 8-bit float, as `allfold_plan::Float8` has it. Cards before sm_89 have no instruction for it.
+template <u32 FRACTION_BITS, u32 BIAS, u32 MAX, u32 NAN_BITS, bool HAS_INFINITY> struct F8 : F32 {
+    static constexpr int ELEMENT_BYTES = 1;
+    static constexpr u32 DROPPED_BITS = 23 - FRACTION_BITS, REBIAS = (127 - BIAS) << 23;
+    // Floats just above this one are spaced as the subnormals are.
+    static constexpr u32 ANCHOR = REBIAS + ((DROPPED_BITS + 1) << 23);
+
+    // Moved into an f16, the value is 2^(15 - BIAS) times too small, subnormals included.
+    static DEVICE u32 widen(u32 x) {
+        if constexpr (HAS_INFINITY) {
+            return f32_from_f16(x << 8);
+        } else {
+            const u32 magnitude = x & 0x7fu;
+            const u32 half = (x & 0x80u) << 8 | (magnitude > MAX ? 0x7e00u : magnitude << (10 - FRACTION_BITS));
+            return float_multiply(f32_from_f16(half), (127 + 15 - BIAS) << 23);
+        }
+    }
+
+    static DEVICE u32 narrow(u32 x) {
+        const u32 magnitude = x & ~SIGN_BIT<u32>;
+        const u32 bias = (1u << (DROPPED_BITS - 1)) - 1 + (magnitude >> DROPPED_BITS & 1);
+        const u32 normal = (magnitude - REBIAS + bias) >> DROPPED_BITS;
+        const u32 rounded = magnitude < REBIAS + (1u << 23) ? float_add(magnitude, ANCHOR) - ANCHOR : normal;
+        const u32 most = MAX + (HAS_INFINITY && magnitude == 0x7f800000u);
+        return is_nan(x) ? NAN_BITS : (x >> 24 & 0x80u) | (rounded < most ? rounded : most);
+    }
+};
+
+using F8E4M3 = F8<3, 7, 0x7e, 0x7f, false>;
+using F8E5M2 = F8<2, 15, 0x7b, 0x7e, true>;
+
 // Integers that are their own partial results, and that nothing divides.
 template <int BYTES> struct Integer {
     static constexpr int ELEMENT_BYTES = BYTES, PARTIAL_BYTES = BYTES < 4 ? 4 : BYTES;

@@ -29,6 +29,16 @@ ENTRY(fold_avg_bf16, FoldParameters, Average<Bf16>::run)
 ENTRY(fold_avg_f32, FoldParameters, Average<F32>::run)
 ENTRY(fold_avg_f64, FoldParameters, Average<F64>::run)
 
+#define FLOAT8(type, Format)                                 \
+    FOLD(sum_##type, Undivided<Format>, FloatAdd)            \
+    FOLD(prod_##type, Undivided<Format>, FloatMultiply)      \
+    FOLD(min_##type, Undivided<Format>, FloatExtreme<false>) \
+    FOLD(max_##type, Undivided<Format>, FloatExtreme<true>)  \
+    FOLD(avg_##type, Format, FloatAdd)
+
+FLOAT8(f8e4m3, F8E4M3)
+FLOAT8(f8e5m2, F8E5M2)
+
 #define PACKED(name, bytes, ...) FOLD(name, Integer<Integer<bytes>::PARTIAL_BYTES>, Packed<bytes, __VA_ARGS__>)
 
 #define INTEGERS(bits, bytes)                                        \

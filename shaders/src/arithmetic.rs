@@ -34,6 +34,9 @@ impl Arithmetic {
             (DType::Bf16, _) => {
                 Self::f32(op).converting(wgsl!("float/bf16"), "bf16_widen", "bf16_narrow")
             }
+            (DType::F8E4M3 | DType::F8E5M2, _) => {
+                Self::f32(op).converting(wgsl!("float/f8"), "f8_widen", "f8_narrow")
+            }
             (DType::F32, _) => Self::f32(op),
             (DType::F64, _) => Self::f64(op),
             (_, Op::And) => Self::plain(wgsl!("integer/bitwise"), "bitwise_and"),
@@ -52,7 +55,7 @@ impl Arithmetic {
             Some(_) if reduction.ranks.is_power_of_two() => Some("f32_divide_native"),
             divide => divide,
         };
-        let in_f32 = matches!(reduction.dtype, DType::F16 | DType::Bf16 | DType::F32);
+        let in_f32 = reduction.dtype.is_float() && reduction.dtype != DType::F64;
         let sums = matches!(reduction.op, Op::Sum | Op::Avg);
         (in_f32 && sums).then_some(Self {
             combine: "f32_add_native",

@@ -1,6 +1,6 @@
 //! Assembles the source of one fold kernel.
 
-use allfold_plan::{DType, Kernel, MAX_RANKS, Op, Reduction, scale};
+use allfold_plan::{DType, Float8, Kernel, MAX_RANKS, Op, Reduction, scale};
 
 use crate::Words;
 use crate::arithmetic::Arithmetic;
@@ -22,6 +22,7 @@ pub fn fold_source(kernel: &Kernel, words: Words) -> String {
     check(kernel);
     let exact = Arithmetic::of(kernel.reduction);
     let mut sections = vec![constants(kernel), words.source().into(), bindings(kernel)];
+    sections.extend(kernel.reduction.dtype.float8().map(float8_constants));
     sections.extend(exact.includes.iter().map(|&text| text.to_owned()));
 
     let any_tiny = (0..kernel.inputs).any(|operand| may_be_tiny(kernel, operand));
@@ -71,7 +72,11 @@ fn invocation_units(kernel: &Kernel) -> u32 {
         _ => false,
     };
     let vectors = u32::from(kernel.inputs.max(2)) * parts(kernel);
-    if light { UNROLLED_VECTORS / vectors } else { 1 }
+    if light {
+        (UNROLLED_VECTORS / vectors).max(1)
+    } else {
+        1
+    }
 }
 
 fn check(kernel: &Kernel) {
@@ -107,6 +112,18 @@ fn constants(kernel: &Kernel) -> String {
         dtype.is_signed_integer(),
         scale(kernel.reduction.partial_bytes()),
         ranks.next_power_of_two().ilog2(),
+    )
+}
+
+/// What `float/f8.wgsl` needs to know of its type.
+pub(crate) fn float8_constants(layout: Float8) -> String {
+    format!(
+        "const F8_FRACTION_BITS = {}u;\n\
+         const F8_BIAS = {}u;\n\
+         const F8_MAX = {}u;\n\
+         const F8_NAN = {}u;\n\
+         const F8_HAS_INFINITY = {};\n",
+        layout.fraction_bits, layout.bias, layout.max, layout.nan, layout.has_infinity,
     )
 }
 

@@ -71,9 +71,10 @@ pub(crate) fn unbounded_unit(kernel: &Kernel, exact: &Arithmetic) -> String {
     format!("fn fold_unit(unit: u32) {{\n{body}}}\n")
 }
 
-/// No f16 element is tiny by the measure of f32.
+/// No f16 and no 8-bit float is tiny by the measure of f32.
 pub(crate) fn may_be_tiny(kernel: &Kernel, operand: u8) -> bool {
-    kernel.reduction.dtype != DType::F16 || is_partial(kernel, operand)
+    let dtype = kernel.reduction.dtype;
+    (dtype != DType::F16 && dtype.float8().is_none()) || is_partial(kernel, operand)
 }
 
 /// The name of one part of one operand.

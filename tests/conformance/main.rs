@@ -16,6 +16,7 @@ mod corners;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod cuda;
 mod faults;
+mod float8;
 mod foreign;
 mod keyed;
 mod launchers;

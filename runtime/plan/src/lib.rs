@@ -10,6 +10,7 @@ mod aggregate;
 mod build;
 mod call;
 mod cost;
+mod float8;
 mod flows;
 mod machine;
 mod network;
@@ -35,6 +36,7 @@ pub use cost::{
     ARENA_BYTES, Card, Fabric, Hardware, Host, OVERLAP_BYTES, Prediction, Preferences, Resource,
     Uplink, choose, simulate,
 };
+pub use float8::Float8;
 pub use flows::{Ports, even_split, flows};
 pub use machine::{Device, Link, Links, Machine, Node};
 pub use network::{Network, Process};

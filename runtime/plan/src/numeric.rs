@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Float8;
+
 /// The type of a buffer's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the names are Rust's")]
@@ -20,26 +22,31 @@ pub enum DType {
     U16,
     U32,
     U64,
+    F8E4M3,
+    F8E5M2,
 }
 
 impl DType {
     /// Every type.
-    pub const ALL: [Self; 12] = {
+    pub const ALL: [Self; 14] = {
         use DType::*;
-        [F16, Bf16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64]
+        [
+            F16, Bf16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, F8E4M3, F8E5M2,
+        ]
     };
 
     /// Its name in messages and traces.
     pub const fn name(self) -> &'static str {
         [
             "f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64",
+            "f8e4m3", "f8e5m2",
         ][self as usize]
     }
 
     /// The size of one element.
     pub const fn bytes(self) -> u64 {
         match self {
-            Self::I8 | Self::U8 => 1,
+            Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 => 1,
             Self::F16 | Self::Bf16 | Self::I16 | Self::U16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::I64 | Self::U64 => 8,
@@ -48,7 +55,16 @@ impl DType {
 
     /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64) || self.float8().is_some()
+    }
+
+    /// Its layout, if it is an 8-bit float.
+    pub const fn float8(self) -> Option<Float8> {
+        match self {
+            Self::F8E4M3 => Some(Float8::E4M3),
+            Self::F8E5M2 => Some(Float8::E5M2),
+            _ => None,
+        }
     }
 
     /// Whether this is a signed integer type.
@@ -119,7 +135,7 @@ impl Reduction {
     /// The size of one partial result. Partial results are arrays in element order, laid out
     /// alike by every engine:
     ///
-    /// - f32 for f16 and bf16;
+    /// - f32 for the floats of 8 and 16 bits;
     /// - for an integer average, the exact sum with the element's signedness: 32 bits for 8- and
     ///   16-bit elements, else twice the element's width;
     /// - otherwise the element type.
@@ -142,7 +158,7 @@ impl Reduction {
     }
 
     /// Whether a partial result can be too large for its type, though the result is not. No sum of
-    /// f16 is too large for f32.
+    /// f16 or of 8-bit floats is too large for f32.
     ///
     /// An array of such partial results has two *planes* of one layout. The first has the sums,
     /// rounded to their type. Where one of those is not finite, and only there, the second has that

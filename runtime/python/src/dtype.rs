@@ -13,6 +13,7 @@ use crate::error::InvalidError;
 macro_rules! with_type {
     ($dtype:expr, $T:ident => $body:expr) => {
         with_type!($dtype, $T, $body,
+            F8E4M3 allfold::f8e4m3, F8E5M2 allfold::f8e5m2,
             F16 allfold::f16, Bf16 allfold::bf16, F32 f32, F64 f64,
             I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64)
     };
@@ -31,6 +32,8 @@ pub(crate) use with_type;
 /// NumPy's name for `dtype`.
 pub(crate) fn name(dtype: DType) -> &'static str {
     match dtype {
+        DType::F8E4M3 => "float8_e4m3fn",
+        DType::F8E5M2 => "float8_e5m2",
         DType::F16 => "float16",
         DType::Bf16 => "bfloat16",
         DType::F32 => "float32",
@@ -48,15 +51,21 @@ pub(crate) fn name(dtype: DType) -> &'static str {
 
 pub(crate) fn unsupported(what: impl std::fmt::Display) -> PyErr {
     InvalidError::new_err(format!(
-        "the type is {what}, but allfold takes float16, bfloat16, float32, float64 and integers, \
-         in this machine's byte order"
+        "the type is {what}, but allfold takes float8_e4m3fn, float8_e5m2, float16, bfloat16, \
+         float32, float64 and integers, in this machine's byte order"
     ))
+}
+
+/// The type of this name, among those that NumPy knows only through `ml_dtypes`.
+pub(crate) fn from_ml_dtypes(text: &str) -> Option<DType> {
+    let all = [DType::Bf16, DType::F8E4M3, DType::F8E5M2];
+    all.into_iter().find(|&dtype| name(dtype) == text)
 }
 
 /// The type that `numpy.dtype` makes of `value`.
 pub(crate) fn from_numpy(value: &Bound<'_, PyAny>) -> PyResult<DType> {
-    if value.extract::<&str>().is_ok_and(|it| it == "bfloat16") {
-        return Ok(DType::Bf16);
+    if let Some(dtype) = value.extract().ok().and_then(from_ml_dtypes) {
+        return Ok(dtype);
     }
     let numpy = value.py().import("numpy")?;
     // The text of a type in the other byte order is not its name.
@@ -66,7 +75,7 @@ pub(crate) fn from_numpy(value: &Bound<'_, PyAny>) -> PyResult<DType> {
 }
 
 pub(crate) fn to_numpy(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyAny>> {
-    if dtype == DType::Bf16 {
+    if from_ml_dtypes(name(dtype)).is_some() {
         // That teaches NumPy the name.
         py.import("ml_dtypes")?;
     }

@@ -136,7 +136,7 @@ MISTAKES = {
     "bool": (spoiled(lambda x: x > 0), INVALID, "the type is bool"),
     "complex": (spoiled(lambda x: DLPack(x * 1j)), INVALID, "the type is complex64"),
     "objects": (spoiled(lambda x: x.astype(object)), INVALID, "the type is object"),
-    "float8": (spoiled(lambda x: x.astype(ml_dtypes.float8_e4m3fn)), INVALID, "float8_e4m3fn"),
+    "float8": (spoiled(lambda x: x.astype(ml_dtypes.float8_e5m2fnuz)), INVALID, "float8_e5m2fnuz"),
     "byte order": (spoiled(lambda x: x.astype(x.dtype.newbyteorder())), INVALID, "byte order"),
     "device": (spoiled(Elsewhere), INVALID, "neither the host nor CUDA"),
     "exporter": (spoiled(Failing), INVALID, "it needs a gradient"),

@@ -1,5 +1,6 @@
 """Each call of a rank, against NumPy."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import FLOATS, INTEGERS, data, same, total
@@ -34,6 +35,28 @@ def test_every_type_takes_every_operation(group, dtype):
         x = data(rank.index, 37, dtype)
         rank.all_reduce(x, op="avg")
         same(x, (total(37, np.float64) / 3).astype(dtype))
+
+    group.run(work)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+def test_all_pairs_of_8_bit_floats_round_as_in_ml_dtypes_but_saturate(group, dtype):
+    every = np.arange(256, dtype=np.uint8).view(dtype)
+    inputs = [np.tile(every, 256), np.repeat(every, 256), np.tile(every[::-1], 256)]
+    a, b, c = (x.astype(np.float32) for x in inputs)
+    most = float(ml_dtypes.finfo(dtype).max)
+    with np.errstate(invalid="ignore"):
+        exact = {"sum": a + b + c, "prod": a * b * c, "avg": (a + b + c) / np.float32(3)}
+
+    def work(rank):
+        for op, wide in exact.items():
+            x = inputs[rank.index].copy()
+            rank.all_reduce(x, op)
+            wide = np.where(np.isinf(wide), wide, np.clip(wide, -most, most))
+            same(x, np.where(np.isnan(wide), np.float32("nan"), wide).astype(dtype))
+        own = rank.zeros(256, np.dtype(dtype).name)
+        own.write(every)
+        same(own.to_numpy(), every)
 
     group.run(work)
 

@@ -18,6 +18,10 @@ pub(super) fn columns(reduction: Reduction, inputs: usize, random: &mut Random) 
             _ => first,
         },
     );
+    if reduction.dtype.float8().is_some() {
+        let beside = |bits| Vec::from_iter((0..inputs as u64).map(|row| (bits + 37 * row) % 256));
+        columns.extend((0..256).map(beside));
+    }
     // One tiny value takes its whole unit off native arithmetic, so each aim has a run to itself.
     let run = (COLUMNS - columns.len()).div_ceil(Aim::ALL.len());
     for index in 0..COLUMNS - columns.len() {
@@ -83,7 +87,8 @@ struct Format {
 impl Format {
     fn of(dtype: DType) -> Self {
         let exponent_bits = match dtype {
-            DType::F16 => 5,
+            DType::F8E4M3 => 4,
+            DType::F16 | DType::F8E5M2 => 5,
             DType::F64 => 11,
             _ => 8,
         };
@@ -142,8 +147,8 @@ impl Format {
         let (exponent, fraction) = match aim {
             Aim::Rounding => (bias - 2 + random.below(4), fraction),
             Aim::Ties => (bias, fraction >> (width / 2) << (width / 2)),
-            Aim::Order if random.below(3) == 0 => (bias - 12, fraction),
-            Aim::Order => (bias + 14, 0),
+            Aim::Order if random.below(3) == 0 => (bias.saturating_sub(12), fraction),
+            Aim::Order => ((bias + 14).min(2 * bias), 0),
             Aim::Flushing => (random.below(3), fraction),
             Aim::Threshold => (width - 2 + random.below(6), fraction % 4),
             Aim::Underflow if row < 2 => (bias / 2 - random.below(width / 2 + 2), fraction),

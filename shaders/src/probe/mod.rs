@@ -7,7 +7,7 @@ mod integers;
 mod random;
 mod tiles;
 
-use allfold_plan::{DType, Kernel, Op, Reduction};
+use allfold_plan::{DType, Float8, Kernel, Op, Reduction};
 use half::{bf16, f16};
 
 use crate::layout::is_partial;
@@ -65,14 +65,17 @@ fn partial(Reduction { dtype, op, .. }: Reduction, element: u64, ranks: u32) -> 
     let widen = match dtype {
         DType::F16 => |bits| f16::from_bits(bits).to_f32(),
         DType::Bf16 => |bits| bf16::from_bits(bits).to_f32(),
+        DType::F8E4M3 => |bits| Float8::E4M3.widen(bits as u8),
+        DType::F8E5M2 => |bits| Float8::E5M2.widen(bits as u8),
         _ if dtype.is_float() || op != Op::Avg => return element.into(),
         _ => return (integers::value(dtype, element) * i128::from(ranks)) as u128,
     };
     let value = widen(element as u16);
+    let magnitude = element as u16 & (u16::MAX >> (17 - 8 * dtype.bytes()));
     // Half the values take in a second element, to use the bits that only the accumulator has.
     let folded = match op {
         _ if ranks == 1 || element & 2 == 0 => value,
-        Op::Sum | Op::Avg => value + widen((element as u16 & 0x7fff) / 8 * 7),
+        Op::Sum | Op::Avg => value + widen(magnitude / 8 * 7),
         Op::Prod => value * (1.0 + 1.0 / 128.0),
         _ => value,
     };

@@ -142,6 +142,18 @@ fn f32_rounds_to_16_bits_on_both_sides_of_every_tie() {
 }
 
 #[test]
+fn every_8_bit_float_widens_and_f32_rounds_to_it_on_both_sides_of_every_tie() {
+    let near_ties = (0..1u32 << 13).flat_map(|high| [0, 1, 0x7ffff].map(|low| (high << 19) | low));
+    let near_ties = [near_ties.flat_map(u32::to_le_bytes).collect()];
+    for dtype in [DType::F8E4M3, DType::F8E5M2] {
+        let mut widening = shapes::whole(dtype, Op::Sum, 1);
+        widening.finish = false;
+        check_on(widening, &[(0..=u8::MAX).collect()]);
+        check_on(shapes::finishing(dtype, Op::Prod, 8), &near_ties);
+    }
+}
+
+#[test]
 fn one_unit_and_the_largest_chunk_each_take_one_dispatch() {
     let kernel = shapes::whole(DType::F32, Op::Sum, 2);
     for units in [1, CHUNK_UNITS] {

@@ -80,9 +80,10 @@ pub(crate) fn operands(kernel: &Kernel, units: usize, random: &mut Random) -> Ve
             let width = 8 * size as u64;
             let bits: i128 = match (dtype, size) {
                 (DType::F64, _) => random.float(width, 11, theme).into(),
+                (DType::F8E4M3 | DType::F8E5M2, 1) => random.below(256).into(),
                 (DType::F16, 2) => random.float(width, 5, theme).into(),
-                // An f32 at a scale that f16 can tell apart.
-                (DType::F16, _) if theme & 0x100 == 0 => {
+                // An f32 at a scale that the type can tell apart.
+                (DType::F16 | DType::F8E4M3 | DType::F8E5M2, _) if theme & 0x100 == 0 => {
                     let bits = random.float(29, 5, theme);
                     let exponent_shift = (100 + random.below(2) * 13) << 23;
                     ((bits >> 28 << 31) | ((bits & 0x0fff_ffff) + exponent_shift)).into()

@@ -31,6 +31,7 @@ pub(crate) fn decode(dtype: DType, bytes: &[u8]) -> Value {
     let bits = i128::from_le_bytes(extended);
     match (dtype, bytes.len()) {
         _ if !dtype.is_float() => Value::Integer(bits),
+        (_, 1) => Value::Single(float8_value(dtype, bits as u8)),
         (DType::F16, 2) => Value::Single(f16::from_bits(bits as u16).to_f32()),
         (DType::Bf16, 2) => Value::Single(bf16::from_bits(bits as u16).to_f32()),
         (_, 4) => Value::Single(f32::from_bits(bits as u32)),
@@ -44,6 +45,7 @@ pub(crate) fn encode(dtype: DType, value: Value, size: usize, bytes: &mut Vec<u8
         (Value::Integer(x), ..) => x,
         (Value::Double(x), ..) if x.is_nan() => 0x7ff8 << 48,
         (Value::Double(x), ..) => x.to_bits().into(),
+        (Value::Single(x), _, 1) => float8_bits(dtype, x).into(),
         (Value::Single(x), _, 4) if x.is_nan() => 0x7fc0_0000,
         (Value::Single(x), _, 4) => x.to_bits().into(),
         (Value::Single(x), DType::F16, _) if x.is_nan() => 0x7e00,
@@ -52,6 +54,42 @@ pub(crate) fn encode(dtype: DType, value: Value, size: usize, bytes: &mut Vec<u8
         (Value::Single(x), ..) => bf16::from_f32(x).to_bits().into(),
     };
     bytes.extend(&bits.to_le_bytes()[..size]);
+}
+
+/// The value of an 8-bit float, from its fields.
+fn float8_value(dtype: DType, bits: u8) -> f32 {
+    let (steps, bias) = if dtype == DType::F8E4M3 {
+        (8, 7)
+    } else {
+        (4, 15)
+    };
+    let (exponent, fraction) = (i32::from(bits & 0x7f) / steps, i32::from(bits) % steps);
+    let magnitude = match (dtype, exponent, fraction) {
+        (DType::F8E5M2, 31, 0) => f32::INFINITY,
+        (DType::F8E5M2, 31, _) | (DType::F8E4M3, 15, 7) => f32::NAN,
+        (_, 0, _) => fraction as f32 / steps as f32 * 2f32.powi(1 - bias),
+        _ => (1.0 + fraction as f32 / steps as f32) * 2f32.powi(exponent - bias),
+    };
+    if bits < 0x80 { magnitude } else { -magnitude }
+}
+
+/// The bits of the 8-bit float for `x`, by a search among the finite values.
+fn float8_bits(dtype: DType, x: f32) -> u8 {
+    let (mut low, mut high) = (0, if dtype == DType::F8E4M3 { 0x7e } else { 0x7b });
+    if x.is_nan() {
+        return if dtype == DType::F8E4M3 { 0x7f } else { 0x7e };
+    } else if x.is_infinite() && dtype == DType::F8E5M2 {
+        low = 0x7c;
+    }
+    while low < high {
+        let bits = (low + high) / 2;
+        let tie = (float8_value(dtype, bits) + float8_value(dtype, bits + 1)) / 2.0;
+        match x.abs() < tie || (x.abs() == tie && bits % 2 == 0) {
+            true => high = bits,
+            false => low = bits + 1,
+        }
+    }
+    low | u8::from(x.is_sign_negative()) << 7
 }
 
 macro_rules! combine_floats {

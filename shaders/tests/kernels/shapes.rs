@@ -18,6 +18,7 @@ pub(crate) fn aggregates() -> impl Iterator<Item = Aggregate> {
     use Measure::*;
     let measures = [Sum, Prod, Min, Max, Mean, ArgMin, ArgMax, Dot, Norm];
     (DType::ALL.into_iter())
+        .filter(|dtype| dtype.float8().is_none())
         .flat_map(move |dtype| measures.map(|measure| Aggregate { dtype, measure }))
         .filter(|aggregate| aggregate.measure != Norm || aggregate.dtype.is_float())
 }

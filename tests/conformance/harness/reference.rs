@@ -1,6 +1,6 @@
 //! What a reduction must give, one element at a time in the CPU's own arithmetic.
 
-use allfold::{Element, Op, bf16, f16};
+use allfold::{Element, Op, bf16, f8e4m3, f8e5m2, f16};
 
 use super::unbounded::Unbounded;
 
@@ -72,6 +72,59 @@ floats! {
     bf16: 8, f32, 0x7fc0, bf16::from_f32;
     f32: 8, f32, 0x7fc0_0000, std::convert::identity;
     f64: 11, f64, 0x7ff8_0000_0000_0000, std::convert::identity;
+}
+
+/// The 8-bit floats fold as f32 does. Their conversions here use none of the library's.
+macro_rules! floats_of_8_bits {
+    ($($type:ty: $exponent_bits:literal, $max:literal, $nan:literal;)*) => {$(
+        impl Scalar for $type {
+            const EXPONENT_BITS: u32 = $exponent_bits;
+            type Accumulator = f32;
+
+            fn of(value: f64) -> Self {
+                let at = |bits| Self::from_bits(bits).to_f64();
+                let is_beyond = |&bits: &u8| {
+                    let tie = (at(bits) + at(bits + 1)) / 2.0;
+                    value.abs() > tie || (value.abs() == tie && bits % 2 == 1)
+                };
+                let magnitude = match value.abs() == at($max + 1) {
+                    true => $max + 1,
+                    false => std::array::from_fn::<_, $max, _>(|i| i as u8).partition_point(is_beyond) as u8,
+                };
+                let sign = u8::from(value.is_sign_negative()) << 7;
+                Self::from_bits(if value.is_nan() { $nan } else { sign | magnitude })
+            }
+
+            fn to_f64(self) -> f64 {
+                let (bits, steps) = (i32::from(self.to_bits() & 0x7f), 128 >> $exponent_bits);
+                let (exponent, bias) = (bits / steps, (1 << ($exponent_bits - 1)) - 1);
+                let significand = f64::from(bits % steps + steps * exponent.min(1)) / f64::from(steps);
+                let magnitude = match bits {
+                    _ if bits <= $max => significand * 2f64.powi(exponent.max(1) - bias),
+                    0x7c => f64::INFINITY,
+                    _ => f64::NAN,
+                };
+                if self.to_bits() < 0x80 { magnitude } else { -magnitude }
+            }
+
+            fn widen(self) -> f32 {
+                self.to_f64() as f32
+            }
+
+            fn combine(op: Op, a: f32, b: f32) -> f32 {
+                f32::combine(op, a, b)
+            }
+
+            fn finish(op: Op, total: f32, count: usize) -> Self {
+                Self::of(f32::finish(op, total, count).into())
+            }
+        }
+    )*};
+}
+
+floats_of_8_bits! {
+    f8e4m3: 4, 0x7e, 0x7f;
+    f8e5m2: 5, 0x7b, 0x7e;
 }
 
 macro_rules! integers {

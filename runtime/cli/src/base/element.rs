@@ -7,6 +7,7 @@ use allfold_plan::DType;
 macro_rules! with_element {
     ($type:expr, $T:ident => $body:expr) => {
         $crate::base::element::with_element!(@each $type, $T, $body,
+            F8E4M3 allfold::f8e4m3, F8E5M2 allfold::f8e5m2,
             F16 allfold::f16, Bf16 allfold::bf16, F32 f32, F64 f64,
             I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64)
     };
@@ -33,7 +34,7 @@ pub(crate) fn accepts(element_type: DType, op: Op) -> bool {
 }
 
 /// nccl-tests' names, which `bench`'s table shows. Rust's are taken too.
-const TYPE_NAMES: [(DType, &str); 12] = [
+const TYPE_NAMES: [(DType, &str); 14] = [
     (DType::I8, "int8"),
     (DType::U8, "uint8"),
     (DType::I16, "int16"),
@@ -46,6 +47,8 @@ const TYPE_NAMES: [(DType, &str); 12] = [
     (DType::Bf16, "bfloat16"),
     (DType::F32, "float"),
     (DType::F64, "double"),
+    (DType::F8E4M3, "f8e4m3"),
+    (DType::F8E5M2, "f8e5m2"),
 ];
 
 /// Reads the name of one type, or `all`.
@@ -54,7 +57,8 @@ pub(crate) fn parse_types(text: &str) -> Result<Vec<DType>, String> {
         "float16" => "half",
         "float32" => "float",
         "float64" => "double",
-        "f8e4m3" | "f8e5m2" => return Err("allfold has no arithmetic on 8-bit floats".to_owned()),
+        "float8_e4m3fn" => "f8e4m3",
+        "float8_e5m2" => "f8e5m2",
         _ => text,
     };
     let named = TYPE_NAMES
@@ -62,7 +66,10 @@ pub(crate) fn parse_types(text: &str) -> Result<Vec<DType>, String> {
         .filter(|(element_type, name)| ["all", name, element_type.name()].contains(&nccl));
     let named: Vec<_> = named.map(|&(element_type, _)| element_type).collect();
     if named.is_empty() {
-        let names = TYPE_NAMES.map(|(element_type, name)| format!("{name} ({element_type})"));
+        let names = TYPE_NAMES.map(|(element_type, name)| match element_type.name() {
+            short if short == name => name.to_owned(),
+            short => format!("{name} ({short})"),
+        });
         return Err(format!("choose from {}, or all", names.join(", ")));
     }
     Ok(named)

@@ -11,7 +11,7 @@ pub(crate) enum ElementType {
     Bool,
     /// A real and an imaginary part of this type.
     Complex(DType),
-    /// Bits that can be moved and compared, such as 8-bit floats, strings and dates.
+    /// Bits that can be moved and compared, such as 4-bit floats, strings and dates.
     Opaque {
         /// As the file's format spells it.
         name: String,
@@ -53,6 +53,11 @@ impl fmt::Display for ElementType {
             Self::Opaque { name, .. } if name.ends_with("V2") => write!(
                 f,
                 "{name} (raw bytes, which is all that .npy records of bfloat16; .safetensors \
+                 keeps that type)"
+            ),
+            Self::Opaque { name, .. } if name.ends_with("V1") => write!(
+                f,
+                "{name} (raw bytes, which is all that .npy records of float8_e4m3fn; .safetensors \
                  keeps that type)"
             ),
             Self::Opaque { name, .. } => f.write_str(name),

@@ -77,7 +77,9 @@ pub(super) fn header(tensors: &[Tensor]) -> Result<Header, Cause> {
 fn descr(element_type: &ElementType) -> Option<String> {
     let kind = match element_type {
         ElementType::Opaque { name, .. } => return Some(name.clone()),
-        ElementType::Number(DType::Bf16) => return None,
+        ElementType::Number(DType::Bf16 | DType::F8E4M3) => return None,
+        // As ml_dtypes writes it.
+        ElementType::Number(DType::F8E5M2) => return Some("<f1".to_owned()),
         ElementType::Number(number) => &number.name()[..1],
         ElementType::Bool => "b",
         ElementType::Complex(_) => "c",
@@ -117,7 +119,7 @@ fn parse_descr(text: &[u8]) -> Result<(ElementType, bool), Cause> {
     }
 }
 
-/// The size of a string, a date, a duration, raw bytes, an 8-bit float or a long double.
+/// The size of a string, a date, a duration, raw bytes or a long double.
 fn opaque_bytes(code: &[u8]) -> Option<u64> {
     let count = |digits: &[u8]| str::from_utf8(digits).ok()?.parse::<u32>().ok();
     let bytes = match code {
@@ -129,7 +131,7 @@ fn opaque_bytes(code: &[u8]) -> Option<u64> {
         }
         [b'U', characters @ ..] => count(characters)?.checked_mul(4)?,
         [b'S' | b'V', bytes @ ..] => count(bytes)?,
-        b"f1" | b"f12" | b"f16" | b"c24" | b"c32" => count(&code[1..])?,
+        b"f12" | b"f16" | b"c24" | b"c32" => count(&code[1..])?,
         _ => return None,
     };
     (bytes > 0).then_some(bytes.into())

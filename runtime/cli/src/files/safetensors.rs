@@ -21,14 +21,12 @@ const PREFIX_BYTES: usize = 8;
 /// The limit of the reference implementation.
 const MAX_HEADER_BYTES: usize = 100_000_000;
 const METADATA_KEY: &str = "__metadata__";
-/// The format's floats of up to 8 bits, with their sizes.
-const SMALL_FLOATS: [(&str, u64); 8] = [
+/// The format's floats that have no arithmetic here, with their sizes.
+const SMALL_FLOATS: [(&str, u64); 6] = [
     ("F4", 4),
     ("F6_E2M3", 6),
     ("F6_E3M2", 6),
-    ("F8_E4M3", 8),
     ("F8_E4M3FNUZ", 8),
-    ("F8_E5M2", 8),
     ("F8_E5M2FNUZ", 8),
     ("F8_E8M0", 8),
 ];
@@ -186,6 +184,8 @@ pub(super) fn header(tensors: &[Tensor], metadata: Option<&Metadata>) -> Result<
 fn dtype(element_type: &ElementType) -> String {
     match element_type {
         ElementType::Complex(_) => format!("C{}", element_type.bits()),
+        ElementType::Number(DType::F8E4M3) => "F8_E4M3".to_owned(),
+        ElementType::Number(DType::F8E5M2) => "F8_E5M2".to_owned(),
         other => other.to_string().to_ascii_uppercase(),
     }
 }

@@ -1,6 +1,6 @@
 //! Inputs whose fold is known exactly, in any order and without the library's arithmetic.
 
-use allfold::{Buffer, Element, Op, bf16, f16};
+use allfold::{Buffer, Element, Op, bf16, f8e4m3, f8e5m2, f16};
 
 use super::case::Part;
 use crate::base::error::Result;
@@ -73,6 +73,8 @@ macro_rules! floats {
 }
 
 floats! {
+    f8e4m3: f32, f8e4m3::from_f32;
+    f8e5m2: f32, f8e5m2::from_f32;
     f16: f32, f16::from_f32;
     bf16: f32, bf16::from_f32;
     f32: f32, f32::from;

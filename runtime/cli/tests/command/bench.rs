@@ -79,7 +79,7 @@ fn sizes_step_by_a_factor_or_an_increment() {
 #[test]
 fn every_type_and_operation_passes_its_check() {
     let (_, lines) = bench("--devices cpu -g 3 -d all -o all -b 1000 -e 1000");
-    assert_eq!(lines.len(), 8 * 8 + 4 * 5);
+    assert_eq!(lines.len(), 8 * 8 + 6 * 5);
 }
 
 #[test]
@@ -260,7 +260,6 @@ fn i5_a_flag_that_can_not_work_names_what_allfold_lacks() {
         ("-T 0", "no wait without a deadline"),
         ("-N 0", "no endless run"),
         ("-o mulsum", "premultiplied sum"),
-        ("-d f8e4m3", "8-bit floats"),
         ("fold -t 2", "-t is for a collective, keyed or decode"),
         ("-m 2 --against by-hand", "with no baseline"),
         ("-z 0 --against by-hand", "with no baseline"),

@@ -20,7 +20,7 @@ fn checkpoint(weights: &[f32], mask: &[u8], scales: &[u8]) -> Vec<u8> {
     let all = [
         ("causal", Dtype::BOOL, &[3][..], &[1, 0, 1][..]),
         ("mask", Dtype::BOOL, &[2, 2], mask),
-        ("scales", Dtype::F8_E4M3, &[2], scales),
+        ("scales", Dtype::F8_E8M0, &[2], scales),
         ("w", Dtype::F32, &[2], bytes(weights)),
     ];
     tensors("test", &all)
@@ -70,12 +70,45 @@ fn i1_what_differs_and_has_no_average_is_named() {
     let run = "run reduce --devices cpu --out new a.safetensors a.safetensors";
     let words = ["tensor \"mask\" differs", "b.safetensors", "element 2"];
     folder.refuses(&format!("{run} b.safetensors --op avg"), &words);
-    let words = ["tensor \"scales\" differs", "c.safetensors", "F8_E4M3"];
+    let words = ["tensor \"scales\" differs", "c.safetensors", "F8_E8M0"];
     folder.refuses(&format!("{run} c.safetensors --op avg"), &words);
     // Twice a value is not that value.
     folder.refuses(&format!("{run} --op sum"), &["\"scales\"", "no sum"]);
     let fold = "run fold a.safetensors --tensor scales";
-    folder.refuses(fold, &["no arithmetic for F8_E4M3"]);
+    folder.refuses(fold, &["no arithmetic for F8_E8M0"]);
+}
+
+#[test]
+fn floats_of_8_bits_reduce_and_saturate() {
+    let folder = Folder::new();
+    // 1, 448 and the least subnormal; then 1, 57344 and an infinity.
+    let file = |e4m3: &[u8], e5m2: &[u8]| {
+        let both = [
+            ("a", Dtype::F8_E4M3, &[3][..], e4m3),
+            ("b", Dtype::F8_E5M2, &[3], e5m2),
+        ];
+        tensors("test", &both)
+    };
+    folder.write("x.safetensors", file(&[0x38, 0x7e, 1], &[0x3c, 0x7b, 0xfc]));
+    folder.write("x.npy", npy::<u8>("<f1", "(3,)", &[0x3c, 0x7b, 0xfc]));
+    let expected = file(&[0x40, 0x7e, 2], &[0x40, 0x7b, 0xfc]);
+    let expected = SafeTensors::deserialize(&expected).unwrap();
+    for group in groups() {
+        folder.run(&format!(
+            "run reduce x.safetensors x.safetensors --out y.safetensors {group}"
+        ));
+        let found = folder.read("y.safetensors");
+        let found = SafeTensors::deserialize(&found).unwrap();
+        for (name, tensor) in expected.tensors() {
+            assert_eq!(found.tensor(&name).unwrap(), tensor, "{name}, {group}");
+        }
+    }
+    folder.run("run reduce x.npy x.npy --out y.npy --devices cpu");
+    assert_npy(
+        &folder,
+        "y.npy",
+        &npy::<u8>("<f1", "(3,)", &[0x40, 0x7b, 0xfc]),
+    );
 }
 
 #[test]

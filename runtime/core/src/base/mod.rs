@@ -7,6 +7,7 @@ pub(crate) mod delays;
 pub(crate) mod element;
 pub(crate) mod error;
 pub(crate) mod exit;
+pub(crate) mod float8;
 pub(crate) mod interrupt;
 pub(crate) mod options;
 pub(crate) mod report;

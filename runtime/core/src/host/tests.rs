@@ -144,6 +144,27 @@ fn every_16_bit_float_widens_and_every_tie_rounds_to_even() {
 }
 
 #[test]
+fn every_8_bit_float_widens_and_every_tie_rounds_to_even() {
+    for dtype in [DType::F8E4M3, DType::F8E5M2] {
+        let (all, case) = (
+            [Vec::from_iter(0..=u8::MAX)],
+            Case::new(dtype, Op::Sum, 1, 256),
+        );
+        for finish in [false, true] {
+            Case { finish, ..case }.check_data(&all);
+        }
+        let ties = (0..1u32 << 13).map(|top| top << 19);
+        let around_ties = ties.flat_map(|tie| [tie.wrapping_sub(1), tie, tie + 1]);
+        Case {
+            partial: 1,
+            elements: 3 << 13,
+            ..case
+        }
+        .check_data(&[around_ties.flat_map(u32::to_le_bytes).collect()]);
+    }
+}
+
+#[test]
 fn integer_averages_truncate_exactly_for_every_number_of_ranks() {
     let mut random = Random(1);
     for dtype in DType::ALL.into_iter().filter(|dtype| !dtype.is_float()) {

@@ -209,6 +209,8 @@ fn describe(
         (1, 1) => &[DType::U8, DType::U16, DType::U32, DType::U64],
         (2, 1) => &[DType::F16, DType::F32, DType::F64],
         (4, 1) => &[DType::Bf16],
+        (10, 1) => &[DType::F8E4M3],
+        (12, 1) => &[DType::F8E5M2],
         _ => &[],
     };
     let Some(&dtype) = family.iter().find(|it| it.bytes() * 8 == u64::from(bits)) else {

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::{ffi, intern};
 
 use super::{Array, Layout, Place};
-use crate::dtype::unsupported;
+use crate::dtype::{from_ml_dtypes, unsupported};
 
 /// A view that is released when Python frees this. It is boxed, since it may point into itself.
 #[pyclass(frozen)]
@@ -119,11 +119,11 @@ fn typed_export(object: &Bound<'_, PyAny>) -> PyResult<(Export, DType)> {
         return Err(error);
     };
     let name = (numpy_type.getattr(intern!(py, "type"))?).getattr(intern!(py, "__name__"))?;
-    match name.eq(intern!(py, "bfloat16"))?
-        && export.0.itemsize == 2
-        && numpy_type.getattr(intern!(py, "isnative"))?.is_truthy()?
-    {
-        true => Ok((export, DType::Bf16)),
-        false => Err(unsupported(numpy_type)),
+    let is_native = numpy_type.getattr(intern!(py, "isnative"))?.is_truthy()?;
+    match from_ml_dtypes(name.extract()?) {
+        Some(dtype) if is_native && dtype.bytes() == export.0.itemsize as u64 => {
+            Ok((export, dtype))
+        }
+        _ => Err(unsupported(numpy_type)),
     }
 }

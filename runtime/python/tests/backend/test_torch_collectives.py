@@ -89,6 +89,14 @@ def test_each_collective_in_each_form(me: Me) -> None:
         call(dist.barrier, is_async)
 
 
+@job(3, ("host",))
+def test_8_bit_floats_accumulate_in_float32(me: Me) -> None:
+    for dtype in (torch.float8_e4m3fn, torch.float8_e5m2):
+        each = [values(it, 2500, dtype=dtype) for it in range(me.size)]
+        dist.all_reduce(x := me.put(each[me.rank]))
+        same(x.float(), fold([it.float() for it in each]).to(dtype).float())
+
+
 @job(3, ("host", "machines", "cards", "cards-and-host"))
 def test_tensors_of_many_chunks(me: Me) -> None:
     each = [values(it, 3, 1_000_003) for it in range(me.size)]

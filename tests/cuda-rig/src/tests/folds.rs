@@ -105,3 +105,19 @@ fn every_16_bit_float_widens_and_every_tie_rounds_to_even() {
         }
     });
 }
+
+#[test]
+fn every_8_bit_float_widens_and_every_tie_rounds_to_even() {
+    on_cards("", |_| {
+        let stream = stream();
+        let near_ties =
+            (0..1u32 << 13).flat_map(|high| [0, 1, 0x7ffff].map(|low| (high << 19) | low));
+        let near_ties = [near_ties.flat_map(u32::to_le_bytes).collect()];
+        for dtype in [DType::F8E4M3, DType::F8E5M2] {
+            let mut widening = shapes::whole(dtype, Op::Sum, 1);
+            widening.finish = false;
+            check(&widening, &[(0..=u8::MAX).collect()], stream);
+            check(&shapes::finishing(dtype, Op::Prod, 8), &near_ties, stream);
+        }
+    });
+}

@@ -314,7 +314,7 @@ pub(super) fn fold_for(element_type: DType, op: Op) -> Option<Fold> {
         };
     }
     match element_type {
-        DType::F16 | DType::Bf16 => None,
+        DType::F8E4M3 | DType::F8E5M2 | DType::F16 | DType::Bf16 => None,
         DType::F32 => float!(f32),
         DType::F64 => float!(f64),
         _ if op == Op::Avg => None,

@@ -88,11 +88,13 @@ fn all_reduce_for(_: DType) -> Result<AllReduce> {
     Err(refusal(obstacle().unwrap_or_default()))
 }
 
-/// The type is not a 16-bit float, and the operation will not be `Avg`. MPI has neither.
+/// The type is no float of 8 or 16 bits, and the operation will not be `Avg`. MPI has neither.
 #[cfg(feature = "mpi")]
 fn all_reduce_for(element_type: DType) -> Result<AllReduce> {
     Ok(match element_type {
-        DType::F16 | DType::Bf16 => unreachable!("checked with the options"),
+        DType::F8E4M3 | DType::F8E5M2 | DType::F16 | DType::Bf16 => {
+            unreachable!("checked with the options")
+        }
         DType::F32 => all_reduce::<f32>,
         DType::F64 => all_reduce::<f64>,
         DType::I8 => all_reduce::<i8>,

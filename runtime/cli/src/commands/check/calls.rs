@@ -41,7 +41,7 @@ pub(super) fn everything(group: &Group, with_sharded: bool, run: &mut Run) -> Re
         }
         for op in [Sum, Prod, Min, Max, Avg]
             .into_iter()
-            .filter(|_| with_sharded)
+            .filter(|_| with_sharded && element_type.float8().is_none())
         {
             let call = || with_element!(element_type, T => sharded::<T>(group, op, Mix::Ordinary));
             check(format!("sharded {op} of {element_type}"), &call)?;

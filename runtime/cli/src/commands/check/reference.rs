@@ -1,6 +1,6 @@
 //! The promised results, in the CPU's scalar arithmetic and with none of the library's code.
 
-use allfold::{Element, Op, bf16, f16};
+use allfold::{Element, Op, bf16, f8e4m3, f8e5m2, f16};
 
 pub(super) trait Number: Element {
     /// The stored bits of a float's significand.
@@ -65,6 +65,49 @@ float!(f16, f32, f16::from_f32);
 float!(bf16, f32, bf16::from_f32);
 float!(f32, f32, f32::from);
 float!(f64, f64, f64::from);
+
+/// The 8-bit floats fold as f32 does. They have so few values that rounding is a search.
+macro_rules! float8 {
+    ($type:ty, $fraction_bits:literal) => {
+        impl Number for $type {
+            const FRACTION_BITS: Option<u32> = Some($fraction_bits);
+            type Wide = f32;
+
+            fn wide(self) -> f32 {
+                self.into()
+            }
+
+            fn apply(op: Op, a: f32, b: f32) -> f32 {
+                f32::apply(op, a, b)
+            }
+
+            fn doubled(value: f32, power: i32) -> f32 {
+                f32::doubled(value, power)
+            }
+
+            fn is_finite(value: f32) -> bool {
+                value.is_finite()
+            }
+
+            fn narrow(total: Partial<Self>, divisor: usize) -> Self {
+                let (value, max) = (f32::narrow(total, divisor), Self::MAX.to_bits());
+                let at = |bits| Self::from_bits(bits).to_f32();
+                let reaches = |&bits: &u8| match (at(bits - 1) + at(bits)) / 2.0 {
+                    tie if tie == value.abs() => bits % 2 == 0,
+                    tie => tie < value.abs(),
+                };
+                let magnitude = (1..=max + 1).take_while(reaches).count() as u8;
+                match value.is_nan() {
+                    true => Self::NAN,
+                    false => Self::from_bits(magnitude | u8::from(value.is_sign_negative()) << 7),
+                }
+            }
+        }
+    };
+}
+
+float8!(f8e4m3, 3);
+float8!(f8e5m2, 2);
 
 macro_rules! integers {
     ($($type:ty),*) => {$(

@@ -7,7 +7,7 @@ use crate::base::error::{Result, usage};
 use crate::files::{Contents, ElementType};
 
 /// Whether the result is the tensor itself, which must then be equal in all inputs: a mask has no
-/// average, and 8-bit floats have no arithmetic.
+/// average, and strings have no arithmetic.
 pub(super) fn is_kept(element_type: &ElementType, op: Op) -> bool {
     match element_type {
         ElementType::Number(_) | ElementType::Complex(_) => false,

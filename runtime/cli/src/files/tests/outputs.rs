@@ -79,7 +79,7 @@ fn safetensors_is_aligned_deterministic_and_valid_for_the_reference() {
         let view = file.tensor(tensor.name.as_ref().unwrap()).unwrap();
         let size = tensor.element_type.word().bytes() as usize;
         assert_eq!(
-            view.dtype().to_string().to_lowercase(),
+            view.dtype().to_string().to_lowercase().replace('_', ""),
             tensor.element_type.to_string()
         );
         assert!(

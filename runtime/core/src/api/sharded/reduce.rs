@@ -135,6 +135,10 @@ fn reduce<T: Element, R: Element>(measure: Measure, arrays: &[&Sharded<T>]) -> R
 
 fn fold<T: Element>(measure: Measure, arrays: &[&Sharded<T>]) -> Result<(u64, Report)> {
     let (dtype, mut report) = (T::DTYPE, Report::default());
+    if dtype.float8().is_some() {
+        let why = format_args!("sharded arrays of {dtype} have no reductions");
+        return Err(Error::invalid(why));
+    }
     let start = |measure| Subtrees::new(Aggregate { dtype, measure });
     let result = |whole: &Subtrees| {
         (whole.finish()).ok_or_else(|| Error::invalid("the array is empty, so it has none"))

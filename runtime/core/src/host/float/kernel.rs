@@ -62,7 +62,7 @@ impl Kernel for Pass<'_> {
                 DType::Bf16 => self.run_as::<F32, Bf16>(),
                 DType::F32 => self.run_as::<F32, Accumulator>(),
                 DType::F64 => self.run_as::<F64, Accumulator>(),
-                other => unreachable!("{other} is not a float"),
+                other => unreachable!("{other} is not a float of 16 bits or more"),
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Folds of floats: brings any number of operands and any length to the shape of the [`kernel`].
 
+mod float8;
 mod format;
 mod kernel;
 mod overflow;
@@ -57,6 +58,10 @@ unsafe fn fold_at(fold: &Fold, from: usize, to: usize, count: usize) -> usize {
     unsafe {
         if fold.inputs.len() > MAX_INPUTS {
             return fold_subtrees(fold, from, to, count);
+        }
+        if fold.reduction.dtype.float8().is_some() {
+            float8::fold(fold, from, to, count);
+            return count;
         }
         let mut done = 0;
         if whole > 0 {

@@ -5,7 +5,7 @@
 //! the compiler vectorises each make a pass over it.
 
 mod average;
-mod passes;
+pub(super) mod passes;
 
 use std::mem;
 use std::ops::Range;

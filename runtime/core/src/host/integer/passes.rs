@@ -83,7 +83,7 @@ unsafe fn bitwise(
 /// # Safety
 ///
 /// `from` holds `count` of `T`, and `to` has room for as many of `U`.
-pub(super) unsafe fn map<T: Copy, U: Copy>(
+pub(in crate::host) unsafe fn map<T: Copy, U: Copy>(
     level: Level,
     from: *const u8,
     to: *mut u8,

@@ -116,7 +116,7 @@ impl Case {
                     || matches!(value, Value::Double(x) if x.is_nan())
                 {
                     let (end, noise) = (bytes.len(), random.next() as u8);
-                    bytes[end - size] |= noise;
+                    bytes[end - size] |= noise * u8::from(size > 1);
                     bytes[end - 1] |= noise << 7;
                 }
             }
@@ -221,6 +221,7 @@ impl Case {
         let dtype = self.reduction.dtype;
         let sign = 1u64 << (8 * dtype.bytes() - 1);
         let fraction_bits = match dtype {
+            DType::F8E4M3 => 3,
             DType::F16 => 10,
             DType::Bf16 => 7,
             DType::F32 => 23,

@@ -119,7 +119,7 @@ mod tests {
     #[test]
     fn every_level_gives_what_single_elements_do() {
         let scramble = |i: u64| i.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29) ^ i;
-        for dtype in DType::ALL {
+        for dtype in DType::ALL.into_iter().filter(|it| it.float8().is_none()) {
             let bytes = dtype.bytes() as usize;
             // Without the top bit of its exponent a float is finite, and so is the sum.
             let mask = (0..8 / bytes).fold(!0, |m, i| m ^ 1u64 << (8 * bytes * (i + 1) - 2));

@@ -12,6 +12,8 @@ from torch import Tensor
 
 # Any other type moves as bytes, and has no arithmetic.
 _TYPES = {
+    torch.float8_e4m3fn: "f8e4m3",
+    torch.float8_e5m2: "f8e5m2",
     torch.float16: "f16",
     torch.bfloat16: "bf16",
     torch.float32: "f32",

@@ -165,6 +165,8 @@ impl Folding<'_> {
             return with_element!(word, T => self.whole(|x: T| x));
         }
         match word {
+            DType::F8E4M3 => self.whole(allfold::f8e4m3::to_f32),
+            DType::F8E5M2 => self.whole(allfold::f8e5m2::to_f32),
             DType::F16 => self.whole(f16::to_f32),
             DType::Bf16 => self.whole(bf16::to_f32),
             DType::F32 => self.whole(|x: f32| x),

@@ -230,7 +230,9 @@ mod tests {
         use Measure::*;
         let mut seen = HashSet::new();
         on_a_device(|gpu| {
-            for (turn, dtype) in DType::ALL.into_iter().enumerate() {
+            for (turn, dtype) in
+                (DType::ALL.into_iter().filter(|it| it.float8().is_none())).enumerate()
+            {
                 let norm = dtype.is_float().then_some(Norm);
                 let measures = [Sum, Prod, Min, Mean, ArgMax, Dot].into_iter().chain(norm);
                 for (number, measure) in measures.enumerate() {

@@ -84,6 +84,7 @@ fn spellings(dtype: DType) -> &'static [(&'static str, usize)] {
         DType::F64 => &[("f64", 1), ("u32", 2)],
         DType::I64 => &[("i64", 1), ("u32", 2)],
         DType::U64 => &[("u64", 1), ("u32", 2)],
+        DType::F8E4M3 | DType::F8E5M2 => &[],
     }
 }
 
@@ -298,6 +299,8 @@ impl Declared {
     fn check_type(&self, dtype: DType, allowed: &[(&str, usize)]) -> Result<(), String> {
         if allowed.contains(&(self.scalar, self.lanes)) {
             return Ok(());
+        } else if allowed.is_empty() {
+            return Err(format!("is given {dtype}, which kernels do not take"));
         }
         let allowed: Vec<_> = allowed.iter().copied().map(spell).collect();
         Err(format!(
