@@ -30,6 +30,7 @@ pub(super) fn row(ui: &mut Ui, document: &mut Document, finding: &Finding, heigh
         FindingKind::SlowLink { .. } => ("Slow link", palette.exposed),
         FindingKind::NoOverlap => ("No overlap", palette.exposed),
         FindingKind::HostBound => ("Host-bound", palette.weak),
+        kind => (kind.title(), palette.exposed),
     };
     let response = widgets::row_button(ui, height, &finding.text);
     let (rect, painter) = (response.rect, ui.painter());

@@ -1,35 +1,39 @@
 //! Internal to `allfold`, which pins it to one exact version: nothing here is a stable interface.
 //! The file format is one, and `docs/trace-format.md` defines it.
 //!
-//! [`mod@write`] turns the runtime's events into a file. [`load`] and [`Follower`] turn files,
-//! allfold's or PyTorch's, into a [`Trace`], which answers what a timeline asks in each frame.
-//! [`Analysis`] says where the time went, and [`diff`] compares two runs.
+//! [`mod@write`] turns the runtime's events into a file. With the feature `read`, `load` and
+//! `Follower` turn files, allfold's or another profiler's, into a `Trace`, which answers what a
+//! timeline asks in each frame. `Analysis` says where the time went, and `diff` compares two runs.
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "read")]
 mod analysis;
 mod escape;
+mod format;
+#[cfg(feature = "read")]
 mod model;
+#[cfg(feature = "read")]
 mod read;
 pub mod units;
 pub mod write;
 
 #[cfg(test)]
+#[cfg(feature = "read")]
 mod tests;
 
+#[cfg(feature = "read")]
 pub use analysis::{
-    Activity, Analysis, Change, Collective, CriticalPath, Diff, Finding, FindingKind, Intervals,
-    Link, NameStatistics, Overlap, Part, Place, Segment, Split, Statistics, Subject, Summary,
-    Totals, diff, statistics,
+    Activity, Analysis, Cause, Change, Collective, Counter, CriticalPath, Diff, Filler, Finding,
+    FindingKind, Gap, Idle, Intervals, Kernel, Link, NameStatistics, Overlap, Part, Segment, Split,
+    Statistics, Step, Subject, Summary, Table, Totals, counters, diff, statistics,
 };
 pub use escape::escaped;
-pub use model::{
-    Block, Group, GroupId, Kind, Matches, Row, Span, SpanId, Timing, Trace, Track, TrackId,
+use format::{FIRST_HOST_PID, FORMAT_VERSION};
+pub use format::{Place, Timing, is_recording};
+#[cfg(feature = "read")]
+pub use model::{Block, Group, GroupId, Kind, Matches, Row, Span, SpanId, Trace, Track, TrackId};
+#[cfg(feature = "read")]
+pub use read::{
+    Error, Follower, Options, Pattern, Progress, check_paths, load, load_bytes, load_with,
 };
-pub use read::{Error, Follower, Progress, check_paths, is_recording, load, load_bytes};
-
-/// The version of the format that is written, and the newest that is read.
-const FORMAT_VERSION: u64 = 1;
-
-/// The pid of process 0's host. A rank's is its number plus one.
-const FIRST_HOST_PID: u64 = 1_000_000;

@@ -173,12 +173,21 @@ fn the_keys_of_a_summary_are_those_documented() {
     for (pointer, expected) in [
         (
             "",
-            "collectives critical_path dropped findings hosts links ranks spans warnings",
+            "collectives copies counters critical_path dropped findings hidden_share hosts kernels links \
+             notes ranks scopes spans steps verdict warnings",
         ),
         (
             "/ranks/0",
             "comm_and_compute_ns comm_ns compute_ns copy_and_comm_ns copy_and_compute_ns copy_ns \
-             device_spans exposed_ns hidden_ns idle_ns name rank span_ns",
+             device_spans exposed_ns hidden_ns idle idle_in idle_ns name rank span_ns",
+        ),
+        (
+            "/ranks/0/idle",
+            "collective_ns host_ns queued_ns ranks_ns unknown_ns",
+        ),
+        (
+            "/kernels/0",
+            "count kind mean_ns name p99_ns slowest_rank spread_ns total_ns",
         ),
         (
             "/links/0",
@@ -186,8 +195,8 @@ fn the_keys_of_a_summary_are_those_documented() {
         ),
         (
             "/collectives/0",
-            "arithmetic_ns bytes failed late_ns late_rank name operation queued_ns ranks relay_ns \
-             start_ns time_ns transfer_ns waiting_ns",
+            "arithmetic_ns bus_bytes_per_second bytes failed late_ns late_rank missing name open \
+             operation queued_ns ranks relay_ns start_ns time_ns transfer_ns waiting_ns",
         ),
         (
             "/critical_path",
@@ -195,11 +204,107 @@ fn the_keys_of_a_summary_are_those_documented() {
         ),
         (
             "/findings/0",
-            "cost_ns end_ns from kind rank start_ns text to",
+            "advice cost_ns end_ns from kind rank start_ns text to",
         ),
     ] {
         assert_eq!(keys(summary.pointer(pointer).unwrap()), expected);
     }
+}
+
+/// Ten steps of a kernel of 1 ms and an exchange. The loader of step 6 takes `stall_us`.
+fn ten_steps(stall_us: u32) -> String {
+    let span = |cat, name: &str, tid, ts: u32, dur: u32| json!({"ph": "X", "cat": cat, "name": name, "tid": tid, "ts": ts, "dur": dur});
+    let (mut events, mut now) = (Vec::new(), 0);
+    for step in 0..10 {
+        let load = if step == 6 { stall_us } else { 30 };
+        events.extend([
+            span(
+                "user_annotation",
+                &format!("ProfilerStep#{step}"),
+                1,
+                now,
+                load + 1050,
+            ),
+            span("user_annotation", "load", 1, now, load),
+            span("kernel", "=gemm(1, \"a\")", 7, now + load, 1000),
+            span("kernel", "exchange", 7, now + load + 1000, 50),
+        ]);
+        now += load + 1050;
+    }
+    json!(events).to_string()
+}
+
+#[test]
+fn a_summary_has_steps_and_kernels_and_can_be_limited_to_a_part() {
+    let folder = Folder::new();
+    folder.write("run.json", ten_steps(8000));
+    let whole = folder.json("trace summary run.json");
+    let slow = json!({"name": "ProfilerStep#6", "start_ns": 6_480_000, "time_ns": 9_050_000, "outlier": true});
+    assert_eq!(
+        (&whole["steps"][6], &whole["findings"][0]["kind"]),
+        (&slow, &json!("slow-step"))
+    );
+    let first =
+        |summary: &Value, key| json!([summary[key][0]["count"], summary[key][0]["total_ns"]]);
+    assert_eq!(first(&whole, "kernels"), json!([10, 10_000_000]));
+    assert_eq!(first(&whole, "scopes"), json!([10, 8_270_000]));
+    for part in [
+        "--step 6",
+        "--step ProfilerStep#6",
+        "--range 6.48ms..15530us",
+    ] {
+        let part = folder.json(&format!("trace summary run.json {part}"));
+        assert_eq!(part["steps"], json!([slow]));
+        assert_eq!(first(&part, "kernels"), json!([1, 1_000_000]));
+        assert_eq!(
+            part["ranks"][0]["idle_in"],
+            json!([{"name": "load", "count": 1, "total_ns": 8_000_000}])
+        );
+    }
+    assert_eq!(
+        folder.json("trace summary run.json --range ..6ms")["findings"],
+        json!([])
+    );
+    let text = folder.run("trace summary run.json");
+    for words in [
+        "went to \"load\"",
+        "try: ",
+        "outlier",
+        "host code in the gaps",
+        "p99",
+    ] {
+        assert!(text.contains(words), "{text}");
+    }
+    folder.refuses(
+        "trace summary run.json --step 10",
+        &["from `ProfilerStep#0` to `ProfilerStep#9`"],
+    );
+    folder.refuses("trace summary run.json --range 5..6", &["ns, us, ms or s"]);
+    folder.refuses("trace summary run.json --range 1s..", &["after the trace"]);
+}
+
+#[test]
+fn a_pattern_makes_kernels_communication_and_csv_keeps_names_as_text() {
+    let folder = Folder::new();
+    folder.write("run.json", ten_steps(30));
+    let csv = folder.run("trace summary run.json --comm ^exch|swap --csv kernels");
+    let expected = [
+        "name,kind,count,total_ns,mean_ns,p99_ns,spread_ns",
+        r#""'=gemm(1, ""a"")",compute,10,10000000,1000000,1000000,"#,
+        r#""exchange",comm,10,500000,50000,50000,"#,
+        r#""load",scope,10,300000,30000,30000,"#,
+    ];
+    assert_eq!(Vec::from_iter(csv.lines()), expected);
+    folder.refuses("trace summary run.json --comm (", &["regular expression"]);
+}
+
+#[test]
+fn a_diff_covers_host_scopes() {
+    let folder = Folder::new();
+    folder.write("a.json", ten_steps(30));
+    folder.write("b.json", ten_steps(330));
+    let row = json!({"kind": "name", "scope": true, "name": "load", "before_ns": 300_000, "after_ns": 600_000, "percent": 100.0});
+    assert_eq!(folder.json("trace diff a.json b.json")["names"][0], row);
 }
 
 #[test]

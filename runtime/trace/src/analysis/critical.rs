@@ -4,17 +4,18 @@
 //! had to wait for, the last to be ready.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::Collective;
-use super::findings::LATE_NS;
-use super::order::{Order, Visited};
+use super::collectives::{Collective, LATE_NS};
+use super::order::{BatchKey, Order, Visited};
+use crate::model::Role;
 use crate::{Kind, SpanId, Trace};
 
 /// A kernel that starts later than this after its launch and its stream allowed was waiting for
 /// another stream.
-const START_LATENCY_NS: i64 = 20_000;
+pub(super) const START_LATENCY_NS: i64 = 20_000;
 
 /// What the critical path is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +42,7 @@ impl Part {
         Self::Host,
     ];
 
-    /// A word for a legend, and its name in JSON, which scripts rely on.
+    /// Its name in JSON, which scripts rely on.
     pub fn label(self) -> &'static str {
         match self {
             Self::Compute => "compute",
@@ -51,6 +52,14 @@ impl Part {
             Self::Host => "host",
         }
     }
+
+    /// The same for people, who need not know what a relay is.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Relay => "handover",
+            _ => self.label(),
+        }
+    }
 }
 
 /// A span's stretch of the critical path.
@@ -58,12 +67,14 @@ impl Part {
 pub struct Segment {
     /// Where the path enters the span.
     pub start_ns: i64,
-    /// Where it leaves. The time until the next segment counts for some part too.
+    /// Where it leaves.
     pub end_ns: i64,
     /// The span.
     pub span: SpanId,
     /// What it counts as.
     pub part: Part,
+    /// What the time until the next segment counts as.
+    gap: Part,
 }
 
 /// The chain across ranks, back from the last work to end.
@@ -72,7 +83,7 @@ pub struct CriticalPath {
     /// In order of time, without overlap.
     pub segments: Vec<Segment>,
     totals_ns: [i64; Part::ALL.len()],
-    members: Visited,
+    members: Arc<Visited>,
 }
 
 impl CriticalPath {
@@ -96,22 +107,53 @@ impl CriticalPath {
     pub fn length_ns(&self) -> i64 {
         self.totals_ns.iter().sum()
     }
+
+    /// Its part of `time_ns`. A segment of no length keeps a gap that reaches in from outside.
+    pub(super) fn clipped(&self, time_ns: &Range<i64>) -> Self {
+        let all = &self.segments;
+        let first = all
+            .partition_point(|it| it.start_ns <= time_ns.start)
+            .saturating_sub(1);
+        let count = all[first..].partition_point(|it| it.end_ns < time_ns.end) + 1;
+        let clip = |ns: i64| ns.max(time_ns.start).min(time_ns.end);
+        let segments = all[first..].iter().take(count).map(|&it| Segment {
+            start_ns: clip(it.start_ns),
+            end_ns: clip(it.end_ns),
+            ..it
+        });
+        let (segments, mut totals_ns) = (Vec::from_iter(segments), [0; Part::ALL.len()]);
+        for (index, segment) in segments.iter().enumerate() {
+            let next_ns = segments
+                .get(index + 1)
+                .map_or(segment.end_ns, |next| next.start_ns);
+            totals_ns[segment.part as usize] += segment.end_ns - segment.start_ns;
+            totals_ns[segment.gap as usize] += next_ns - segment.end_ns;
+        }
+        Self {
+            segments,
+            totals_ns,
+            members: self.members.clone(),
+        }
+    }
 }
 
 pub(super) fn critical_path(
     trace: &Trace,
     order: &Order,
     collectives: &[Collective],
+    run_ns: &Range<i64>,
 ) -> CriticalPath {
-    let work = trace.iter().filter(|(_, span)| span.kind.is_work());
+    let work = (trace.iter()).filter(|&(id, span)| span.kind.is_work() && !trace.is_open(id));
     let Some((last, span)) = work.max_by_key(|(_, span)| span.end_ns) else {
         return CriticalPath::default();
     };
     let mut walk = Walk::new(trace, order, collectives);
-    let mut totals_ns = [0; Part::ALL.len()];
     let mut segments = Vec::new();
     let (mut cursor_ns, mut next) = (span.end_ns, Some((last, Part::Relay)));
     while let Some((id, gap)) = next.filter(|&(id, _)| walk.visited.insert(id)) {
+        if trace.span(id).kind.is_work() {
+            walk.rank = trace.group_of(id).0 as usize;
+        }
         let end_ns = walk.ready_ns(id).min(cursor_ns);
         let start_ns;
         (start_ns, next) = walk.enter(id, end_ns);
@@ -124,28 +166,28 @@ pub(super) fn critical_path(
                 (_, None) => {}
             }
         }
-        totals_ns[gap as usize] += cursor_ns - end_ns;
-        totals_ns[part as usize] += end_ns - start_ns;
         segments.push(Segment {
             start_ns,
             end_ns,
             span: id,
             part,
+            gap,
         });
         cursor_ns = start_ns;
     }
     segments.reverse();
-    segments.shrink_to_fit();
-    CriticalPath {
+    let whole = CriticalPath {
         segments,
-        totals_ns,
-        members: walk.visited,
-    }
+        members: Arc::new(walk.visited),
+        ..CriticalPath::default()
+    };
+    // A host that is far ahead of its device launched the first work long before the run began.
+    whole.clipped(run_ns)
 }
 
 fn part_of(trace: &Trace, id: SpanId) -> Part {
     match trace.span(id).kind {
-        Kind::Compute | Kind::Fill => Part::Compute,
+        Kind::Compute | Kind::Fill | Kind::Annotation => Part::Compute,
         Kind::Comm if trace.is_step(id) => Part::Arithmetic,
         Kind::Comm | Kind::Copy => Part::Transfer,
         Kind::Marker => Part::Relay,
@@ -163,6 +205,12 @@ struct Walk<'a> {
     awaited: HashMap<SpanId, SpanId>,
     /// The steps of queues that were late.
     held_up: HashSet<SpanId>,
+    /// The user's work that each batch waited for.
+    blockers: HashMap<BatchKey, SpanId>,
+    /// allfold's compilations, in order of end.
+    compilations: Vec<SpanId>,
+    /// The group of the last work on the path. One host may launch for several.
+    rank: usize,
     /// For each group, what its host code did or may have waited for, in order of end.
     host: Vec<Vec<SpanId>>,
     /// For each group of PyTorch's, its work, in order of end.
@@ -176,7 +224,11 @@ impl<'a> Walk<'a> {
     fn new(trace: &'a Trace, order: &'a Order, collectives: &[Collective]) -> Self {
         let mut host = vec![Vec::new(); trace.groups().len()];
         let mut device = host.clone();
-        for (id, span) in trace.iter() {
+        let mut compilations = Vec::new();
+        for (id, span) in trace.iter().filter(|&(id, _)| !trace.is_open(id)) {
+            if span.kind == Kind::Host && trace.role(id) == Role::Compile {
+                compilations.push(id);
+            }
             let lists = match (trace.owner(id).recording, span.kind) {
                 (Some(_), Kind::Call | Kind::Compute | Kind::Host) => &mut host,
                 (None, Kind::Launch) => &mut host,
@@ -185,11 +237,17 @@ impl<'a> Walk<'a> {
             };
             lists[trace.group_of(id).0 as usize].push(id);
         }
-        for list in host.iter_mut().chain(&mut device) {
+        for list in host
+            .iter_mut()
+            .chain(&mut device)
+            .chain([&mut compilations])
+        {
             list.sort_by_key(|&id| trace.span(id).end_ns);
         }
         let (mut awaited, mut held_up) = (HashMap::default(), HashSet::default());
+        let mut blockers = HashMap::default();
         for collective in collectives {
+            blockers.extend(Order::batch_key(trace, collective.spans[0]).zip(collective.blocker));
             let Some(late) = collective.late else {
                 continue;
             };
@@ -208,6 +266,9 @@ impl<'a> Walk<'a> {
             order,
             awaited,
             held_up,
+            blockers,
+            compilations,
+            rank: 0,
             host,
             device,
             hosts,
@@ -232,12 +293,15 @@ impl<'a> Walk<'a> {
         {
             return (trace.span(late).start_ns, Some((late, Part::Relay)));
         }
+        // The host holds a device up only while that has nothing to do. It may have waited for the
+        // device by any call, or by polling with none.
         if span.kind == Kind::Launch
-            && (trace.name(id).contains("Synchronize") || trace.name(id).contains("Memcpy"))
-            && let Some(work) = self.last_ended(&self.device[group], end_ns)
-            && trace.span(work).end_ns > span.start_ns
+            && let Some(work) = self.last_ended(&self.device[self.rank], end_ns)
         {
-            return (trace.span(work).end_ns, Some((work, Part::Host)));
+            let (free_ns, earlier) = (trace.span(work).end_ns, self.on_host(group, span.start_ns));
+            if earlier.is_none_or(|(earlier, _)| self.ready_ns(earlier) <= free_ns) {
+                return (free_ns.max(span.start_ns), Some((work, Part::Host)));
+            }
         }
         // A scope round a call spent that time waiting for it.
         if span.kind == Kind::Host
@@ -250,8 +314,10 @@ impl<'a> Walk<'a> {
             );
         }
         let before = match (trace.owner(id).recording, span.kind) {
-            (_, Kind::Call | Kind::Launch | Kind::Host) => self.on_host(group, span.start_ns),
-            (Some(_), Kind::Compute) => self.before_compute(id, group),
+            (_, Kind::Call | Kind::Launch | Kind::Host | Kind::Annotation) => {
+                self.on_host(group, span.start_ns)
+            }
+            (Some(_), _) if !trace.is_step(id) => self.before_compute(id, group),
             (Some(_), _) => self.before_step(id),
             (None, _) => self.before_kernel(id, group),
         };
@@ -265,9 +331,18 @@ impl<'a> Walk<'a> {
     }
 
     fn before_step(&self, id: SpanId) -> Before {
-        let batch = Order::batch_key(self.trace, id).and_then(|key| self.order.batch(key));
-        let call = batch.and_then(|batch| batch.last_call);
-        let all = call.into_iter().chain(self.order.before(self.trace, id));
+        let (key, start_ns) = (
+            Order::batch_key(self.trace, id),
+            self.trace.span(id).start_ns,
+        );
+        let call = key.and_then(|key| self.order.batch(key)?.last_call);
+        let blocker = key.and_then(|key| self.blockers.get(&key).copied());
+        let blocker = blocker.filter(|&id| self.ready_ns(id) <= start_ns);
+        let others = [call, blocker, self.last_ended(&self.compilations, start_ns)];
+        let all = others
+            .into_iter()
+            .flatten()
+            .chain(self.order.before(self.trace, id));
         Some((self.last_ready(all)?, Part::Relay))
     }
 
@@ -286,16 +361,21 @@ impl<'a> Walk<'a> {
 
     fn before_kernel(&self, id: SpanId, group: usize) -> Before {
         let start_ns = self.trace.span(id).start_ns;
-        let is_launch = |&id: &SpanId| self.trace.span(id).kind == Kind::Launch;
-        let launches = self.trace.causes(id).filter(is_launch);
-        let known = self.last_ready(launches.chain(self.order.previous_on_lane(id)));
+        let launch = self.trace.launch_of(id);
+        let known = self.last_ready(launch.into_iter().chain(self.order.previous_on_lane(id)));
         let is_explained = known.is_some_and(|id| start_ns - self.ready_ns(id) <= START_LATENCY_NS);
         let other = self
             .last_ended(&self.device[group], start_ns)
             .filter(|_| !is_explained);
+        let before = self.last_ready(other.into_iter().chain(known))?;
+        let is_unrecorded = launch.is_none() && start_ns - self.ready_ns(before) > START_LATENCY_NS;
         Some((
-            self.last_ready(other.into_iter().chain(known))?,
-            Part::Relay,
+            before,
+            if is_unrecorded {
+                Part::Host
+            } else {
+                Part::Relay
+            },
         ))
     }
 

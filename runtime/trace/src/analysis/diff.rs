@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Analysis, Part};
+use super::{Analysis, Kernel, Part};
 use crate::units;
 
 /// What a time is of.
@@ -33,6 +33,8 @@ pub enum Subject {
     },
     /// The work of one name.
     Work(String),
+    /// The host scopes of one name.
+    Scope(String),
 }
 
 impl Subject {
@@ -47,7 +49,7 @@ impl Subject {
             },
             Self::Path(part) => part.label().into(),
             Self::Figure { group, figure, .. } => format!("{group} {figure}"),
-            Self::Work(name) => name.clone(),
+            Self::Work(name) | Self::Scope(name) => name.clone(),
         }
     }
 }
@@ -84,7 +86,7 @@ pub struct Diff {
     pub critical_path: Vec<Change>,
     /// Each rank's idle, compute, comm, copy and exposed time.
     pub ranks: Vec<Change>,
-    /// The total time of the work of each name, the largest difference first.
+    /// The total time of the work and the host scopes of each name, the largest difference first.
     pub names: Vec<Change>,
 }
 
@@ -102,8 +104,11 @@ pub fn diff(before: &Analysis, after: &Analysis) -> Diff {
     let compare = |figures: fn(&Analysis) -> Figures| pair(figures(before), figures(after));
     let length = |run: &Analysis| Some(run.time_ns.end - run.time_ns.start);
     let mut names = compare(|run| {
-        let work = run.work_by_name.iter().cloned();
-        work.map(|(name, ns)| (Subject::Work(name), ns)).collect()
+        let total = |row: &Kernel| match row.is_scope {
+            true => (Subject::Scope(row.name.to_string()), row.total_ns),
+            false => (Subject::Work(row.name.to_string()), row.total_ns),
+        };
+        run.kernels.iter().map(total).collect()
     });
     names.sort_by_key(|c| -(c.after_ns.unwrap_or(0) - c.before_ns.unwrap_or(0)).abs());
     Diff {
@@ -151,7 +156,7 @@ fn pair(before: Figures, after: Figures) -> Vec<Change> {
 
 fn collectives(run: &Analysis) -> Figures {
     let mut lengths = BTreeMap::<_, Vec<i64>>::new();
-    for collective in run.collectives.iter().filter(|c| !c.failed) {
+    for collective in run.collectives.iter().filter(|c| !c.failed && !c.is_open) {
         let key = (collective.operation.clone(), collective.bytes);
         lengths
             .entry(key)

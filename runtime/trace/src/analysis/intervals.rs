@@ -48,6 +48,11 @@ impl Intervals {
         Self::from_sorted(ranges)
     }
 
+    /// The longest interval.
+    pub(crate) fn longest(&self) -> Option<Range<i64>> {
+        self.iter().max_by_key(|it| it.end - it.start)
+    }
+
     /// The intervals.
     pub(crate) fn iter(&self) -> impl Iterator<Item = Range<i64>> {
         (0..self.ends.len()).map(|index| self.get(index))
@@ -58,7 +63,7 @@ impl Intervals {
         let ended_by = |ns| self.ends.partition_point(|&(end, _)| end <= ns);
         let (first, last) = (ended_by(time_ns.start), ended_by(time_ns.end));
         let is_cut = last < self.ends.len() && self.get(last).start < time_ns.end;
-        (first..last + usize::from(is_cut)).map(|index| self.get(index))
+        (first..last.max(first) + usize::from(is_cut)).map(|index| self.get(index))
     }
 
     /// Their total length.
@@ -126,8 +131,17 @@ impl Intervals {
         }))
     }
 
+    /// The instants in `time_ns`.
+    pub(crate) fn clipped(&self, time_ns: &Range<i64>) -> Self {
+        let clip = |it: Range<i64>| it.start.max(time_ns.start)..it.end.min(time_ns.end);
+        Self::from_sorted(self.within(time_ns.clone()).map(clip))
+    }
+
     /// The instants that are not in `other`.
     pub(crate) fn without(&self, other: &Self) -> Self {
+        if other.ends.is_empty() {
+            return self.clone();
+        }
         let mut free_from = 0;
         let last = self.ends.last().map_or(0, |last| last.0);
         let gaps = (other.iter().chain(std::iter::once(last..last)))

@@ -1,23 +1,11 @@
 //! Bytes and bandwidth between places.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Range;
 
 use super::Intervals;
 use crate::model::args::Key;
-use crate::{Kind, SpanId, Timing, Trace};
-
-/// One end of a copy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Place {
-    /// Host memory: that of process 0, where there are several. A writer means its own by it.
-    Host,
-    /// The host memory of a later process.
-    HostOf(u32),
-    /// A rank's memory. The only rank of a trace that names none is 0.
-    Rank(u32),
-}
+use crate::{Kind, Place, Span, SpanId, Timing, Trace};
 
 impl Place {
     fn host(process: u32) -> Self {
@@ -29,16 +17,6 @@ impl Place {
 
     pub(super) fn is_host(self) -> bool {
         !matches!(self, Self::Rank(_))
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Host => f.write_str("host"),
-            Self::HostOf(process) => write!(f, "host {process}"),
-            Self::Rank(rank) => write!(f, "rank {rank}"),
-        }
     }
 }
 
@@ -73,9 +51,11 @@ impl Link {
     }
 }
 
-pub(super) fn links(trace: &Trace) -> Vec<Link> {
+/// Of the copies that lie wholly in `time_ns`.
+pub(super) fn links(trace: &Trace, spans: &[SpanId], time_ns: &Range<i64>) -> Vec<Link> {
     let mut routes = BTreeMap::<_, Vec<SpanId>>::new();
-    for (id, _) in trace.iter().filter(|(_, span)| span.kind == Kind::Copy) {
+    let counts = |span: &Span| span.kind == Kind::Copy && span.clipped(time_ns) == span.time_ns();
+    for &id in spans.iter().filter(|&&id| counts(trace.span(id))) {
         if let Some(route) = route(trace, id) {
             routes
                 .entry((route, trace.owner(id).is_host))
@@ -93,7 +73,9 @@ pub(super) fn links(trace: &Trace) -> Vec<Link> {
             }
         }
         let times = ids.iter().map(|&id| under_way_ns(trace, id));
-        let longest = ids.iter().max_by_key(|&&id| trace.span(id).duration_ns());
+        let longest = ids
+            .iter()
+            .max_by_key(|&&id| (trace.span(id).duration_ns(), id));
         Link {
             from,
             to,
@@ -102,7 +84,7 @@ pub(super) fn links(trace: &Trace) -> Vec<Link> {
             copies: ids.len() as u64,
             bytes,
             measured_bytes,
-            busy_ns: Intervals::new(times.collect()).total_ns(),
+            busy_ns: Intervals::new(times.collect()).covered_ns(time_ns.clone()),
             longest: *longest.expect("a route has a copy"),
         }
     };
@@ -120,7 +102,7 @@ fn under_way_ns(trace: &Trace, id: SpanId) -> Range<i64> {
 }
 
 /// A copy's source, destination and means.
-fn route(trace: &Trace, id: SpanId) -> Option<(Place, Place, &str)> {
+pub(super) fn route(trace: &Trace, id: SpanId) -> Option<(Place, Place, &str)> {
     let owner = trace.owner(id);
     if let Some((from, to)) = trace.route(id) {
         // A message counts once: as its receive, if that was recorded.
@@ -141,13 +123,18 @@ fn route(trace: &Trace, id: SpanId) -> Option<(Place, Place, &str)> {
     let memory = [("Pinned", "pinned"), ("Pageable", "pageable")];
     let memory = memory.iter().find(|(word, _)| name.contains(word));
     let memory = memory.map_or("", |(_, memory)| memory);
-    match name.split(' ').nth(1)? {
-        "HtoD" | "HtoA" => Some((Place::Host, device, memory)),
-        "DtoH" | "AtoH" => Some((device, Place::Host, memory)),
+    // JAX's are like `MemcpyH2D`.
+    let direction = name
+        .trim_start_matches("Memcpy")
+        .split(' ')
+        .find(|word| word.contains("to") || word.contains('2'))?;
+    match direction {
+        "HtoD" | "HtoA" | "H2D" => Some((Place::Host, device, memory)),
+        "DtoH" | "AtoH" | "D2H" => Some((device, Place::Host, memory)),
         "HtoH" => Some((Place::Host, Place::Host, memory)),
-        "DtoD" | "AtoD" | "DtoA" | "AtoA" => Some((device, device, "")),
+        "DtoD" | "D2D" | "AtoD" | "DtoA" | "AtoA" => Some((device, device, "")),
         // The trace does not say which rank has the other device.
-        "PtoP" => Some((device, device, "to or from a peer")),
+        "PtoP" | "P2P" => Some((device, device, "to or from a peer")),
         _ => None,
     }
 }

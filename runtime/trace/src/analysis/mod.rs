@@ -1,26 +1,42 @@
 //! Where the time went.
 
 mod collectives;
+mod counters;
 mod critical;
+mod csv;
 mod diff;
 mod findings;
+mod host;
+mod idle;
 mod intervals;
+mod kernels;
 mod links;
+mod notes;
 mod order;
+mod steps;
 mod summary;
 mod totals;
 
 use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 pub use self::collectives::{Collective, Split};
+pub use self::counters::{Counter, counters};
 pub use self::critical::{CriticalPath, Part, Segment};
+pub use self::csv::Table;
 pub use self::diff::{Change, Diff, Subject, diff};
 pub use self::findings::{Finding, FindingKind};
+use self::idle::Joined;
+pub use self::idle::{Cause, Filler, Gap, Idle};
 pub use self::intervals::Intervals;
-pub use self::links::{Link, Place};
+pub use self::kernels::Kernel;
+pub use self::links::Link;
+pub use self::steps::Step;
 pub use self::summary::{NameStatistics, Overlap, Statistics, Summary, statistics};
 pub use self::totals::Totals;
-use crate::{GroupId, Kind, Trace};
+use crate::{GroupId, Kind, SpanId, Trace, TrackId};
 
 /// A rank or a host that has work.
 #[derive(Clone, Debug)]
@@ -33,12 +49,17 @@ pub struct Activity {
     pub summary: Summary,
     /// Its strip.
     pub overlap: Overlap,
+    /// Why it had no work.
+    pub idle: Idle,
+    /// What its summary's `span_ns` is the length of.
+    time_ns: Range<i64>,
 }
 
-/// Everything that is worked out from a whole trace.
+/// Everything that is worked out from a trace, or from a part of its time.
 #[derive(Clone, Debug, Default)]
 pub struct Analysis {
-    /// From the first work or call to the last; the whole trace if it has neither.
+    /// From the first work or call to the last, or the whole trace if it has neither. For a part,
+    /// what the part has of that.
     pub time_ns: Range<i64>,
     /// In the order of [`Trace::groups`].
     pub activities: Vec<Activity>,
@@ -48,60 +69,196 @@ pub struct Analysis {
     pub links: Vec<Link>,
     /// The chain that decided when the run ended.
     pub critical_path: CriticalPath,
-    /// Failures first, then the costliest. A healthy run has none.
+    /// In order of start.
+    pub steps: Vec<Step>,
+    /// The median length of the steps of the whole run.
+    pub usual_step_ns: Option<i64>,
+    /// Kernels, copies and host scopes, the largest total first.
+    pub kernels: Vec<Kernel>,
+    /// A hang and failures first, then the costliest. A healthy run has none.
     pub findings: Vec<Finding>,
-    /// The total time of the work of each name, the largest first.
-    pub work_by_name: Vec<(String, i64)>,
+    /// What to bear in mind about the figures of the whole run, in sentences.
+    pub notes: Vec<String>,
+    verdict: String,
+    whole: Arc<Whole>,
+}
+
+/// What the analysis of a part needs to know of the whole run.
+#[derive(Debug, Default)]
+struct Whole {
+    /// Those of the scopes that hold whole steps.
+    step_names: HashSet<u32>,
+    /// A few steps of the usual length.
+    usual_steps: Vec<Range<i64>>,
+    /// For each group, the threads that feed it.
+    threads: Vec<Vec<TrackId>>,
+    /// The waits that are down to the ranks' profilers starting at different times.
+    staggered: Intervals,
 }
 
 impl Analysis {
     /// Takes a few passes over all spans, so run it on the thread that loaded them.
     pub fn new(trace: &Trace) -> Self {
+        let active = trace.spans().iter();
+        let active = active.filter(|span| span.kind.is_work() || span.kind == Kind::Call);
+        let time_ns = (active.map(|span| span.time_ns()))
+            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+            .unwrap_or(trace.time_ns());
         let order = order::Order::new(trace);
         let collectives = collectives::collectives(trace, &order);
-        let critical_path = critical::critical_path(trace, &order, &collectives);
+        let critical_path = critical::critical_path(trace, &order, &collectives, &time_ns);
         drop(order);
-        let links = links::links(trace);
 
-        let whole = trace.time_ns();
-        let activities = (0..)
-            .map(GroupId)
-            .zip(trace.groups())
-            .filter_map(|(id, group)| {
-                let (summary, overlap) = summary::measure(trace, id, &whole)?;
-                Some(Activity {
-                    name: group.name.clone(),
-                    rank: group.rank,
-                    summary,
-                    overlap,
-                })
-            });
-        let work = trace.iter().filter(|(_, span)| span.kind.is_work());
-        let names = summary::by_name(trace, work.map(|(id, _)| id), &whole);
-        let total = |name: NameStatistics| (trace.name(name.longest).to_owned(), name.total_ns);
-        let active = trace
-            .spans()
-            .iter()
-            .filter(|span| span.kind.is_work() || span.kind == Kind::Call);
-        let extent = active
-            .map(|span| span.time_ns())
-            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
-
-        let mut analysis = Self {
-            time_ns: extent.unwrap_or(whole.clone()),
-            activities: activities.collect(),
-            collectives,
-            links,
-            critical_path,
-            findings: Vec::new(),
-            work_by_name: names.into_iter().map(total).collect(),
+        let steps = steps::steps(trace, &time_ns);
+        let mut usual = Vec::from_iter(steps.all.iter().filter(|step| !step.is_outlier));
+        usual.sort_by_key(|step| step.duration_ns().abs_diff(steps.usual_ns.unwrap_or(0)));
+        let whole = Whole {
+            step_names: steps.names,
+            usual_steps: usual.iter().take(5).map(|it| it.time_ns.clone()).collect(),
+            threads: trace
+                .group_ids()
+                .map(|id| host::threads(trace, id))
+                .collect(),
+            staggered: notes::staggered(trace, &collectives),
         };
-        analysis.findings = findings::findings(trace, &analysis);
+        let mut analysis = Self {
+            time_ns,
+            collectives,
+            critical_path,
+            steps: steps.all,
+            usual_step_ns: steps.usual_ns,
+            whole: Arc::new(whole),
+            ..Self::default()
+        };
+
+        let spans = Vec::from_iter(trace.iter().map(|(id, _)| id));
+        let groups = trace.group_ids().map(|group| (group, None));
+        analysis = analysis.complete(trace, &spans, &trace.time_ns(), groups);
+        analysis.notes = notes::notes(trace, &analysis);
         analysis
+    }
+
+    /// The same for a step or any other part of the time, at a cost in proportion to what that holds.
+    /// Its collectives are those that overlap it, its steps those whose middle it holds, and its
+    /// critical path is its part of the run's.
+    pub fn within(&self, trace: &Trace, time_ns: Range<i64>) -> Self {
+        let time_ns = time_ns.start.max(0)..time_ns.end.max(time_ns.start).max(0);
+        let cut = |it: &Range<i64>| {
+            let start_ns = it.start.clamp(time_ns.start, time_ns.end);
+            start_ns..it.end.clamp(start_ns, time_ns.end)
+        };
+        let begun = (self.collectives).partition_point(|it| it.time_ns.start < time_ns.end);
+        let overlaps =
+            |it: &&Collective| it.time_ns.end > time_ns.start || it.time_ns.start == time_ns.start;
+        let has_middle = |it: &&Step| time_ns.contains(&it.time_ns.start.midpoint(it.time_ns.end));
+        let part = Self {
+            time_ns: cut(&self.time_ns),
+            collectives: self.collectives[..begun]
+                .iter()
+                .filter(overlaps)
+                .cloned()
+                .collect(),
+            critical_path: self.critical_path.clipped(&time_ns),
+            steps: self.steps.iter().filter(has_middle).cloned().collect(),
+            usual_step_ns: self.usual_step_ns,
+            notes: self.notes.clone(),
+            whole: self.whole.clone(),
+            ..Self::default()
+        };
+        let spans = (trace.group_ids()).flat_map(|group| trace.of_group(group, time_ns.clone()));
+        let groups = (self.activities.iter()).map(|it| (it.summary.group, Some(cut(&it.time_ns))));
+        part.complete(trace, &Vec::from_iter(spans), &time_ns, groups)
+    }
+
+    /// Adds all that depends on `spans`, which are those in `time_ns`. With each of `groups` comes
+    /// the time in which it counts as idle, if that is not from its first work there to its last.
+    fn complete(
+        mut self,
+        trace: &Trace,
+        spans: &[SpanId],
+        time_ns: &Range<i64>,
+        groups: impl Iterator<Item = (GroupId, Option<Range<i64>>)>,
+    ) -> Self {
+        self.links = links::links(trace, spans, time_ns);
+        self.kernels = kernels::kernels(trace, spans, time_ns);
+        let (mut joined, mut losses) = (joined(trace, &self.collectives), Vec::new());
+        for (id, bounds_ns) in groups {
+            let measured = summary::measure(trace, id, time_ns, bounds_ns);
+            if measured.summary.device_spans == 0 && measured.time_ns.is_empty() {
+                continue;
+            }
+            let (group, threads) = (trace.group(id), &self.whole.threads[id.0 as usize]);
+            let joined = joined.remove(&id).unwrap_or_default();
+            let (idle, causes) =
+                idle::split(trace, &measured, &joined, threads, &self.whole.step_names);
+            losses.push(findings::Losses {
+                causes,
+                waits: joined.waits,
+            });
+            self.activities.push(Activity {
+                name: group.name.clone(),
+                rank: group.rank,
+                summary: measured.summary,
+                overlap: measured.overlap,
+                idle,
+                time_ns: measured.time_ns,
+            });
+        }
+        (self.findings, self.verdict) = findings::judge(trace, &self, &losses, spans);
+        self
     }
 
     /// A group's figures and strip, if it has work.
     pub fn activity(&self, group: GroupId) -> Option<&Activity> {
         self.activities.iter().find(|a| a.summary.group == group)
     }
+
+    /// A sentence on how the ranks spent the run, and if it has no finding, on what bounds it.
+    pub fn verdict(&self) -> String {
+        self.verdict.clone()
+    }
+
+    /// The length of [`time_ns`](Self::time_ns).
+    pub fn duration_ns(&self) -> i64 {
+        self.time_ns.end - self.time_ns.start
+    }
+}
+
+/// A host is in a call from when the first of its ranks is.
+fn joined(trace: &Trace, collectives: &[Collective]) -> HashMap<GroupId, Joined> {
+    let hosts = trace.group_ids().filter(|&id| trace.group(id).is_host);
+    let hosts = HashMap::from_iter(hosts.map(|id| (trace.group(id).file, id)));
+    let mut times = HashMap::<GroupId, [Vec<_>; 2]>::default();
+    let mut add = |id: SpanId, list: usize, time_ns: Range<i64>| {
+        for &group in [&trace.group_of(id)]
+            .into_iter()
+            .chain(hosts.get(&trace.owner(id).file))
+        {
+            times.entry(group).or_default()[list].push(time_ns.clone());
+        }
+    };
+    for collective in collectives {
+        for &id in collective
+            .spans
+            .iter()
+            .filter(|&&id| trace.span(id).kind == Kind::Call)
+        {
+            add(id, 0, trace.span(id).start_ns..collective.time_ns.end);
+        }
+        collective
+            .waits(trace)
+            .for_each(|(id, time_ns)| add(id, 1, time_ns));
+    }
+    let join = |(group, lists): (_, [_; 2])| {
+        let [calls, waits] = lists.map(Intervals::new);
+        (group, Joined { calls, waits })
+    };
+    times.into_iter().map(join).collect()
+}
+
+/// The lower of the two, if the count is even.
+fn median(values: impl IntoIterator<Item = i64>) -> Option<i64> {
+    let mut values = Vec::from_iter(values);
+    let middle = values.len().checked_sub(1)? / 2;
+    Some(*values.select_nth_unstable(middle).1)
 }

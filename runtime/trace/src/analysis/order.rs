@@ -80,10 +80,11 @@ impl Order {
     }
 }
 
-/// When the rank of a call, an NCCL kernel or an entry step was ready.
+/// When a rank was ready: at the start of its call, NCCL kernel or entry step, or at the end of what
+/// its queue had to do first.
 pub(super) fn arrival_ns(span: &Span) -> i64 {
     match span.kind {
-        Kind::Marker => span.end_ns,
+        Kind::Marker | Kind::Compute | Kind::Annotation => span.end_ns,
         _ => span.start_ns,
     }
 }
@@ -96,7 +97,7 @@ fn follow_lanes(trace: &Trace) -> (Vec<SpanId>, Visited) {
     for track in used.map(|&id| trace.track(id)) {
         let ids = track.rows.iter().flat_map(|row| row.spans()).copied();
         let mut ids: Vec<_> = ids
-            .filter(|&id| trace.span(id).kind <= Kind::Marker)
+            .filter(|&id| trace.span(id).kind <= Kind::Marker && !trace.is_open(id))
             .collect();
         // By end, so that a scope does not hide what it encloses.
         ids.sort_by_key(|&id| (trace.span(id).end_ns, trace.span(id).start_ns, id));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::Intervals;
-use crate::{GroupId, Kind, Span, SpanId, Timing, Trace, Track};
+use crate::{GroupId, Kind, SpanId, Timing, Trace};
 
 /// The work of one rank or host. Each figure is the length of a union of intervals, and each
 /// `_and_` of an intersection.
@@ -74,31 +74,36 @@ pub struct Statistics {
 
 /// Measures `time_ns`. It visits every span in the range, so keep it out of the frame.
 pub fn statistics(trace: &Trace, time_ns: Range<i64>) -> Statistics {
-    let groups = (0..trace.groups().len() as u32).map(GroupId);
-    let summaries = groups.filter_map(|group| Some(measure(trace, group, &time_ns)?.0));
+    let summaries = trace
+        .group_ids()
+        .map(|group| measure(trace, group, &time_ns, None).summary);
+    let spans = (trace.group_ids()).flat_map(|group| trace.of_group(group, time_ns.clone()));
     Statistics {
-        summaries: summaries.collect(),
-        names: by_name(
-            trace,
-            trace
-                .tracks()
-                .iter()
-                .flat_map(|track| within(trace, track, &time_ns)),
-            &time_ns,
-        ),
+        summaries: summaries.filter(|it| it.device_spans > 0).collect(),
+        names: by_name(trace, spans, &time_ns),
     }
 }
 
-/// `None` if the group has no work in the range.
+pub(super) struct Measured {
+    pub(super) summary: Summary,
+    pub(super) overlap: Overlap,
+    /// What the summary's `span_ns` is the length of.
+    pub(super) time_ns: Range<i64>,
+    pub(super) idle: Intervals,
+}
+
+/// `bounds_ns` is the part of `time_ns` that counts as idle where it has no work. Without it, that
+/// is from the first work to the last.
 pub(super) fn measure(
     trace: &Trace,
     group: GroupId,
     time_ns: &Range<i64>,
-) -> Option<(Summary, Overlap)> {
-    let tracks = trace.group(group).tracks.iter().map(|&id| trace.track(id));
+    bounds_ns: Option<Range<i64>>,
+) -> Measured {
+    let tracks = trace.group(group).tracks.iter();
     let spans = tracks
-        .filter(|track| track.has_work)
-        .flat_map(|track| within(trace, track, time_ns));
+        .filter(|&&track| trace.track(track).has_work)
+        .flat_map(|&track| trace.within(track, time_ns.clone()));
     let mut ranges: [Vec<_>; 4] = Default::default();
     let (mut device_spans, mut first_ns, mut last_ns) = (0, i64::MAX, 0);
     for span in spans
@@ -107,7 +112,7 @@ pub(super) fn measure(
     {
         device_spans += 1;
         if span.timing != Timing::Unmeasured {
-            let range = clipped(span, time_ns);
+            let range = span.clipped(time_ns);
             (first_ns, last_ns) = (first_ns.min(range.start), last_ns.max(range.end));
             ranges[span.kind as usize].push(range);
         }
@@ -115,12 +120,14 @@ pub(super) fn measure(
     let [compute, comm, copy, fill] = ranges.map(Intervals::new);
     let transfer = comm.union(&copy);
     let (hidden, exposed) = (transfer.intersection(&compute), transfer.without(&compute));
-    let span_ns = (last_ns - first_ns).max(0);
+    let time_ns = bounds_ns.unwrap_or(first_ns.min(last_ns)..last_ns);
+    let busy = transfer.union(&compute.union(&fill));
+    let idle = Intervals::from_sorted([time_ns.clone()]).without(&busy);
     let summary = Summary {
         group,
         device_spans,
-        span_ns,
-        idle_ns: span_ns - transfer.union(&compute.union(&fill)).total_ns(),
+        span_ns: time_ns.end - time_ns.start,
+        idle_ns: idle.total_ns(),
         compute_ns: compute.total_ns(),
         comm_ns: comm.total_ns(),
         copy_ns: copy.total_ns(),
@@ -130,17 +137,20 @@ pub(super) fn measure(
         hidden_ns: hidden.total_ns(),
         exposed_ns: exposed.total_ns(),
     };
-    (device_spans > 0).then_some((
+    let overlap = Overlap {
+        compute,
+        hidden,
+        exposed,
+    };
+    Measured {
         summary,
-        Overlap {
-            compute,
-            hidden,
-            exposed,
-        },
-    ))
+        overlap,
+        time_ns,
+        idle,
+    }
 }
 
-pub(super) fn by_name(
+fn by_name(
     trace: &Trace,
     spans: impl Iterator<Item = SpanId>,
     time_ns: &Range<i64>,
@@ -157,7 +167,7 @@ pub(super) fn by_name(
                 total_ns: 0,
                 bytes: 0,
             });
-        let range = clipped(span, time_ns);
+        let range = span.clipped(time_ns);
         entry.count += 1;
         entry.total_ns = entry.total_ns.saturating_add(range.end - range.start);
         entry.bytes = entry.bytes.saturating_add(trace.bytes(id).unwrap_or(0));
@@ -168,25 +178,4 @@ pub(super) fn by_name(
     let mut names: Vec<_> = names.into_values().collect();
     names.sort_by_key(|name| (-name.total_ns, name.longest));
     names
-}
-
-/// The spans with some of their length in the range, and those of no length that lie in it.
-fn within<'a>(
-    trace: &'a Trace,
-    track: &'a Track,
-    time_ns: &'a Range<i64>,
-) -> impl Iterator<Item = SpanId> {
-    let touching = track
-        .rows
-        .iter()
-        .flat_map(|row| trace.spans_in(row, time_ns.clone()));
-    touching.copied().filter(|&id| {
-        let span = trace.span(id);
-        span.duration_ns() == 0 || !clipped(span, time_ns).is_empty()
-    })
-}
-
-fn clipped(span: &Span, time_ns: &Range<i64>) -> Range<i64> {
-    let clip = |ns: i64| ns.max(time_ns.start).min(time_ns.end);
-    clip(span.start_ns)..clip(span.end_ns)
 }

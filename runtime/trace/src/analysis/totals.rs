@@ -1,6 +1,9 @@
 //! The figures of several ranks as one.
 
-use super::{Analysis, Split, Summary};
+use super::{Activity, Analysis, Split, Summary};
+
+/// Transfers that are less than one part in so many of the time tell nothing about overlap.
+const NEGLIGIBLE: i64 = 100;
 
 /// Sums over ranks, so each can be longer than the run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,6 +30,18 @@ impl Totals {
     pub fn transfer_ns(&self) -> i64 {
         self.hidden_ns.saturating_add(self.exposed_ns)
     }
+
+    fn hidden_share(&self, span_ns: i64) -> Option<f64> {
+        let transfer_ns = self.transfer_ns();
+        (transfer_ns > span_ns / NEGLIGIBLE).then(|| self.hidden_ns as f64 / transfer_ns as f64)
+    }
+}
+
+impl Activity {
+    /// The share of its comm and copies that ran during compute, unless they are negligible.
+    pub fn hidden_share(&self) -> Option<f64> {
+        Totals::of([&self.summary]).hidden_share(self.summary.span_ns)
+    }
 }
 
 impl Analysis {
@@ -40,6 +55,13 @@ impl Analysis {
             arithmetic_ns: sum.arithmetic_ns.saturating_add(split.arithmetic_ns),
             relay_ns: sum.relay_ns.saturating_add(split.relay_ns),
         })
+    }
+
+    /// The share of all comm and copies that ran during compute, unless they are negligible.
+    pub fn hidden_share(&self) -> Option<f64> {
+        let spans_ns = self.activities.iter().map(|it| it.summary.span_ns);
+        self.totals()
+            .hidden_share(spans_ns.fold(0, i64::saturating_add))
     }
 
     /// The sums over every rank and host.

@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use super::Role;
+
 /// The arguments that analysis asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Key {
@@ -25,11 +27,22 @@ pub(crate) enum Key {
     After,
     Released,
     Error,
+    /// Equal for calls that meet, or would.
+    Meeting,
+    /// The ranks that have not made a call.
+    Missing,
     Correlation,
     Collective,
     ProcessGroup,
     ProcessGroupRanks,
-    Elements,
+    /// A collective's number within its process group.
+    Sequence,
+    GroupSize,
+    ElementsIn,
+    ElementsOut,
+    /// The shapes of an operator's tensors, and their types.
+    Dims,
+    Types,
     DType,
     Other,
 }
@@ -50,12 +63,19 @@ impl Key {
             b"submit_ns" => Self::SubmitNs,
             b"after" => Self::After,
             b"released" => Self::Released,
+            b"meeting" => Self::Meeting,
+            b"missing" => Self::Missing,
             b"error" => Self::Error,
-            b"correlation" => Self::Correlation,
+            b"correlation" | b"correlation_id" => Self::Correlation,
             b"Collective name" => Self::Collective,
             b"Process Group Name" => Self::ProcessGroup,
             b"Process Group Ranks" => Self::ProcessGroupRanks,
-            b"In msg nelems" => Self::Elements,
+            b"Seq" => Self::Sequence,
+            b"Group size" => Self::GroupSize,
+            b"In msg nelems" => Self::ElementsIn,
+            b"Out msg nelems" => Self::ElementsOut,
+            b"Input Dims" => Self::Dims,
+            b"Input type" => Self::Types,
             b"dtype" => Self::DType,
             _ => Self::Other,
         }
@@ -102,16 +122,26 @@ enum Value<'a> {
     Text(u32),
 }
 
+#[derive(Clone, Debug)]
+pub(crate) struct Shape {
+    pub(crate) role: Role,
+    pub(crate) fields: Arc<[Field]>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Args {
     pub(crate) strings: Vec<Arc<str>>,
-    pub(crate) shapes: Vec<Box<[Field]>>,
+    pub(crate) shapes: Vec<Shape>,
     pub(crate) records: Vec<u8>,
 }
 
 impl Args {
     pub(crate) fn string(&self, index: u32) -> &Arc<str> {
         &self.strings[index as usize]
+    }
+
+    pub(crate) fn role(&self, record: u32) -> Role {
+        self.shapes[unpack(&mut &self.records[record as usize..]) as usize].role
     }
 
     pub(crate) fn number(&self, record: u32, key: Key) -> Option<u64> {
@@ -149,7 +179,7 @@ impl Args {
 
     pub(crate) fn heap_bytes(&self) -> usize {
         let strings = self.strings.iter().map(|s| 2 * size_of_val(s) + s.len());
-        let shapes = (self.shapes.iter()).map(|s| size_of_val(s) + size_of_val(&s[..]));
+        let shapes = (self.shapes.iter()).map(|s| size_of_val(s) + size_of_val(&s.fields[..]));
         self.records.len() + strings.chain(shapes).sum::<usize>()
     }
 
@@ -175,7 +205,7 @@ impl Args {
     /// A record's shape, and the bytes from its first value on.
     fn open(&self, record: u32) -> (&[Field], &[u8]) {
         let mut rest = &self.records[record as usize..];
-        (&self.shapes[unpack(&mut rest) as usize], rest)
+        (&self.shapes[unpack(&mut rest) as usize].fields, rest)
     }
 }
 

@@ -4,18 +4,22 @@ pub(crate) mod args;
 pub(crate) mod clocks;
 mod edges;
 mod row;
+mod search;
 mod span;
 
 use std::ops::Range;
 use std::path::PathBuf;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use self::args::{Args, Key};
 use self::clocks::Clocks;
 pub(crate) use self::edges::Edges;
 pub use self::row::{Block, Row};
-pub use self::span::{Kind, Span, SpanId, Timing, TrackId};
+pub use self::search::Matches;
+pub(crate) use self::span::Role;
+pub use self::span::{Kind, Span, SpanId, TrackId};
+use crate::Timing;
 
 /// 73 years, so that the sum of a few times cannot overflow.
 pub(crate) const MAX_TIME_NS: i64 = 1 << 61;
@@ -43,6 +47,8 @@ pub struct Group {
     pub(crate) recording: Option<u64>,
     /// Which process of that group it belongs to.
     pub(crate) process: u32,
+    /// Its index in [`Trace::files`].
+    pub(crate) file: usize,
 }
 
 /// A lane, a stream or a thread.
@@ -59,22 +65,14 @@ pub struct Track {
     pub rows: Vec<Row>,
 }
 
-/// The result of a search.
-#[derive(Clone, Debug, Default)]
-pub struct Matches {
-    /// The spans, in order of start.
-    pub spans: Vec<SpanId>,
-    names: Vec<bool>,
-    /// The argument records of the calls that match only by their number or key.
-    calls: HashSet<u32>,
-}
-
-impl Matches {
-    /// Whether a span matches, in constant time.
-    pub fn contains(&self, span: &Span) -> bool {
-        self.names.get(span.name as usize) == Some(&true)
-            || (span.kind == Kind::Call && self.calls.contains(&span.args))
-    }
+/// The values of one counter that a file recorded.
+#[derive(Clone, Debug)]
+pub(crate) struct Series {
+    pub(crate) name: String,
+    pub(crate) group: GroupId,
+    pub(crate) is_bytes: bool,
+    /// Each time and value, in order of time.
+    pub(crate) samples: Vec<(i64, f64)>,
 }
 
 /// One or more files on one clock. It never changes, so threads can share it.
@@ -91,6 +89,13 @@ pub struct Trace {
     pub(crate) tracks: Vec<Track>,
     pub(crate) files: Vec<PathBuf>,
     pub(crate) warnings: Vec<String>,
+    /// The names of the files' formats, each once.
+    pub(crate) formats: Vec<&'static str>,
+    /// The spans that have not ended, in order.
+    pub(crate) open: Vec<SpanId>,
+    pub(crate) series: Vec<Series>,
+    /// The most that recording cost any of allfold's processes, roughly, if the files say.
+    pub(crate) overhead_ns: Option<i64>,
     pub(crate) end_ns: i64,
     pub(crate) dropped: u64,
     pub(crate) skipped: u64,
@@ -175,6 +180,21 @@ impl Trace {
         self.args.string(self.span(id).name)
     }
 
+    /// A number that the spans of one name share.
+    pub fn name_id(&self, span: &Span) -> u32 {
+        span.name
+    }
+
+    /// Whether a span has begun and not ended. It then lasts as long as its file.
+    pub fn is_open(&self, id: SpanId) -> bool {
+        self.open.binary_search(&id).is_ok()
+    }
+
+    /// Whether a span is code that the user named, on the host or on a device.
+    pub fn is_scope(&self, id: SpanId) -> bool {
+        self.role(id) == Role::Scope
+    }
+
     /// Its name with a call's number or key: `all_reduce #3`.
     pub fn title(&self, id: SpanId) -> String {
         let name = self.name(id);
@@ -240,27 +260,6 @@ impl Trace {
         neighbours.copied().min_by_key(distance)
     }
 
-    /// The spans whose title contains `text` in any case. One pass over all spans, so run
-    /// it when the text changes and not in each frame.
-    pub fn search(&self, text: &str) -> Matches {
-        let text = text.to_lowercase();
-        let fits = |name: &str| !text.is_empty() && name.to_lowercase().contains(&text);
-        let mut matches = Matches {
-            names: self.args.strings.iter().map(|name| fits(name)).collect(),
-            ..Matches::default()
-        };
-        for (id, span) in self.iter() {
-            if matches.names[span.name as usize] {
-                matches.spans.push(id);
-            } else if span.kind == Kind::Call && fits(&self.title(id)) {
-                matches.calls.insert(span.args);
-                matches.spans.push(id);
-            }
-        }
-        matches.spans.sort_by_key(|&id| self.span(id).start_ns);
-        matches
-    }
-
     /// The memory that it holds.
     pub fn heap_bytes(&self) -> usize {
         let rows = self.tracks.iter().flat_map(|track| &track.rows);
@@ -274,6 +273,55 @@ impl Trace {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (SpanId, &Span)> {
         (0..).map(SpanId).zip(&self.spans)
+    }
+
+    /// The spans of a track with some of their length in `time_ns`, and those of no length in it.
+    pub(crate) fn within(
+        &self,
+        track: TrackId,
+        time_ns: Range<i64>,
+    ) -> impl Iterator<Item = SpanId> {
+        let Range { start, end } = time_ns;
+        let rows = self.track(track).rows.iter();
+        let touching = rows.flat_map(move |row| self.spans_in(row, start..end));
+        touching.copied().filter(move |&id| {
+            let span = self.span(id);
+            span.duration_ns() == 0 || span.start_ns.max(start) < span.end_ns.min(end)
+        })
+    }
+
+    /// The same for all tracks of a group.
+    pub(crate) fn of_group(
+        &self,
+        group: GroupId,
+        time_ns: Range<i64>,
+    ) -> impl Iterator<Item = SpanId> {
+        let tracks = self.group(group).tracks.iter();
+        tracks.flat_map(move |&track| self.within(track, time_ns.clone()))
+    }
+
+    pub(crate) fn group_ids(&self) -> impl Iterator<Item = GroupId> + use<> {
+        (0..self.groups.len() as u32).map(GroupId)
+    }
+
+    pub(crate) fn role(&self, id: SpanId) -> Role {
+        self.args.role(self.span(id).args)
+    }
+
+    /// Whether a span is code on the host, other than a call to allfold or the profiler's own label.
+    pub(crate) fn is_host_code(&self, id: SpanId) -> bool {
+        match self.span(id).kind {
+            Kind::Host | Kind::Launch => true,
+            Kind::Annotation if self.span(id).timing == Timing::Host => {
+                matches!(self.role(id), Role::Scope | Role::Operator)
+            }
+            _ => false,
+        }
+    }
+
+    /// The call to CUDA or its like that launched some work.
+    pub(crate) fn launch_of(&self, id: SpanId) -> Option<SpanId> {
+        (self.causes(id)).find(|&cause| self.span(cause).kind == Kind::Launch)
     }
 
     pub(crate) fn number(&self, id: SpanId, key: Key) -> Option<u64> {
@@ -335,7 +383,9 @@ impl Trace {
 
     /// Whether a span is a step of an allfold plan.
     pub(crate) fn is_step(&self, id: SpanId) -> bool {
-        matches!(self.span(id).kind, Kind::Marker | Kind::Copy | Kind::Comm)
+        let kind = self.span(id).kind;
+        matches!(kind, Kind::Marker | Kind::Copy | Kind::Comm)
             && self.owner(id).recording.is_some()
+            && (kind != Kind::Comm || self.role(id) == Role::Plain)
     }
 }

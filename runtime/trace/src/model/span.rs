@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::Timing;
+
 /// An index into a trace's spans. It keeps its meaning as a followed file grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SpanId(pub u32);
@@ -76,15 +78,26 @@ impl Kind {
     }
 }
 
-/// Where a span's times come from.
+/// What a span stands for, where its kind does not tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Timing {
-    /// The device's timestamps.
-    Device,
-    /// The host's clock. For device work, that is an upper bound.
-    Host,
-    /// Nowhere: the span has no length and stands at its submission.
-    Unmeasured,
+pub(crate) enum Role {
+    Plain,
+    /// A kernel that allfold ran for the user.
+    Kernel,
+    /// Code that the user named.
+    Scope,
+    /// allfold compiling a kernel.
+    Compile,
+    /// A call that waited, outside any plan, for the user's work on a queue.
+    Wait,
+    /// An operator of a framework.
+    Operator,
+    /// A frame of Python's stack.
+    Frame,
+    /// The time for which a profiler recorded.
+    Recording,
+    /// A profiler's own work.
+    Overhead,
 }
 
 /// Something that took time. Times count from the start of the trace.
@@ -115,5 +128,11 @@ impl Span {
     /// From its start to its end.
     pub fn time_ns(&self) -> Range<i64> {
         self.start_ns..self.end_ns
+    }
+
+    /// Its part of `time_ns`, which may be empty.
+    pub(crate) fn clipped(&self, time_ns: &Range<i64>) -> Range<i64> {
+        let clip = |ns: i64| ns.max(time_ns.start).min(time_ns.end);
+        clip(self.start_ns)..clip(self.end_ns)
     }
 }

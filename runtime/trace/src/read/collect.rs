@@ -1,19 +1,21 @@
 //! Gathers the events of all files, on each file's own clock.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::path::Path;
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
-use super::event::Event;
-use super::file::{File, is_comm_kernel};
+use super::categories::{self, Class};
+use super::event::{Event, Member};
+use super::file::File;
 use super::limits::{MAX_ARGS_BYTES, MAX_SPANS};
 use super::pack::Packer;
-use super::scalar::{nanoseconds, text, unsigned};
+use super::scalar::{nanoseconds, text, unquoted, unsigned};
 use crate::model::MAX_TIME_NS;
 use crate::model::args::pack_bytes;
-use crate::{Span, SpanId, TrackId};
+use crate::{Kind, Span, SpanId, Timing, TrackId};
 
 /// So many objects without a phase, before any with one, are some other kind of JSON.
 const MAX_STRANGERS: u64 = 100;
@@ -25,8 +27,6 @@ pub(super) struct Source {
     pub(super) pid: String,
     pub(super) tid: String,
     pub(super) name: Option<String>,
-    pub(super) has_work: bool,
-    pub(super) has_spans: bool,
 }
 
 /// A begin or an end event. They can be paired only once all are there, since files are unsorted.
@@ -57,6 +57,17 @@ pub(super) enum FlowPhase {
     EndAtNext,
 }
 
+/// One value of a counter.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sample {
+    pub(super) track: TrackId,
+    /// The counter's, among the strings.
+    pub(super) name: u32,
+    pub(super) is_bytes: bool,
+    pub(super) at_ns: i64,
+    pub(super) value: f64,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Collector {
     pub(super) files: Vec<File>,
@@ -66,10 +77,9 @@ pub(super) struct Collector {
     pub(super) packer: Packer,
     pub(super) brackets: Vec<Bracket>,
     pub(super) flows: Vec<FlowPoint>,
+    pub(super) samples: Vec<Sample>,
     /// allfold's tracks, by file, pid and name.
     named: HashMap<(usize, String, String), TrackId>,
-    /// By a kernel's name.
-    is_comm: HashMap<u32, bool>,
     thread: Vec<u8>,
 }
 
@@ -87,7 +97,9 @@ impl Collector {
     pub(super) fn event(&mut self, index: usize, event: &Event<'_>) -> Result<(), String> {
         let file = &mut self.files[index];
         if event.phase.is_empty() {
-            file.skipped += 1;
+            // JAX ends its events with an empty object.
+            file.skipped +=
+                u64::from(file.events == 0 || !(event.name.is_empty() && event.ts.is_empty()));
             return match file.events == 0 && file.skipped > MAX_STRANGERS {
                 true => Err(Self::NO_PHASE.into()),
                 false => Ok(()),
@@ -97,10 +109,7 @@ impl Collector {
         let is_ours = file.recording.is_some();
         match (event.phase, event.name) {
             (b"X" | b"B" | b"E" | b"b" | b"e", _) => {
-                if self.spans.len() >= MAX_SPANS || self.packer.args.records.len() > MAX_ARGS_BYTES
-                {
-                    return Err("beyond the limit of 2^30 spans or 3 GiB of arguments".into());
-                }
+                self.check_room()?;
                 if self.span(index, event).is_none() {
                     self.files[index].skipped += 1;
                 }
@@ -111,6 +120,11 @@ impl Collector {
             (b"M", b"allfold") if file.events == 1 => file.header(event)?,
             (b"M", b"process_name") => file.name_process(event),
             (b"M", b"thread_name") => self.name_thread(index, event),
+            (b"C", _) => self.counter(index, event),
+            (b"i", _) if is_ours && event.category == b"begun" => _ = self.begun(index, event),
+            (b"i", b"heartbeat") if is_ours => file.heartbeat(event),
+            (b"i", b"overhead") if is_ours => file.overhead(event),
+            (b"i", b"[memory]") => self.memory(index, event),
             (b"i", b"dropped") if is_ours => {
                 let count = unsigned(event.arg("count")).unwrap_or(0);
                 file.dropped = file.dropped.saturating_add(count);
@@ -141,25 +155,112 @@ impl Collector {
                 return Some(());
             }
         }
-        let name = self.packer.string(event.name);
-        let (kind, timing) = self.files[file].classify(event, || {
-            let is_comm = self.is_comm.entry(name);
-            *is_comm.or_insert_with(|| is_comm_kernel(self.packer.args.string(name)))
-        });
-        let source = &mut self.sources[track.0 as usize];
-        source.has_work |= kind.is_work();
-        source.has_spans = true;
+        let class = match self.files[file].recording {
+            Some(_) => categories::of_allfold(event.category, event),
+            None => categories::of_others(event),
+        };
+        self.push(track, event.name, class, start_ns..end_ns, &event.args);
+        Some(())
+    }
+
+    pub(super) fn check_room(&self) -> Result<(), String> {
+        match self.spans.len() < MAX_SPANS && self.packer.args.records.len() <= MAX_ARGS_BYTES {
+            true => Ok(()),
+            false => Err("beyond the limit of 2^30 spans or 3 GiB of arguments".into()),
+        }
+    }
+
+    /// `name` and `args` are as JSON has them.
+    pub(super) fn push(
+        &mut self,
+        track: TrackId,
+        name: &[u8],
+        (kind, timing, role): Class,
+        time_ns: Range<i64>,
+        args: &[Member<'_>],
+    ) {
         self.spans.push(Span {
-            start_ns,
-            end_ns,
+            start_ns: time_ns.start,
+            end_ns: time_ns.end,
             track,
             row: 0,
             kind,
             timing,
-            name,
-            args: self.packer.record(&event.args),
+            name: self.packer.string(name),
+            args: self.packer.record(role, args),
         });
+    }
+
+    /// Keeps a call or a scope aside, for as long as the heartbeats list it.
+    fn begun(&mut self, file: usize, event: &Event<'_>) -> Option<()> {
+        let (id, start_ns) = unsigned(event.arg("id")).zip(nanoseconds(event.ts))?;
+        let (name, pid) = (event.arg("track"), text(event.pid));
+        let class = match categories::of_allfold(event.arg("cat"), event) {
+            // A device may not have come to its scope yet, so that is no work.
+            (Kind::Compute, _, role) if !self.files[file].cpu_pids.contains(&pid) => {
+                (Kind::Annotation, Timing::Device, role)
+            }
+            class => class,
+        };
+        let own = self.track(file, event.pid, name);
+        self.sources[own.0 as usize].name = Some(text(name));
+        let track = *self.named.entry((file, pid, text(name))).or_insert(own);
+        let is_its_own = |(key, _): &Member<'_>| !matches!(*key, b"id" | b"cat" | b"track");
+        let args = Vec::from_iter(event.args.iter().copied().filter(is_its_own));
+        self.check_room().ok()?;
+        self.push(track, event.name, class, start_ns..start_ns, &args);
+        self.files[file].begun.insert(id, self.spans.pop()?);
         Some(())
+    }
+
+    /// Each argument of a `C` event is a counter.
+    fn counter(&mut self, file: usize, event: &Event<'_>) {
+        for &(key, value) in &event.args {
+            let name = match key == event.name || key == b"value" {
+                true => event.name.to_owned(),
+                false => [event.name, b" ", key].concat(),
+            };
+            self.sample(file, event, &name, value, key == b"bytes");
+        }
+    }
+
+    /// PyTorch notes its totals at each allocation.
+    fn memory(&mut self, file: usize, event: &Event<'_>) {
+        let place = match (event.arg("Device Type"), event.arg("Device Id")) {
+            (b"0", _) => b"host".to_vec(),
+            (_, device) => [b"device ", device].concat(),
+        };
+        for (key, what) in [
+            ("Total Allocated", "allocated"),
+            ("Total Reserved", "reserved"),
+        ] {
+            let name = [&place[..], b" memory ", what.as_bytes()].concat();
+            self.sample(file, event, &name, event.arg(key), true);
+        }
+    }
+
+    fn sample(
+        &mut self,
+        file: usize,
+        event: &Event<'_>,
+        name: &[u8],
+        value: &[u8],
+        is_bytes: bool,
+    ) {
+        let value = str::from_utf8(unquoted(value))
+            .ok()
+            .and_then(|it| it.parse().ok());
+        let value = value.filter(|value: &f64| value.is_finite());
+        if let Some((at_ns, value)) = nanoseconds(event.ts).zip(value) {
+            let sample = Sample {
+                track: self.track(file, event.pid, event.tid),
+                name: self.packer.string(name),
+                is_bytes,
+                at_ns,
+                value,
+            };
+            self.samples.push(sample);
+        }
     }
 
     fn flow(&mut self, file: usize, event: &Event<'_>) {
@@ -192,7 +293,7 @@ impl Collector {
     }
 
     /// Leaves the thread's key in `self.thread`.
-    fn track(&mut self, file: usize, pid: &[u8], tid: &[u8]) -> TrackId {
+    pub(super) fn track(&mut self, file: usize, pid: &[u8], tid: &[u8]) -> TrackId {
         self.thread.clear();
         pack_bytes(pid, &mut self.thread);
         self.thread.extend_from_slice(tid);
@@ -207,8 +308,6 @@ impl Collector {
             pid: text(pid),
             tid: text(tid),
             name: None,
-            has_work: false,
-            has_spans: false,
         });
         track
     }

@@ -15,7 +15,7 @@ pub enum Error {
         cause: io::Error,
     },
     /// A folder has nothing to read.
-    #[error("{} holds no trace in a .json or .json.gz file", .0.display())]
+    #[error("{} holds no trace in a .json or .sqlite file, gzipped or not", .0.display())]
     NoTraces(PathBuf),
     /// A file is no trace, or exceeds a limit.
     #[error("{}, at byte {offset}: {problem}", path.display())]
@@ -25,6 +25,14 @@ pub enum Error {
         /// The place, counted after decompression.
         offset: u64,
         /// What is wrong there.
+        problem: String,
+    },
+    /// A file is of a known format that can't be read, or is damaged.
+    #[error("{}: {problem}", path.display())]
+    Format {
+        /// The file.
+        path: PathBuf,
+        /// Its format, and what to do.
         problem: String,
     },
     /// [`Progress::cancel`](crate::Progress::cancel) was called.

@@ -1,4 +1,4 @@
-//! What a file says about itself, and what its categories mean.
+//! What a file says about itself.
 
 use std::path::PathBuf;
 
@@ -6,12 +6,41 @@ use foldhash::{HashMap, HashSet};
 
 use super::event::Event;
 use super::json::member;
-use super::scalar::{text, unquoted, unsigned};
-use crate::{FORMAT_VERSION, Kind, Timing, TrackId};
+use super::scalar::{nanoseconds, text, unquoted, unsigned};
+use crate::{FORMAT_VERSION, Span, TrackId};
+
+/// Roughly. A software driver wakes its threads for a timestamp, and waits for them.
+const SOFTWARE_TIMESTAMP_NS: u64 = 50_000;
+
+/// Who wrote a file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Format {
+    #[default]
+    Chrome,
+    Allfold,
+    PyTorch,
+    Jax,
+    Rocprof,
+    Nsight,
+}
+
+impl Format {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Chrome => "Chrome Trace Event",
+            Self::Allfold => "allfold",
+            Self::PyTorch => "PyTorch",
+            Self::Jax => "JAX",
+            Self::Rocprof => "rocprofv3",
+            Self::Nsight => "Nsight Systems",
+        }
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct File {
     pub(super) path: PathBuf,
+    pub(super) format: Format,
     /// The group that recorded it, if allfold did.
     pub(super) recording: Option<u64>,
     /// Which process of that group.
@@ -24,10 +53,19 @@ pub(super) struct File {
     pub(super) device: String,
     /// By pid.
     pub(super) process_names: HashMap<String, String>,
+    /// Where a file has several ranks that are not allfold's, the number of each pid that is a device.
+    pub(super) devices: HashMap<String, u32>,
     /// Of allfold's CPU ranks.
     pub(super) cpu_pids: HashSet<String>,
     /// By pid and tid, packed.
     pub(super) threads: HashMap<Box<[u8]>, TrackId>,
+    /// The calls and scopes that were announced and have not ended, by id.
+    pub(super) begun: HashMap<u64, Span>,
+    /// The ids that the last heartbeat listed, and its time.
+    pub(super) open: Vec<u64>,
+    pub(super) heartbeat_ns: i64,
+    /// Roughly what recording has cost the run, if the file says.
+    pub(super) overhead_ns: Option<i64>,
     pub(super) events: u64,
     /// Objects with no phase, and spans with no usable time.
     pub(super) skipped: u64,
@@ -44,6 +82,7 @@ impl File {
     pub(super) fn member(&mut self, key: &[u8], value: &[u8]) {
         match key {
             b"baseTimeNanoseconds" => self.origin_ns = unsigned(unquoted(value)).unwrap_or(0),
+            b"schemaVersion" => self.format = Format::PyTorch,
             b"distributedInfo" => {
                 let rank = member(value, "rank").and_then(unsigned);
                 self.rank = rank.and_then(|rank| rank.try_into().ok());
@@ -64,6 +103,7 @@ impl File {
                 text(event.arg("version")),
             ));
         }
+        self.format = Format::Allfold;
         self.recording = Some(u64::from_str_radix(&text(event.arg("group")), 16).unwrap_or(0));
         self.process = unsigned(event.arg("process")).unwrap_or(0) as u32;
         self.machine = unsigned(event.arg("machine")).map(|machine| machine as u32);
@@ -78,59 +118,54 @@ impl File {
             (Some(_), []) => String::new(),
             (Some(_), device) => format!("{} ({})", text(device), text(event.arg("backend"))),
         };
+        // Such as `/device:GPU:3`. TensorBoard puts the machine's name before it.
+        if let Some((_, device)) = name.split_once("/device:")
+            && let Some(Ok(number)) = device.split([':', ' ']).nth(1).map(str::parse)
+        {
+            self.format = Format::Jax;
+            self.devices.insert(text(event.pid), number);
+        } else if name.ends_with("/host:CPU") {
+            self.format = Format::Jax;
+        }
         if event.arg("backend") == b"cpu" {
             self.cpu_pids.insert(text(event.pid));
         }
         self.process_names.insert(text(event.pid), name);
     }
 
-    /// `is_comm` says whether the event's name is that of a collective's kernel.
-    pub(super) fn classify(
-        &self,
-        event: &Event<'_>,
-        is_comm: impl FnOnce() -> bool,
-    ) -> (Kind, Timing) {
-        if self.recording.is_some() {
-            let kind = match event.category {
-                b"copy" | b"message" => Kind::Copy,
-                b"reduce" => Kind::Comm,
-                b"marker" => Kind::Marker,
-                b"call" => Kind::Call,
-                b"batch" => Kind::Batch,
-                b"relay" => Kind::Relay,
-                b"kernel" | b"scope" => Kind::Compute,
-                b"host" => Kind::Host,
-                _ => Kind::Annotation,
-            };
-            let timing = match event.arg("timing") {
-                b"device" => Timing::Device,
-                b"unmeasured" => Timing::Unmeasured,
-                _ => Timing::Host,
-            };
-            return (kind, timing);
+    pub(super) fn heartbeat(&mut self, event: &Event<'_>) {
+        let ids = event.arg("open").split(|byte| !byte.is_ascii_digit());
+        let mut open = Vec::from_iter(ids.filter_map(unsigned));
+        open.sort_unstable();
+        open.dedup();
+        for id in self
+            .open
+            .iter()
+            .filter(|id| open.binary_search(id).is_err())
+        {
+            self.begun.remove(id);
         }
-        match event.category {
-            b"kernel" | b"Kernel" => match is_comm() {
-                true => (Kind::Comm, Timing::Device),
-                false => (Kind::Compute, Timing::Device),
-            },
-            b"gpu_memcpy" | b"Memcpy" => (Kind::Copy, Timing::Device),
-            b"gpu_memset" | b"Memset" => (Kind::Fill, Timing::Device),
-            b"gpu_user_annotation" | b"cuda_sync" => (Kind::Annotation, Timing::Device),
-            b"cuda_runtime" | b"cuda_driver" | b"Runtime" => (Kind::Launch, Timing::Host),
-            b"user_annotation" | b"Trace" => (Kind::Annotation, Timing::Host),
-            _ => (Kind::Host, Timing::Host),
-        }
+        (self.open, self.heartbeat_ns) = (open, nanoseconds(event.ts).unwrap_or(0));
+    }
+
+    /// What was open at the last heartbeat, up to then.
+    pub(super) fn open_spans(&self) -> impl Iterator<Item = Span> {
+        let open = self.open.iter().filter_map(|id| self.begun.get(id));
+        open.map(|&span| Span {
+            end_ns: self.heartbeat_ns.max(span.start_ns),
+            ..span
+        })
+    }
+
+    pub(super) fn overhead(&mut self, event: &Event<'_>) {
+        let number = |name| unsigned(event.arg(name)).unwrap_or(0);
+        let timestamps_ns = number("software_timestamps").saturating_mul(SOFTWARE_TIMESTAMP_NS);
+        let total_ns = timestamps_ns.saturating_add(number("writing_ns"));
+        self.overhead_ns = Some(total_ns.try_into().unwrap_or(i64::MAX));
     }
 
     /// A warning that names the file.
     pub(super) fn warning(&self, what: &str) -> String {
         format!("{}: {what}", self.path.display())
     }
-}
-
-/// Whether a kernel belongs to a collective.
-pub(super) fn is_comm_kernel(name: &str) -> bool {
-    let words = ["nccl", "rccl", "multimem_all_reduce", "cross_device_reduce"];
-    words.iter().any(|word| name.contains(word))
 }

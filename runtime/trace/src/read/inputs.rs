@@ -8,12 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::collect::Collector;
 use super::document::Flaw;
 use super::stream::Stream;
-use super::{Error, Progress};
+use super::{Error, Progress, formats};
+use crate::format::{HEAD_BYTES, group_of};
 
 /// Fits the second-level cache beside what is made of it.
-pub(super) const PIECE_BYTES: usize = 128 << 10;
-/// Covers allfold's header, which differs between runs.
-const HEAD_BYTES: usize = 256;
+const PIECE_BYTES: usize = 128 << 10;
 
 /// A file, and whether it was only found in a folder.
 pub(super) type Listed = (PathBuf, bool);
@@ -30,7 +29,8 @@ pub(super) fn list(paths: &[PathBuf]) -> Result<Vec<Listed>, Error> {
         for entry in fs::read_dir(path).map_err(failed(path))? {
             let file = entry.map_err(failed(path))?.path();
             let name = file.to_string_lossy();
-            if (name.ends_with(".json") || name.ends_with(".json.gz")) && file.is_file() {
+            let name = name.strip_suffix(".gz").unwrap_or(&name);
+            if (name.ends_with(".json") || name.ends_with(".sqlite")) && file.is_file() {
                 found.push((file, true));
             }
         }
@@ -60,26 +60,6 @@ fn of_processes(path: &Path) -> Vec<PathBuf> {
     (0..).map_while(of_process).filter(is_same_run).collect()
 }
 
-/// Whether the file begins as allfold's recordings do.
-pub fn is_recording(path: &Path) -> bool {
-    group_of(path).is_some()
-}
-
-/// The `group` in the header of one of allfold's files, as it is written.
-fn group_of(path: &Path) -> Option<String> {
-    let (file, mut head) = (fs::File::open(path).ok()?, Vec::new());
-    let reader: Box<dyn Read> = match path.extension().is_some_and(|it| it == "gz") {
-        true => Box::new(flate2::read::GzDecoder::new(file)),
-        false => Box::new(file),
-    };
-    // A file that is still being written may end early.
-    let _ = reader.take(HEAD_BYTES as u64).read_to_end(&mut head);
-    let head = String::from_utf8_lossy(&head);
-    let head = head.strip_prefix("[\n{\"ph\":\"M\",\"name\":\"allfold\",")?;
-    let (group, _) = head.split_once(r#""group":""#)?.1.split_once('"')?;
-    Some(group.to_owned())
-}
-
 /// A file that is being read.
 #[derive(Debug)]
 pub(super) struct Input {
@@ -89,6 +69,8 @@ pub(super) struct Input {
     file: usize,
     stream: Stream,
     head: Vec<u8>,
+    /// Its length, if it is of a format that is read all at once.
+    whole_bytes: Option<u64>,
     /// It was found in a folder and is no trace.
     pub(super) is_stranger: bool,
 }
@@ -102,12 +84,13 @@ impl Input {
             file,
             stream: Stream::new(file),
             head: Vec::new(),
+            whole_bytes: None,
             is_stranger: false,
         }
     }
 
     pub(super) fn read_bytes(&self) -> u64 {
-        self.stream.read_bytes
+        self.whole_bytes.unwrap_or(self.stream.read_bytes)
     }
 
     pub(super) fn unread_bytes(&self) -> u64 {
@@ -120,7 +103,9 @@ impl Input {
         let is_same = || -> io::Result<bool> {
             let (mut file, mut head) = (fs::File::open(&self.path)?, vec![0; self.head.len()]);
             file.read_exact(&mut head)?;
-            Ok(head == self.head && file.metadata()?.len() >= self.read_bytes())
+            let length = file.metadata()?.len();
+            let has_grown = self.whole_bytes.is_some_and(|whole| length > whole);
+            Ok(head == self.head && length >= self.read_bytes() && !has_grown)
         };
         !self.head.is_empty() && !is_same().unwrap_or(false)
     }
@@ -134,7 +119,7 @@ impl Input {
         progress: &Progress,
     ) -> Result<(), Error> {
         match self.try_read(may_grow, collector, progress) {
-            Err(Error::Invalid { problem, .. })
+            Err(Error::Invalid { problem, .. } | Error::Format { problem, .. })
                 if self.in_folder && collector.files[self.file].events == 0 =>
             {
                 collector.files[self.file].remark = Some(format!("left out: {problem}"));
@@ -157,15 +142,55 @@ impl Input {
         if self.read_bytes() > 0 {
             (file.seek(SeekFrom::Start(self.read_bytes()))).map_err(failed(path))?;
         }
-        let mut file = file.take(if may_grow {
-            self.unread_bytes()
-        } else {
-            u64::MAX
+        let file = file.take(match may_grow {
+            true => self.unread_bytes(),
+            false => u64::MAX,
         });
-        let mut buffer = vec![0; PIECE_BYTES];
+        self.read_from(file, may_grow, collector, progress)
+    }
+
+    /// Takes the file's next bytes from `source`.
+    pub(super) fn read_from(
+        &mut self,
+        mut source: impl Read,
+        may_grow: bool,
+        collector: &mut Collector,
+        progress: &Progress,
+    ) -> Result<(), Error> {
+        if self.whole_bytes.is_some() {
+            return Ok(());
+        }
+        let mut start = Vec::new();
+        if self.read_bytes() == 0 {
+            let mut first = source.by_ref().take(PIECE_BYTES as u64);
+            first.read_to_end(&mut start).map_err(failed(&self.path))?;
+        }
+        let (text, source) = (formats::inflated_head(&start), start.chain(source));
+        if let Some(reader) = formats::reader_of(&text) {
+            self.head.extend(start.iter().take(HEAD_BYTES));
+            let is_gzip = formats::is_gzip(&start);
+            self.whole_bytes = Some(reader.read(source, is_gzip, self.file, collector, progress)?);
+            return Ok(());
+        }
+        match self.read_events(source, may_grow, collector, progress) {
+            Err(error @ Error::Invalid { .. }) if collector.files[self.file].events == 0 => {
+                Err(formats::refusal(&self.path, &text).unwrap_or(error))
+            }
+            result => result,
+        }
+    }
+
+    fn read_events(
+        &mut self,
+        mut source: impl Read,
+        may_grow: bool,
+        collector: &mut Collector,
+        progress: &Progress,
+    ) -> Result<(), Error> {
+        let (path, mut buffer) = (&self.path, vec![0; PIECE_BYTES]);
         loop {
             progress.check()?;
-            let piece = match file.read(&mut buffer) {
+            let piece = match source.read(&mut buffer) {
                 Ok(0) => break,
                 Ok(length) => &buffer[..length],
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
@@ -190,7 +215,7 @@ pub(super) fn failed(path: &Path) -> impl Fn(io::Error) -> Error {
     }
 }
 
-pub(super) fn invalid(path: &Path) -> impl Fn(Flaw) -> Error {
+fn invalid(path: &Path) -> impl Fn(Flaw) -> Error {
     |Flaw { offset, problem }| Error::Invalid {
         path: path.to_owned(),
         offset,

@@ -1,17 +1,20 @@
-//! Reading Chrome traces.
+//! Reading traces.
 //!
-//! Bytes pass through `stream` (gzip), `document` (the outer JSON) and `collect` (events), a piece
-//! at a time. `assemble` then makes a trace of all that has come.
+//! The bytes of a Chrome trace pass through `stream` (gzip), `document` (the outer JSON) and `collect` (events),
+//! a piece at a time. `formats` reads the other kinds of file. `assemble` then makes a trace of all that has come.
 
 mod assemble;
+mod categories;
 mod collect;
 mod document;
 mod error;
 mod event;
 mod file;
+mod formats;
 mod inputs;
 mod json;
 mod limits;
+mod options;
 mod pack;
 mod padding;
 mod progress;
@@ -24,15 +27,23 @@ use std::sync::atomic::Ordering::Relaxed;
 use self::assemble::assemble;
 use self::collect::Collector;
 pub use self::error::Error;
-pub use self::inputs::is_recording;
-use self::inputs::{Input, Listed, PIECE_BYTES, failed, invalid, list};
+use self::inputs::{Input, Listed, failed, list};
+pub use self::options::{Options, Pattern};
 pub use self::progress::Progress;
-use self::stream::Stream;
 use crate::Trace;
 
-/// Reads files as the ranks of one run. A folder stands for the `.json` and `.json.gz` files in it,
-/// of which those that are no traces are left out with a warning.
+/// Reads files as the ranks of one run. A folder stands for its JSON and SQLite files, gzipped or
+/// not, of which those that are no traces are left out with a warning.
 pub fn load(paths: &[impl AsRef<Path>], progress: &Progress) -> Result<Trace, Error> {
+    load_with(paths, &Options::default(), progress)
+}
+
+/// [`load`], with what the user says about the run.
+pub fn load_with(
+    paths: &[impl AsRef<Path>],
+    options: &Options,
+    progress: &Progress,
+) -> Result<Trace, Error> {
     let mut reader = Follower::new(paths);
     reader.read(list(&reader.paths)?, false, progress)?;
     for folder in reader.paths.iter().filter(|path| path.is_dir()) {
@@ -41,7 +52,7 @@ pub fn load(paths: &[impl AsRef<Path>], progress: &Progress) -> Result<Trace, Er
             return Err(Error::NoTraces(folder.clone()));
         }
     }
-    into_trace(reader.collector, progress)
+    into_trace(reader.collector, options, progress)
 }
 
 /// Whether [`load`] would find something at each of `paths`. It reads no events.
@@ -55,24 +66,27 @@ pub fn check_paths(paths: &[impl AsRef<Path>]) -> Result<(), Error> {
 /// Reads one file's contents, gzipped or not. `name` is for messages.
 pub fn load_bytes(name: &str, bytes: &[u8]) -> Result<Trace, Error> {
     let (path, mut collector) = (Path::new(name), Collector::default());
-    let mut stream = Stream::new(collector.add_file(path));
-    for piece in bytes.chunks(PIECE_BYTES) {
-        stream.push(piece, &mut collector).map_err(invalid(path))?;
-    }
-    stream.finish(&mut collector).map_err(invalid(path))?;
-    into_trace(collector, &Progress::default())
+    let progress = Progress::default();
+    let mut input = Input::new((path.into(), false), &mut collector);
+    input.read_from(bytes, false, &mut collector, &progress)?;
+    into_trace(collector, &Options::default(), &progress)
 }
 
-fn into_trace(mut collector: Collector, progress: &Progress) -> Result<Trace, Error> {
+fn into_trace(
+    mut collector: Collector,
+    options: &Options,
+    progress: &Progress,
+) -> Result<Trace, Error> {
     let spans = std::mem::take(&mut collector.spans);
     let args = std::mem::take(&mut collector.packer).args;
-    assemble(&collector, spans, args, progress)
+    assemble(&collector, spans, args, options, progress)
 }
 
 /// Reads files that are still being written.
 #[derive(Debug)]
 pub struct Follower {
     paths: Vec<PathBuf>,
+    options: Options,
     inputs: Vec<Input>,
     collector: Collector,
     /// How much had been read when a trace was last returned.
@@ -82,7 +96,13 @@ pub struct Follower {
 impl Follower {
     /// Follows files and the traces in folders, any of which may be yet to come. Reads nothing yet.
     pub fn new(paths: &[impl AsRef<Path>]) -> Self {
+        Self::with(paths, Options::default())
+    }
+
+    /// The same, with what the user says about the run.
+    pub fn with(paths: &[impl AsRef<Path>], options: Options) -> Self {
         Self {
+            options,
             paths: paths.iter().map(|path| path.as_ref().into()).collect(),
             inputs: Vec::new(),
             collector: Collector::default(),
@@ -98,10 +118,10 @@ impl Follower {
         let listed = list(&self.paths)?;
         let is_listed = |input: &Input| listed.iter().any(|file| file.0 == input.path);
         if (self.inputs.iter()).any(|input| !is_listed(input) || input.was_replaced()) {
-            *self = Self::new(&self.paths);
+            *self = Self::with(&self.paths, self.options.clone());
         }
         if let Err(error) = self.read(listed, true, progress) {
-            *self = Self::new(&self.paths);
+            *self = Self::with(&self.paths, self.options.clone());
             return Err(error);
         }
         let read_bytes = Some(self.inputs.iter().map(Input::read_bytes).sum());
@@ -113,6 +133,7 @@ impl Follower {
             &self.collector,
             spans.clone(),
             packer.args.clone(),
+            &self.options,
             progress,
         )?;
         self.shown_bytes = read_bytes;

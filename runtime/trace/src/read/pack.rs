@@ -4,7 +4,8 @@ use foldhash::HashMap;
 
 use super::event::Member;
 use super::scalar::{text, unquoted, unsigned};
-use crate::model::args::{Args, Field, Key, Storage, pack, pack_bytes};
+use crate::model::Role;
+use crate::model::args::{Args, Field, Key, Shape, Storage, pack, pack_bytes};
 
 #[derive(Debug, Default)]
 pub(super) struct Packer {
@@ -31,16 +32,17 @@ impl Packer {
     }
 
     /// Stores a span's arguments and returns their record.
-    pub(super) fn record(&mut self, members: &[Member<'_>]) -> u32 {
+    pub(super) fn record(&mut self, role: Role, members: &[Member<'_>]) -> u32 {
         self.signature.clear();
+        self.signature.push(role as u8);
         self.values.clear();
         self.storages.clear();
         for &(key, value) in members {
             pack_bytes(key, &mut self.signature);
-            let (tag, storage) = if let Some(number) = unsigned(value) {
+            let (tag, storage) = if let Some(number) = number(key, value) {
                 pack(number, &mut self.values);
                 (0, Storage::Number)
-            } else if key == b"after" && self.pack_list(value).is_some() {
+            } else if matches!(key, b"after" | b"missing") && self.pack_list(value).is_some() {
                 pack_bytes(&self.list, &mut self.values);
                 (1, Storage::Numbers)
             } else if matches!(value, [b'0'..=b'9' | b'-', ..]) {
@@ -56,7 +58,7 @@ impl Packer {
             self.storages.push(storage);
         }
         let known = self.shapes.get(&self.signature[..]).copied();
-        let shape = known.unwrap_or_else(|| self.add_shape(members));
+        let shape = known.unwrap_or_else(|| self.add_shape(role, members));
         let record = self.args.records.len() as u32;
         pack(shape.into(), &mut self.args.records);
         self.args.records.extend_from_slice(&self.values);
@@ -73,7 +75,7 @@ impl Packer {
     }
 
     #[cold]
-    fn add_shape(&mut self, members: &[Member<'_>]) -> u32 {
+    fn add_shape(&mut self, role: Role, members: &[Member<'_>]) -> u32 {
         let field = |(index, &(key, value)): (usize, &Member<'_>)| Field {
             key: Key::named(key),
             name: self.string(key),
@@ -84,8 +86,18 @@ impl Packer {
         };
         let fields = members.iter().enumerate().map(field).collect();
         let shape = self.args.shapes.len() as u32;
-        self.args.shapes.push(fields);
+        self.args.shapes.push(Shape { role, fields });
         self.shapes.insert(self.signature[..].into(), shape);
         shape
+    }
+}
+
+/// JAX puts its numbers in quotes. As text, each would make a shape of its own.
+fn number(key: &[u8], value: &[u8]) -> Option<u64> {
+    match value {
+        [b'"', b'1'..=b'9', ..] if matches!(Key::named(key), Key::Other | Key::Correlation) => {
+            unsigned(unquoted(value))
+        }
+        _ => unsigned(value),
     }
 }

@@ -6,11 +6,10 @@ use flate2::write::MultiGzDecoder;
 
 use super::collect::Collector;
 use super::document::{Document, Flaw};
+use super::formats::is_gzip;
 use super::limits::{FREE_INFLATION_BYTES, MAX_INFLATION};
 use super::padding::Padding;
 
-/// The first byte of a gzip file, which starts no JSON.
-const GZIP: u8 = 0x1f;
 /// Inflates to 16 MiB at the very most.
 const DEFLATED_PIECE_BYTES: usize = 16 << 10;
 /// As many as an empty gzip member ends with.
@@ -41,7 +40,7 @@ impl Stream {
     }
 
     pub(super) fn push(&mut self, bytes: &[u8], collector: &mut Collector) -> Result<(), Flaw> {
-        if self.read_bytes == 0 && bytes.first() == Some(&GZIP) {
+        if self.read_bytes == 0 && is_gzip(bytes) {
             self.inflater = Some(Box::new(MultiGzDecoder::new(Vec::new())));
         }
         if self.inflater.is_none() {

@@ -200,7 +200,7 @@ fn the_critical_path_follows_launches_and_waits_on_the_device() {
     );
     let analysis = Analysis::new(&trace);
     let totals_us = Part::ALL.map(|part| analysis.critical_path.total_ns(part) / 1000);
-    assert_eq!(totals_us, [1000, 0, 0, 10, 110]);
+    assert_eq!(totals_us, [1000, 0, 0, 5, 105]);
     assert_eq!(kinds(&analysis), []);
 }
 

@@ -1,10 +1,13 @@
 //! Tests of the crate from the outside: events or JSON go in, and figures come out.
 
+mod agreement;
 mod clocks;
 mod diagnoses;
 mod drift;
 mod files;
 mod format;
+mod generate;
+mod planted;
 mod processes;
 mod properties;
 mod queues;
@@ -16,7 +19,7 @@ mod version1;
 use crate::{SpanId, Trace, load_bytes};
 
 fn parse(json: &str) -> Trace {
-    load_bytes("test.json", json.as_bytes()).unwrap()
+    agreement::checked(load_bytes("test.json", json.as_bytes()).unwrap())
 }
 
 /// The spans of one name, in the file's order.

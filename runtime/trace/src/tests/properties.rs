@@ -5,6 +5,7 @@ use std::io::Write;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
+use super::agreement::checked;
 use super::parse;
 use super::run::{Hub, bytes_of};
 use crate::{Analysis, Follower, Progress, load_bytes};
@@ -128,15 +129,6 @@ proptest! {
         for (place, digit) in damage {
             bytes[*place.get(&digits)] = digit;
         }
-        let analysis = Analysis::new(&load_bytes("run.json", &bytes).unwrap());
-        for collective in &analysis.collectives {
-            let s = collective.split;
-            let parts = [s.waiting_ns, s.queued_ns, s.transfer_ns, s.arithmetic_ns, s.relay_ns];
-            assert!(parts.iter().all(|&ns| ns >= 0), "{s:?}");
-            assert_eq!(parts.iter().sum::<i64>(), collective.duration_ns());
-        }
-        let (path, segments) = (&analysis.critical_path, &analysis.critical_path.segments);
-        assert!(segments.windows(2).all(|pair| pair[0].end_ns <= pair[1].start_ns));
-        assert_eq!(path.length_ns(), segments.last().unwrap().end_ns - segments[0].start_ns);
+        checked(load_bytes("run.json", &bytes).unwrap());
     }
 }

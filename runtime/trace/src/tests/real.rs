@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use crate::{Analysis, FindingKind, Progress, Trace, load};
+use crate::{Analysis, FindingKind, Kind, Trace};
 
 fn folder() -> Option<PathBuf> {
     let folder = std::env::var_os("ALLFOLD_TEST_TRACES").map(PathBuf::from);
@@ -20,7 +20,7 @@ fn folder() -> Option<PathBuf> {
 }
 
 fn open(name: &str) -> Option<Trace> {
-    Some(load(&[folder()?.join(name)], &Progress::default()).unwrap())
+    Some(super::run::open(&folder()?.join(name)))
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn every_summary_equals_the_independent_figures() {
 }
 
 #[test]
-fn the_late_rank_of_eight_is_found() {
+fn p10_a_rank_that_began_recording_late_is_not_blamed() {
     let Some(trace) = open("dlrm-8-ranks") else {
         return;
     };
@@ -71,11 +71,71 @@ fn the_late_rank_of_eight_is_found() {
     assert!(analysis.collectives.iter().all(|c| c.spans.len() == 8));
     let first = &analysis.collectives[0];
     assert_eq!((first.late_rank, first.late_ns), (Some(7), 7_624_000));
-    let late = &analysis.findings[0];
-    assert_eq!(late.kind, FindingKind::LateRank(7));
-    assert!(late.text.starts_with("rank 7 arrived 7.62 ms late"));
-    let launch = trace.causes(late.spans[0]).next().unwrap();
-    assert!(analysis.critical_path.contains(launch));
+    // Rank 7 began recording 7.49 ms after rank 1.
+    assert_eq!(kinds(&analysis), [FindingKind::HostBound]);
+    assert!(analysis.notes[0].contains("began recording at different times"));
+}
+
+fn kinds(analysis: &Analysis) -> Vec<FindingKind> {
+    analysis.findings.iter().map(|it| it.kind).collect()
+}
+
+#[test]
+fn each_trace_gets_its_verdict() {
+    for (name, kind, words) in [
+        (
+            "a100-nccl.json.gz",
+            "host-bound",
+            "DistributedDataParallel.forward",
+        ),
+        ("b200-overlapping.json.gz", "host-bound", "84% of the run"),
+        ("event-sync.json.gz", "gap", "18.8 ms"),
+        ("gloo-3-ranks", "late-rank", "in \"load batch\""),
+        ("jax-mi300.json.gz", "host-bound", "and 7 more"),
+        ("mi250-rocm.json.gz", "gap", "hipLaunchKernel"),
+        ("mi300-rccl.json.gz", "comm-bound", "communication"),
+        ("nsys-2-h100.sqlite.gz", "comm-bound", "copies"),
+        ("rocprofv3.json.gz", "idle", "10.9 s"),
+    ] {
+        let Some(trace) = open(name) else { return };
+        let first = &Analysis::new(&trace).findings[0];
+        assert!(
+            first.kind.label() == kind && first.text.contains(words),
+            "{name}: {first:?}"
+        );
+        assert_eq!(trace.warnings(), [""; 0]);
+    }
+}
+
+#[test]
+fn p11_a_graph_that_was_launched_early_is_bound_by_the_gpu() {
+    let Some(trace) = open("vllm-graph.json.gz") else {
+        return;
+    };
+    let analysis = Analysis::new(&trace);
+    assert_eq!(analysis.critical_path.length_ns(), analysis.duration_ns());
+    assert!(analysis.verdict().starts_with("bound by the GPU"));
+}
+
+#[test]
+fn p12_other_profilers_kernels_are_each_counted_once() {
+    for (name, ranks, count) in [
+        ("jax-mi300.json.gz", 8, 235),
+        ("rocprofv3.json.gz", 1, 43_915),
+        ("nsys-2-h100.sqlite.gz", 2, 3442),
+    ] {
+        let Some(trace) = open(name) else { return };
+        let analysis = Analysis::new(&trace);
+        let kernels = analysis.kernels.iter().filter(|it| it.kind <= Kind::Comm);
+        assert_eq!(
+            (analysis.activities.len(), kernels.map(|it| it.count).sum()),
+            (ranks, count)
+        );
+        if name.starts_with("nsys") {
+            let computes_ns = analysis.activities.iter().map(|it| it.summary.compute_ns);
+            assert_eq!(Vec::from_iter(computes_ns), [22_385_163, 22_444_359]);
+        }
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
+use super::agreement::checked;
 use crate::write::*;
 use crate::{Progress, Trace, load};
 
@@ -41,11 +42,11 @@ pub(super) fn bytes_of(name: &str, events: &[Event]) -> Vec<u8> {
 }
 
 pub(super) fn record(events: &[Event]) -> Trace {
-    crate::load_bytes("run.json", &bytes_of("run.json", events)).unwrap()
+    checked(crate::load_bytes("run.json", &bytes_of("run.json", events)).unwrap())
 }
 
 pub(super) fn open(path: &Path) -> Trace {
-    load(&[path], &Progress::default()).unwrap()
+    checked(load(&[path], &Progress::default()).unwrap())
 }
 
 pub(super) fn call(rank: u32, turn: u64, time_ns: Range<u64>) -> Call {

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use allfold_trace::units::duration;
-use allfold_trace::{Analysis, Change, Diff};
+use allfold_trace::{Analysis, Change, Diff, Subject};
 
-use super::{gate, json, open, table};
+use super::{Reading, gate, json, open, table};
 use crate::base::error::{Result, failed};
 use crate::terminal::print_json;
 
-/// How many kernels and steps are listed. JSON has them all.
+/// How many kernels and scopes are listed. JSON has them all.
 const NAMES: usize = 10;
 
 #[derive(Debug, clap::Args)]
@@ -24,6 +24,8 @@ pub(crate) struct Options {
     /// than this many percent longer in B
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     threshold: Option<f64>,
+    #[command(flatten)]
+    reading: Reading,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -37,8 +39,8 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 
 pub(super) fn run(options: &Options) -> Result<()> {
     let is_gate = options.threshold.is_some();
-    let (before, ranks_before) = analyse(&options.before, is_gate)?;
-    let (after, ranks_after) = analyse(&options.after, is_gate)?;
+    let (before, ranks_before) = analyse(&options.before, &options.reading, is_gate)?;
+    let (after, ranks_after) = analyse(&options.after, &options.reading, is_gate)?;
     gate::check_ranks(
         (&options.before, &ranks_before),
         (&options.after, &ranks_after),
@@ -63,8 +65,8 @@ pub(super) fn run(options: &Options) -> Result<()> {
 }
 
 /// Also returns the run's ranks, if it is to be judged.
-fn analyse(path: &PathBuf, is_gate: bool) -> Result<(Analysis, Vec<u32>)> {
-    let (trace, analysis) = open(std::slice::from_ref(path))?;
+fn analyse(path: &PathBuf, reading: &Reading, is_gate: bool) -> Result<(Analysis, Vec<u32>)> {
+    let (trace, analysis) = open(std::slice::from_ref(path), reading)?;
     let ranks = match is_gate {
         true => gate::check_run(path, &trace, &analysis)?,
         false => Vec::new(),
@@ -80,7 +82,10 @@ fn show(diff: &Diff) -> Result<()> {
     let time = |ns: Option<i64>| ns.map_or("-".into(), duration);
     let row = |c: &Change| {
         [
-            c.name.clone(),
+            match c.subject {
+                Subject::Path(part) => part.title().into(),
+                _ => c.name.clone(),
+            },
             time(c.before_ns),
             time(c.after_ns),
             growth(c),

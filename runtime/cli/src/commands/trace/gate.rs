@@ -26,6 +26,8 @@ pub(super) fn check_run(path: &Path, trace: &Trace, analysis: &Analysis) -> Resu
         "records nothing".into()
     } else if analysis.collectives.iter().any(|c| c.failed) {
         "has a collective that failed".into()
+    } else if analysis.collectives.iter().any(|c| c.is_open) {
+        "has a collective that never ended".into()
     } else {
         return Ok(ranks);
     };

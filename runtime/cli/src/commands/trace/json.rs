@@ -1,8 +1,8 @@
 //! The keys of `trace summary --json` and `trace diff --json`, which scripts rely on.
 
 use allfold_trace::{
-    Activity, Analysis, Change, Collective, Diff, Finding, FindingKind, Link, Part, Place, Subject,
-    Trace,
+    Activity, Analysis, Cause, Change, Collective, Counter, Diff, Filler, Finding, FindingKind,
+    Kernel, Kind, Link, Part, Place, Step, Subject, Trace,
 };
 use serde_json::{Value, json};
 
@@ -12,6 +12,11 @@ pub(super) fn summary(trace: &Trace, analysis: &Analysis) -> Value {
         let chosen = all.filter(|a| trace.group(a.summary.group).is_host == is_host);
         chosen.map(|a| activity(trace, a)).collect::<Value>()
     };
+    let kernels = |is_chosen: fn(&&Kernel) -> bool| {
+        let chosen = analysis.kernels.iter().filter(is_chosen);
+        chosen.map(|row| kernel(trace, row)).collect::<Value>()
+    };
+    let counters = allfold_trace::counters(trace);
     let path = &analysis.critical_path;
     let parts = Part::ALL.map(|part| (format!("{}_ns", part.label()), path.total_ns(part)));
     json!({
@@ -23,12 +28,22 @@ pub(super) fn summary(trace: &Trace, analysis: &Analysis) -> Value {
         "links": analysis.links.iter().map(link).collect::<Value>(),
         "collectives": analysis.collectives.iter().map(collective).collect::<Value>(),
         "critical_path": parts.into_iter().collect::<Value>(),
+        "steps": analysis.steps.iter().map(step).collect::<Value>(),
+        "kernels": kernels(|row| matches!(row.kind, Kind::Compute | Kind::Comm)),
+        "copies": kernels(|row| matches!(row.kind, Kind::Copy | Kind::Fill)),
+        "scopes": kernels(|row| row.is_scope),
+        "counters": counters.iter().map(|it| counter(trace, analysis, it)).collect::<Value>(),
+        "hidden_share": analysis.hidden_share(),
+        "verdict": analysis.verdict(),
+        "notes": analysis.notes,
         "findings": analysis.findings.iter().map(finding).collect::<Value>(),
     })
 }
 
 fn activity(trace: &Trace, activity: &Activity) -> Value {
-    let summary = &activity.summary;
+    let (summary, idle) = (&activity.summary, &activity.idle);
+    let causes = Cause::ALL.map(|cause| (format!("{}_ns", cause.label()), idle.total_ns(cause)));
+    let filler = |it: &Filler| json!({"name": trace.name(it.span), "count": it.count, "total_ns": it.total_ns});
     json!({
         "rank": trace.group(summary.group).rank,
         "name": activity.name,
@@ -43,6 +58,38 @@ fn activity(trace: &Trace, activity: &Activity) -> Value {
         "copy_and_comm_ns": summary.copy_and_comm_ns,
         "hidden_ns": summary.hidden_ns,
         "exposed_ns": summary.exposed_ns,
+        "idle": causes.into_iter().collect::<Value>(),
+        "idle_in": idle.fillers.iter().map(filler).collect::<Value>(),
+    })
+}
+
+fn step(step: &Step) -> Value {
+    json!({
+        "name": step.name,
+        "start_ns": step.time_ns.start,
+        "time_ns": step.duration_ns(),
+        "outlier": step.is_outlier,
+    })
+}
+
+fn kernel(trace: &Trace, row: &Kernel) -> Value {
+    json!({
+        "name": &*row.name,
+        "kind": if row.is_scope { "scope" } else { row.kind.label() },
+        "count": row.count,
+        "total_ns": row.total_ns,
+        "mean_ns": row.mean_ns(),
+        "p99_ns": row.p99_ns,
+        "spread_ns": row.spread_ns,
+        "slowest_rank": row.slowest.and_then(|group| trace.group(group).rank),
+    })
+}
+
+fn counter(trace: &Trace, analysis: &Analysis, counter: &Counter) -> Value {
+    json!({
+        "name": counter.name,
+        "rank": trace.group(counter.group).rank,
+        "peak": counter.peak_in(analysis.time_ns.clone()),
     })
 }
 
@@ -82,19 +129,22 @@ fn collective(collective: &Collective) -> Value {
         "late_rank": collective.late_rank,
         "late_ns": collective.late_ns,
         "failed": collective.failed,
+        "open": collective.is_open,
+        "missing": collective.missing,
+        "bus_bytes_per_second": collective.bus_bandwidth(),
     })
 }
 
 fn finding(finding: &Finding) -> Value {
-    let (rank, from, to) = match finding.kind {
-        FindingKind::LateRank(rank) => (Some(rank), None, None),
-        FindingKind::SlowLink { from, to } => (None, Some(from), Some(to)),
-        _ => (None, None, None),
+    let (from, to) = match finding.kind {
+        FindingKind::SlowLink { from, to } => (Some(from), Some(to)),
+        _ => (None, None),
     };
     json!({
         "kind": finding.kind.label(),
         "text": finding.text,
-        "rank": rank,
+        "advice": finding.advice,
+        "rank": finding.rank,
         "from": from.map(place),
         "to": to.map(place),
         "start_ns": finding.time_ns.start,
@@ -130,6 +180,7 @@ fn change(change: &Change) -> Value {
             json!({"kind": "rank", "rank": rank, "group": group, "figure": figure})
         }
         Subject::Work(_) => json!({"kind": "name"}),
+        Subject::Scope(_) => json!({"kind": "name", "scope": true}),
     };
     row["name"] = json!(change.name);
     row["before_ns"] = json!(change.before_ns);

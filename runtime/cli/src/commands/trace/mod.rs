@@ -3,6 +3,7 @@
 mod diff;
 mod gate;
 mod json;
+mod part;
 mod summary;
 mod table;
 
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use allfold_trace::{Analysis, Progress, Trace};
+use allfold_trace::{Analysis, Pattern, Progress, Trace};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::base::error::{Result, usage};
@@ -21,10 +22,18 @@ const TICK: Duration = Duration::from_millis(200);
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
-    /// Say where the time went: overlap, links, collectives, the critical path and findings
+    /// Say where the time went: findings, overlap, idle time, steps, kernels, collectives and links
     Summary(summary::Options),
     /// Compare two runs, and fail if the second is slower by more than a threshold
     Diff(diff::Options),
+}
+
+/// What both commands can be told about a trace.
+#[derive(Debug, clap::Args)]
+struct Reading {
+    /// Also count the kernels whose names match this regular expression as communication
+    #[arg(long, value_name = "PATTERN")]
+    comm: Option<Pattern>,
 }
 
 pub(crate) fn run(command: &Command) -> Result<()> {
@@ -35,7 +44,7 @@ pub(crate) fn run(command: &Command) -> Result<()> {
 }
 
 /// Loads and analyses one run, and shows its warnings.
-fn open(paths: &[PathBuf]) -> Result<(Trace, Analysis)> {
+fn open(paths: &[PathBuf], reading: &Reading) -> Result<(Trace, Analysis)> {
     let progress = &Progress::default();
     let (working, done) = mpsc::channel::<()>();
     let loaded = std::thread::scope(|scope| {
@@ -48,7 +57,10 @@ fn open(paths: &[PathBuf]) -> Result<(Trace, Analysis)> {
             bar.finish_and_clear();
         });
         let _working = working;
-        let trace = allfold_trace::load(paths, progress)?;
+        let options = allfold_trace::Options {
+            communication: reading.comm.clone(),
+        };
+        let trace = allfold_trace::load_with(paths, &options, progress)?;
         let analysis = Analysis::new(&trace);
         Ok::<_, allfold_trace::Error>((trace, analysis))
     });

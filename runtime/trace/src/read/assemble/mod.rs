@@ -1,6 +1,7 @@
 //! Makes a trace of what was collected.
 
 mod causality;
+mod counters;
 mod dependencies;
 mod drift;
 mod groups;
@@ -8,18 +9,21 @@ mod layout;
 mod messages;
 mod queues;
 mod strays;
+mod work;
 
 use super::collect::{Bracket, Collector};
-use super::{Error, Progress};
+use super::file::File;
+use super::{Error, Options, Progress};
 use crate::model::args::Args;
 use crate::model::{Edges, MAX_TIME_NS};
-use crate::{Span, Trace, TrackId};
+use crate::{Span, SpanId, Trace, TrackId};
 
 /// `spans` and `args` are the collector's, taken or copied.
 pub(super) fn assemble(
     collector: &Collector,
     spans: Vec<Span>,
     args: Args,
+    options: &Options,
     progress: &Progress,
 ) -> Result<Trace, Error> {
     let mut trace = Trace {
@@ -27,11 +31,16 @@ pub(super) fn assemble(
         args,
         ..Trace::default()
     };
-    trace.spans.shrink_to_fit();
     trace.args.records.shrink_to_fit();
     describe_files(&mut trace, collector);
-    groups::arrange(&mut trace, collector);
     close_brackets(&mut trace, collector);
+    for span in collector.files.iter().flat_map(File::open_spans) {
+        trace.open.push(SpanId(trace.spans.len() as u32));
+        trace.spans.push(span);
+    }
+    trace.spans.shrink_to_fit();
+    let is_cpu = work::classify(&mut trace, collector, options);
+    groups::arrange(&mut trace, collector, &is_cpu);
     align_clocks(&mut trace, collector);
     drift::correct(&mut trace, collector);
     progress.check()?;
@@ -60,6 +69,7 @@ pub(super) fn assemble(
     let reversed = trace.causes.pairs().map(|(effect, cause)| (cause, effect));
     trace.effects = Edges::new(trace.spans.len(), reversed);
 
+    trace.series = counters::gather(&trace, collector);
     trace.end_ns = trace.spans.iter().map(|s| s.end_ns).max().unwrap_or(0);
     Ok(trace)
 }
@@ -84,9 +94,12 @@ fn describe_files(trace: &mut Trace, collector: &Collector) {
             ));
         }
         trace.dropped = trace.dropped.saturating_add(file.dropped);
+        trace.overhead_ns = trace.overhead_ns.max(file.overhead_ns);
         trace.is_cut_off |= file.is_cut_off;
         if file.is_left_out {
             trace.left_out.push(file.path.clone());
+        } else if !trace.formats.contains(&file.format.name()) {
+            trace.formats.push(file.format.name());
         }
         trace.files.push(file.path.clone());
     }
@@ -105,7 +118,6 @@ fn close_brackets(trace: &mut Trace, collector: &Collector) {
     }
     let mut brackets = collector.brackets.clone();
     brackets.sort_by_key(|bracket| (bracket.stack, bracket.at_ns));
-    let mut unended = 0;
     for stack in brackets.chunk_by(|a, b| a.stack == b.stack) {
         let mut open = Vec::new();
         for &Bracket { at_ns, begins, .. } in stack {
@@ -115,12 +127,13 @@ fn close_brackets(trace: &mut Trace, collector: &Collector) {
                 trace.spans[id.0 as usize].end_ns = at_ns;
             }
         }
-        unended += open.len();
+        trace.open.extend(&open);
         for id in open {
             trace.spans[id.0 as usize].end_ns = last_ns[file_of(stack[0].stack.0)];
         }
     }
-    if unended > 0 {
+    trace.open.sort_unstable();
+    if let unended @ 1.. = trace.open.len() {
         let warning = format!("spans that never end, drawn to the end of their file: {unended}");
         trace.warnings.push(warning);
     }

@@ -37,7 +37,8 @@ pub(super) fn take_turns(trace: &mut Trace) {
     for (id, span) in trace.iter() {
         if span.timing == Timing::Host && span.kind.is_work() {
             let owner = trace.owner(id);
-            is_host_timed[span.track.0 as usize] |= owner.rank.is_some() && !owner.is_cpu;
+            is_host_timed[span.track.0 as usize] |=
+                owner.recording.and(owner.rank).is_some() && !owner.is_cpu;
         }
     }
     let mut work = Vec::new();

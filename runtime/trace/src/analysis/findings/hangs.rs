@@ -1,0 +1,258 @@
+//! Calls that do not end, and calls that failed.
+
+use std::ops::Range;
+
+use super::{Finding, FindingKind, Run, words};
+use crate::analysis::{Collective, median};
+use crate::model::Role;
+use crate::model::args::Key;
+use crate::units::duration;
+use crate::{GroupId, Kind, SpanId};
+
+/// A followed run always has open calls. One is stuck once it is this old,
+const STUCK_NS: i64 = 500_000_000;
+/// and this many times as long as its like usually are.
+const STUCK_TIMES: i64 = 3;
+
+impl Run<'_> {
+    pub(super) fn stuck(&mut self) {
+        let all = &self.analysis.collectives;
+        let mut open = Vec::from_iter(
+            all.iter()
+                .filter(|it| it.is_open && it.duration_ns() >= STUCK_NS),
+        );
+        // A rank that is missing says more than a call that stands behind another.
+        open.sort_by_key(|it| (it.missing.is_empty(), it.time_ns.start));
+        let is_stuck = |open: &&&Collective| {
+            let like = all.iter().filter(|it| {
+                !it.is_open && it.operation == open.operation && it.bytes == open.bytes
+            });
+            let like = Vec::from_iter(like.map(Collective::duration_ns));
+            // One or two may have been slow because they were the first.
+            like.len() < 3 || median(like) <= Some(open.duration_ns() / STUCK_TIMES)
+        };
+        // Where ranks wait for ranks that wait, the cause is at the end of that chain.
+        let waits_too = |rank: &u32| open.iter().any(|it| self.ranks_in(it).contains(rank));
+        let stuck = Vec::from_iter(open.iter().take(64).filter(is_stuck));
+        let root = stuck.iter().find(|it| !it.missing.iter().all(waits_too));
+        let Some(&&collective) = root.or(stuck.first()) else {
+            return;
+        };
+        let mut waiting = collective.spans.clone();
+        waiting.retain(|&id| self.trace.is_open(id));
+        let ranks = self.ranks_in(collective);
+        let have = if ranks.len() == 1 { "has" } else { "have" };
+        let (length, name) = (duration(collective.duration_ns()), &collective.name);
+        let start = format!("{} {have} waited {length} in {name}", words::ranks(&ranks));
+        let (text, rank, place, advice) = match collective.missing.first() {
+            Some(&rank) => {
+                let (text, place) = self.missing(collective, "is");
+                let advice = match place.map(|id| self.trace.span(id).kind) {
+                    Some(Kind::Call) => {
+                        "make the same calls in the same order on every rank".into()
+                    }
+                    _ => format!(
+                        "look at what rank {rank} is blocked on, with a debugger or its log"
+                    ),
+                };
+                (format!("{start} {text}"), Some(rank), place, advice)
+            }
+            None => self.behind_work(collective, start),
+        };
+        self.add(Finding {
+            kind: FindingKind::Stuck,
+            text,
+            advice,
+            rank,
+            spans: place.into_iter().chain(waiting).collect(),
+            time_ns: collective.time_ns.clone(),
+            cost_ns: self.length_ns(&collective.time_ns),
+        });
+        self.claim(open.iter().map(|it| it.time_ns.clone()));
+    }
+
+    /// The ranks whose calls are open, in order.
+    fn ranks_in(&self, collective: &Collective) -> Vec<u32> {
+        let open = collective
+            .spans
+            .iter()
+            .filter(|&&id| self.trace.is_open(id));
+        let mut ranks = Vec::from_iter(open.filter_map(|&id| self.trace.owner(id).rank));
+        ranks.sort_unstable();
+        ranks
+    }
+
+    /// For a call that every rank has made. What is open on a queue, or is being compiled, holds it up.
+    fn behind_work(
+        &self,
+        collective: &Collective,
+        start: String,
+    ) -> (String, Option<u32>, Option<SpanId>, String) {
+        let trace = self.trace;
+        let holds_up = |&id: &SpanId| {
+            (trace.span(id).kind == Kind::Annotation || trace.role(id) == Role::Compile)
+                && collective
+                    .spans
+                    .iter()
+                    .any(|&call| trace.group_of(call) == trace.group_of(id))
+        };
+        let work = trace
+            .open
+            .iter()
+            .copied()
+            .filter(holds_up)
+            .min_by_key(|&id| trace.span(id).start_ns);
+        let ranks = self.ranks_in(collective);
+        let (end, rank) = match (work, &ranks[..]) {
+            (Some(id), _) => {
+                let (owner, name) = (trace.owner(id), words::quoted(trace, id));
+                (
+                    format!(", and {} has not finished {name}", owner.name),
+                    owner.rank,
+                )
+            }
+            (None, &[only]) => (String::new(), Some(only)),
+            _ => (String::new(), None),
+        };
+        let advice = "look for a kernel that never ends, a device that was lost or a process that was stopped";
+        (
+            format!("{start}, which every rank has begun{end}"),
+            rank,
+            work,
+            advice.into(),
+        )
+    }
+
+    /// Such as `for rank 2, which is in "read shard"`, and the span that says so.
+    fn missing(&self, collective: &Collective, is: &str) -> (String, Option<SpanId>) {
+        let (trace, rank) = (self.trace, collective.missing[0]);
+        let recording = trace.owner(collective.spans[0]).recording;
+        let is_its = |&id: &GroupId| {
+            (trace.group(id).rank, trace.group(id).recording) == (Some(rank), recording)
+        };
+        let whom = match &collective.missing[..] {
+            [_] => format!("for rank {rank}, which"),
+            all => format!("for {}; rank {rank}", words::ranks(all)),
+        };
+        let own = trace.group_ids().find(is_its);
+        // Scopes that belong to no rank are on the host of its process.
+        let file = own.map_or(trace.owner(collective.spans[0]).file, |id| {
+            trace.group(id).file
+        });
+        let host = trace
+            .group_ids()
+            .find(|&id| trace.group(id).is_host && trace.group(id).file == file);
+        let ends_ns = collective.spans.iter().map(|&id| trace.span(id).end_ns);
+        let at_ns = ends_ns.min().unwrap_or(0);
+        let place = own
+            .into_iter()
+            .chain(host)
+            .find_map(|group| self.place(group, at_ns, collective));
+        if let Some(id) = place {
+            let name = match trace.span(id).kind {
+                Kind::Call => trace.title(id),
+                _ => words::quoted(trace, id),
+            };
+            return (format!("{whom} {is} in {name}"), place);
+        }
+        let spans = own
+            .into_iter()
+            .flat_map(|group| trace.of_group(group, 0..at_ns));
+        let named = spans.filter(|&id| trace.span(id).kind == Kind::Call || trace.is_scope(id));
+        match named.max_by_key(|&id| trace.span(id).end_ns) {
+            Some(id) => {
+                let ago = duration((at_ns - trace.span(id).end_ns).max(0));
+                (
+                    format!(
+                        "{whom} {is} in no scope, {ago} after it left {}",
+                        trace.title(id)
+                    ),
+                    Some(id),
+                )
+            }
+            None => (format!("{whom} has recorded nothing"), None),
+        }
+    }
+
+    /// The innermost call or scope that a group is in at `at_ns`, or was in when its file ended.
+    fn place(&self, group: GroupId, at_ns: i64, collective: &Collective) -> Option<SpanId> {
+        let trace = self.trace;
+        let open = trace
+            .open
+            .iter()
+            .copied()
+            .filter(|&id| trace.group_of(id) == group);
+        let spans = trace
+            .of_group(group, at_ns - 1..at_ns)
+            .chain(open)
+            .filter(|&id| {
+                (trace.span(id).kind == Kind::Call || trace.is_scope(id) || trace.is_host_code(id))
+                    && !collective.spans.contains(&id)
+                    && (collective.is_open || trace.span(id).start_ns < at_ns)
+            });
+        spans.max_by_key(|&id| (trace.span(id).start_ns, -trace.span(id).end_ns))
+    }
+
+    /// A group goes on after a mismatch, an invalid call or a lack of memory. Any other error ends it,
+    /// and all later calls fail because of that one.
+    pub(super) fn failures(&mut self) {
+        let (trace, all) = (self.trace, &self.analysis.collectives);
+        let error = |it: &Collective| {
+            it.spans
+                .iter()
+                .find_map(|&id| trace.text(id, Key::Error))
+                .unwrap_or_default()
+        };
+        let last_success_ns = all
+            .iter()
+            .rfind(|it| !it.failed && !it.is_open)
+            .map(|it| it.time_ns.start);
+        let is_harmless = |it: &&Collective| {
+            [" differs: ", " is invalid: "]
+                .iter()
+                .any(|words| error(it).contains(words))
+                || last_success_ns >= Some(it.time_ns.end)
+        };
+        let (harmless, mut fatal): (Vec<_>, Vec<_>) =
+            all.iter().filter(|it| it.failed).partition(is_harmless);
+        fatal.sort_by_key(|it| (it.missing.is_empty(), it.time_ns.start));
+        for (failed, advice) in [
+            (
+                fatal,
+                "mend this first: the calls after it fail because of it",
+            ),
+            (
+                harmless,
+                "the group went on after this; compare the arguments that the ranks pass",
+            ),
+        ] {
+            let Some(&first) = failed.first() else {
+                continue;
+            };
+            let (mut text, mut advice, mut place) =
+                (format!("{} failed", first.name), advice.to_owned(), None);
+            if let Some(rank) = first.missing.first() {
+                let whom;
+                (whom, place) = self.missing(first, "was");
+                text += &format!(" after waiting {} {whom}", duration(first.duration_ns()));
+                advice = format!(
+                    "find what kept rank {rank} from the call, or raise the timeout if it is only slow"
+                );
+            }
+            if failed.len() > 1 {
+                text += &format!(", and so did {} more", failed.len() - 1);
+            }
+            let times_ns: Vec<Range<i64>> = failed.iter().map(|it| it.time_ns.clone()).collect();
+            self.add(Finding {
+                kind: FindingKind::Failed,
+                text: format!("{text}: {}", error(first)),
+                advice,
+                rank: first.missing.first().copied(),
+                spans: first.spans.iter().copied().chain(place).collect(),
+                time_ns: first.time_ns.clone(),
+                cost_ns: self.length_ns(&first.time_ns),
+            });
+            self.claim(times_ns);
+        }
+    }
+}
