@@ -20,6 +20,7 @@ mod shrinking;
 mod sizes;
 mod suite;
 mod supplied;
+mod tracing;
 
 use allfold::{Op, Rank, Result};
 

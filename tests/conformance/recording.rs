@@ -1,6 +1,7 @@
 //! Traces that the runtime really records, read back as raw JSON and through the analysis.
 
 mod files;
+pub(crate) mod ongoing;
 mod queues;
 
 use std::collections::HashMap;
@@ -227,7 +228,7 @@ fn t3_a_trace_opens_while_it_grows_and_when_it_is_empty() {
     });
 }
 
-fn comes_true(condition: impl Fn() -> bool) -> bool {
+pub(crate) fn comes_true(condition: impl Fn() -> bool) -> bool {
     (0..600).any(|_| {
         std::thread::sleep(Duration::from_millis(50));
         condition()
@@ -255,11 +256,16 @@ fn a_file_that_takes_nothing_holds_up_no_call_and_what_is_lost_is_counted() {
             reader.read_to_end(&mut bytes).map(|_| bytes)
         });
         drop(group);
-        let trace = allfold_trace::load_bytes("pipe", &reading.join().unwrap().unwrap()).unwrap();
+        let text = String::from_utf8(reading.join().unwrap().unwrap()).unwrap();
+        let trace = allfold_trace::load_bytes("pipe", text.as_bytes()).unwrap();
         let of_a_sum = record(builder.clone(), |group| sum(group, 8))?.0.len();
         assert!(trace.dropped() > 0 && !trace.is_cut_off());
-        let recorded = trace.spans().len() + trace.dropped() as usize;
-        assert_eq!(recorded, SCOPES + of_a_sum);
+        // Each of the two buffers changes a counter twice.
+        let [spans, counts] = ["X", "C"].map(|it| text.matches(&format!(r#""ph":"{it}""#)).count());
+        assert_eq!(
+            spans + counts + trace.dropped() as usize,
+            SCOPES + of_a_sum + 4
+        );
         Ok(())
     });
 }

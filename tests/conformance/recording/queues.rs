@@ -1,10 +1,14 @@
 //! Recordings of queues that are late, or have no timestamps.
 
+use std::collections::HashSet;
+use std::time::Duration;
+
 use allfold::wgpu30::{BufferExt, BuilderExt, GroupExt, RankExt, wgpu};
 use allfold::{Engine, Group, Memory, Op, Rank, Result};
 use allfold_trace::{Analysis, FindingKind, Timing};
 
-use super::{comes_true, load, record, spans};
+use super::ongoing::events_in;
+use super::{comes_true, end_us, load, number, record, spans, sum};
 use crate::harness::Driver::Lavapipe;
 use crate::harness::{gpu, on};
 
@@ -68,6 +72,98 @@ fn a_late_queue_is_diagnosed_with_and_without_a_scope() {
             Ok(())
         });
     }
+}
+
+#[test]
+fn p8_a_wait_for_the_users_work_and_a_kernels_compilation_have_spans_of_their_own() {
+    on(&[Lavapipe, Lavapipe], |builder| {
+        let (events, _) = record(
+            builder.memory(Memory::Discrete).engine(Engine::Device),
+            |group| {
+                let buffers = group.ranks().iter().map(|rank| rank.zeros::<f32>(1 << 10));
+                let (buffers, late) = (buffers.collect::<Result<Vec<_>>>()?, &group.ranks()[1]);
+                late.queue()?.submit([long_work(late, Some("backward"))?]);
+                (0..2).try_for_each(|_| group.all_reduce(&buffers, Op::Sum).map(drop))?;
+                let x = group.shard(&[1u32; 64])?;
+                let triple = group.kernel("fn each(x: u32) -> u32 { return 3 * x; }")?;
+                (0..2).try_for_each(|_| triple.run(&x))?;
+                x.sum().map(drop)
+            },
+        )?;
+        let of_rank_1 = |cat: &'static str| {
+            (events.iter()).filter(move |it| it["cat"] == cat && it["pid"] == 2)
+        };
+        let length_us = |it: &serde_json::Value| it["dur"].as_f64().unwrap();
+        let first_turn = of_rank_1("call").map(|it| number(it, "turn")).min();
+        let waits = of_rank_1("wait").filter(|it| Some(number(it, "turn")) == first_turn);
+        let backward_us = length_us(of_rank_1("scope").next().unwrap());
+        assert!(
+            waits.map(length_us).sum::<f64>() > backward_us / 4.0,
+            "{events:#?}"
+        );
+        let compiled = |name: &str| {
+            let named = events
+                .iter()
+                .filter(|it| it["cat"] == "compile" && it["name"] == name);
+            named.count()
+        };
+        assert!(
+            (1..=2).contains(&compiled("compile sum of f32")),
+            "{events:#?}"
+        );
+        assert_eq!(compiled("compile kernel"), 2);
+        assert_eq!(compiled("compile sum of a sharded u32 array"), 2);
+        Ok(())
+    });
+}
+
+#[test]
+fn adjacent_submits_share_a_timestamp_but_not_across_the_users_work() {
+    const CHUNKS: usize = 16;
+    on(&[Lavapipe, Lavapipe], |builder| {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("trace.json");
+        let builder = builder.memory(Memory::Discrete).engine(Engine::Host);
+        let builder = builder.chunk_bytes(4 * ELEMENTS);
+        sum(&builder.clone().trace(&path).build()?, CHUNKS * ELEMENTS)?;
+        let events = events_in(&path);
+        let copies = Vec::from_iter(events.iter().filter(|it| it["cat"] == "copy"));
+        assert!(copies.iter().all(|it| it["args"]["timing"] == "device"));
+        let submits = HashSet::<_>::from_iter(copies.iter().map(|it| number(it, "submit_ns")));
+        let overhead = events.iter().rfind(|it| it["cat"] == "overhead").unwrap();
+        let before_steps = number(overhead, "software_timestamps") as usize - copies.len();
+        assert!(
+            (2..submits.len()).contains(&before_steps),
+            "{before_steps} {submits:?}"
+        );
+
+        let (events, _) = record(builder, |group| {
+            let [early, late] = group.ranks() else {
+                unreachable!()
+            };
+            let start = |rank: &Rank| {
+                rank.start()
+                    .all_reduce(&rank.zeros::<f32>(ELEMENTS)?, Op::Sum)
+            };
+            // Rank 0 downloads, and then waits for rank 1, so its next work comes before its upload.
+            let (first, second) = (long_work(late, None)?, long_work(early, Some("between"))?);
+            late.queue()?.submit([first]);
+            let calls = [start(early)?, start(late)?];
+            std::thread::sleep(Duration::from_millis(20));
+            early.queue()?.submit([second]);
+            calls.into_iter().try_for_each(|call| call.wait().map(drop))
+        })?;
+        let time_us = |it: &serde_json::Value| it["ts"].as_f64().unwrap()..end_us(it);
+        let between = time_us(events.iter().find(|it| it["name"] == "between").unwrap());
+        let middle_us = between.start.midpoint(between.end);
+        for copy in events
+            .iter()
+            .filter(|it| it["cat"] == "copy" && it["pid"] == 1)
+        {
+            assert!(!time_us(copy).contains(&middle_us), "{copy} {between:?}");
+        }
+        Ok(())
+    });
 }
 
 #[test]

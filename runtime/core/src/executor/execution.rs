@@ -20,6 +20,9 @@ use crate::{Algorithm, Error, ErrorKind, Report, Result};
 /// More than the last copy of a call takes on a queue that is free.
 const LAST_COPY_TIME: Duration = Duration::from_millis(2);
 
+/// More than an empty submit takes on a queue that is free.
+const SUBMIT_NS: u64 = 1_000_000;
+
 /// What an execution needs before it is advanced again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Next {
@@ -66,6 +69,8 @@ pub(crate) struct Execution<'a> {
     is_in_barrier: bool,
     /// When it began to wait for a slot that another rank's copy holds.
     held_since: Option<Instant>,
+    /// When it began to wait for a queue that it found busy, on the clock of a trace.
+    busy_since_ns: Option<u64>,
     report: Report,
     start_ns: Option<u64>,
 }
@@ -85,6 +90,7 @@ impl<'a> Execution<'a> {
             drained: Vec::new(),
             is_in_barrier: false,
             held_since: None,
+            busy_since_ns: None,
             report: Report::default(),
         }
     }
@@ -94,9 +100,12 @@ impl<'a> Execution<'a> {
     pub(crate) fn advance(&mut self) -> Result<Next> {
         while let Some(&point) = self.awaited.last() {
             if !self.executor.is_reached(point)? {
+                let now_ns = || self.executor.recorder().map(Recorder::now_ns);
+                self.busy_since_ns = self.busy_since_ns.or_else(now_ns);
                 return Ok(Next::Wait(point));
             }
             self.awaited.pop();
+            self.record_wait(point);
         }
         let Some(relay) = &mut self.relay else {
             return match self.batch[0].name.collective {
@@ -124,6 +133,21 @@ impl<'a> Execution<'a> {
         self.last = Some(relay.pass().clone());
         self.relay = None;
         Ok(Next::Again)
+    }
+
+    /// Shows in a trace that the user's work held it up until `point`, if it did.
+    fn record_wait(&mut self, point: Point) {
+        if let (Some(start_ns), Lane::Device(rank), Some(recorder)) = (
+            self.busy_since_ns.take(),
+            point.lane,
+            self.executor.recorder(),
+        ) {
+            recorder.event(Event::Wait {
+                rank,
+                turn: self.job.id(),
+                time_ns: start_ns..recorder.now_ns(),
+            });
+        }
     }
 
     /// What has run so far.
@@ -192,7 +216,15 @@ impl<'a> Execution<'a> {
     /// Goes on only after all that has been submitted to the queues of `ranks`.
     fn drain(&mut self, ranks: &[u32]) -> Result<()> {
         for &rank in ranks {
-            self.awaited.extend(self.executor.end_of_queue(rank)?);
+            // A software driver keeps the host in its submit to a busy queue.
+            let start_ns = self.executor.recorder().map(Recorder::now_ns);
+            let end = self.executor.end_of_queue(rank)?;
+            self.awaited.extend(end);
+            let is_long = |it: &Recorder| start_ns.is_some_and(|ns| it.now_ns() > ns + SUBMIT_NS);
+            if let Some(point) = end.filter(|_| self.executor.recorder().is_some_and(is_long)) {
+                self.busy_since_ns = start_ns;
+                self.record_wait(point);
+            }
         }
         self.drained.extend(ranks);
         Ok(())

@@ -8,8 +8,8 @@ use allfold_plan::{Lane, Pass};
 
 use super::Executor;
 use super::point::{Point, way};
-use crate::device::backend::Ticket;
-use crate::record::{PassLog, Recorder, Stamps};
+use crate::device::backend::{Command, Gate, Ticket};
+use crate::record::{PassLog, Recorder, Stamping};
 
 /// Without a trace, each note only tests an `Option`. Dropping it hands the notes to the recorder.
 pub(super) struct Log<'a>(Option<Box<Open<'a>>>);
@@ -20,6 +20,27 @@ struct Open<'a> {
     notes: PassLog,
     /// What the pass has been waiting for, on behalf of which step, and since when.
     waiting: Option<(Point, u32, u64)>,
+}
+
+impl Open<'_> {
+    /// The count of submits that [`Stamping::ordinal`] goes by.
+    fn submits(&self, lane: Lane) -> Option<u64> {
+        match lane {
+            Lane::Device(rank) => self.executor.member(rank).gpu().submits(),
+            _ => Some(0),
+        }
+    }
+}
+
+/// The timestamps of a submit: what goes before its first step, and then what follows each step.
+pub(super) fn stamp_commands<'a>(
+    stamping: Option<&Stamping>,
+) -> impl Iterator<Item = Option<Command<'a>>> {
+    let shared = stamping.is_some_and(|it| it.follows).then_some(None);
+    let slots = stamping.into_iter().flat_map(|it| &it.stamps.slots);
+    shared
+        .into_iter()
+        .chain(slots.map(|&slot| Some(Command::Stamp(slot))))
 }
 
 impl<'a> Log<'a> {
@@ -44,9 +65,25 @@ impl<'a> Log<'a> {
         self.0.as_ref().map_or(0, |log| log.recorder.now_ns())
     }
 
-    /// Timestamps for the two sides of each of `steps` steps on `rank`.
-    pub(super) fn stamps(&self, rank: u32, steps: usize) -> Option<Stamps> {
-        self.0.as_ref()?.recorder.stamps(rank, steps + 1)
+    /// Timestamps for a submit of `steps` steps to a device's `lane`, behind `gates`.
+    ///
+    /// A submit that will run straight after the lane's last one starts at that one's timestamp.
+    pub(super) fn stamping(&self, lane: Lane, gates: &[Gate], steps: usize) -> Option<Stamping> {
+        let (log, rank) = (self.0.as_ref()?, lane.rank()?);
+        let submits = log.submits(lane);
+        let follows = log
+            .notes
+            .last_stamped(lane)
+            .is_some_and(|(ticket, ordinal)| {
+                let is_running =
+                    || !(log.executor.is_reached(Point { lane, ticket })).unwrap_or(true);
+                gates.is_empty() && submits == Some(ordinal) && is_running()
+            });
+        Some(Stamping {
+            stamps: log.recorder.stamps(rank, steps + usize::from(!follows))?,
+            follows,
+            ordinal: submits.map(|count| count + u64::from(matches!(lane, Lane::Device(_)))),
+        })
     }
 
     /// `steps` are positions among those of the point's lane.
@@ -55,13 +92,16 @@ impl<'a> Log<'a> {
         Point { lane, ticket }: Point,
         steps: Range<usize>,
         start_ns: u64,
-        stamps: Option<Stamps>,
+        mut stamping: Option<Stamping>,
     ) {
         let Some(log) = &mut self.0 else { return };
         log.waiting = None;
+        if let Some(Stamping { ordinal, .. }) = &mut stamping {
+            ordinal.take_if(|ordinal| log.submits(lane) != Some(*ordinal));
+        }
         match lane {
             Lane::Host => (log.notes).ran_on_host(steps.start, start_ns..log.recorder.now_ns()),
-            _ => log.notes.submitted(lane, steps, ticket, start_ns, stamps),
+            _ => log.notes.submitted(lane, steps, ticket, start_ns, stamping),
         }
     }
 

@@ -153,6 +153,9 @@ impl Executor {
     fn inexact_rank(&self, request: &Request, plan: &Plan) -> Result<Option<u32>> {
         for (rank, kernel) in kernels(request, plan) {
             let member = self.member(rank);
+            let (op, dtype) = (kernel.reduction.op, kernel.reduction.dtype);
+            let _span = (!member.gpu().is_prepared(kernel))
+                .then(|| member.compiling(format_args!("{op} of {dtype}")));
             let is_exact = member.gpu().prepare(kernel, member.timeout);
             if !is_exact.map_err(|error| member.blame(error))? {
                 return Ok(Some(rank));

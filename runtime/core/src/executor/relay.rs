@@ -13,13 +13,13 @@ use allfold_plan::{Action, HOST_RUN_BYTES, Lane, Pass, Place};
 use super::arena::Slots;
 use super::job::Job;
 use super::lanes::{Gates, Lanes, Obstacle};
-use super::log::Log;
+use super::log::{Log, stamp_commands};
 use super::messages::Borrowing;
 use super::planes::Planes;
 use super::steps::{Bound, Commands};
 use super::{Executor, Next, Point};
 use crate::Result;
-use crate::device::backend::{Command, Gate};
+use crate::device::backend::Gate;
 
 /// A pass that is running.
 pub(super) struct Relay<'a> {
@@ -160,14 +160,15 @@ fn submit_ready(bound: &Bound<'_>, lanes: &mut Lanes<'_>, lane: Lane, rank: u32)
     let steps = &left[..count];
     // A marker takes no time of its own, so the host's view of it is enough.
     let is_marker = |id: u32| matches!(bound.step(id).action, Action::Marker { .. });
-    let stamps = (count > 1 || !is_marker(head)).then(|| lanes.log.stamps(rank, count));
+    let stamps = (count > 1 || !is_marker(head)).then(|| lanes.log.stamping(lane, &gates, count));
     let stamps = stamps.flatten();
-    let mut slots = (stamps.iter().flat_map(|it| &it.slots)).map(|&slot| Command::Stamp(slot));
-    let mut commands = Commands::from_iter(slots.next());
+    let mut slots = stamp_commands(stamps.as_ref());
+    let mut commands = Commands::from_iter(slots.next().flatten());
     for &id in steps {
         bound.encode(rank, id, &mut commands);
-        commands.extend(slots.next());
+        commands.extend(slots.next().flatten());
     }
+    drop(slots);
     let submit_ns = lanes.log.now_ns();
     let ticket = match lane {
         Lane::Copy(_, direction) => member.copy_queues().submit(direction, &gates, &commands),

@@ -55,6 +55,11 @@ impl Member {
         Scope::open(self.recorder.as_ref(), self.rank, name, site)
     }
 
+    /// Begins the span in which `kernel` is compiled for this rank, if the group is traced.
+    pub(crate) fn compiling(&self, kernel: std::fmt::Arguments<'_>) -> Scope {
+        self.scope(&format!("compile {kernel}"), Site::Compilation(self.rank))
+    }
+
     /// Names this rank as the place of an error.
     pub(crate) fn blame(&self, error: Error) -> Error {
         error.context(format_args!("rank {} ({})", self.rank, self.info.name))

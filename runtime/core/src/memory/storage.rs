@@ -14,6 +14,7 @@ use crate::device::backend::{Block, Command, Extents, Pages, Role, Span, transfe
 use crate::memory::claims::Claim;
 use crate::memory::lease::Lease;
 use crate::memory::member::Member;
+use crate::record::CountedBytes;
 use crate::transport::Region;
 use crate::{Element, Error, ErrorKind, Result, host};
 
@@ -34,6 +35,7 @@ pub(crate) struct Storage {
     host: Option<HostMemory>,
     /// `None` unless it is host memory that the user has wrapped.
     terms: Option<Terms>,
+    _counted: Option<CountedBytes>,
 }
 
 /// What may be done with the user's host memory, and for how long.
@@ -159,6 +161,7 @@ impl View {
             block: None,
             host: Some(HostMemory { data, owner }),
             terms: Some(terms),
+            _counted: None,
         });
         Ok(Self {
             storage,
@@ -170,14 +173,32 @@ impl View {
     /// A range of memory that the user allocated on `member`'s device.
     #[cfg(any(feature = "wgpu-30", feature = "cuda"))]
     pub(crate) fn of_block(member: &Arc<Member>, block: Block, bytes: Range<u64>) -> Self {
-        Self::whole(member, Some(block), None, bytes.end).slice(bytes)
+        Self::over(member, Some(block), None, bytes.end, None).slice(bytes)
     }
 
+    /// All of memory that allfold owns.
     fn whole(
         member: &Arc<Member>,
         block: Option<Block>,
         host: Option<HostMemory>,
         bytes: u64,
+    ) -> Self {
+        let count = |recorder| CountedBytes::new(recorder, member.rank, bytes);
+        Self::over(
+            member,
+            block,
+            host,
+            bytes,
+            member.recorder.as_ref().map(count),
+        )
+    }
+
+    fn over(
+        member: &Arc<Member>,
+        block: Option<Block>,
+        host: Option<HostMemory>,
+        bytes: u64,
+        counted: Option<CountedBytes>,
     ) -> Self {
         let member = member.clone();
         Self {
@@ -186,6 +207,7 @@ impl View {
                 block,
                 host,
                 terms: None,
+                _counted: counted,
             }),
             offset_bytes: 0,
             bytes,

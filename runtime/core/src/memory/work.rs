@@ -43,6 +43,8 @@ pub(crate) struct Work {
     /// Who made it, and when on the clock of a trace.
     pub(crate) rank: u32,
     pub(crate) start_ns: u64,
+    /// Its id among what the trace knows to be going on.
+    pub(crate) begun: u64,
 }
 
 impl Work {

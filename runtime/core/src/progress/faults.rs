@@ -119,6 +119,7 @@ impl Runtime {
     /// Refuses new calls, ends those that wait for a rank of this process alone, and gives the cause.
     pub(super) fn fail_here(&self, state: &mut State, error: Error) -> Error {
         self.tally.count_matched(&state.sequencer);
+        self.record_missing(state);
         let cause = state.failure.get_or_insert(error).clone();
         for (name, post) in state.sequencer.take_unmatched() {
             self.give_up(&name, post, &cause, &mut state.endings);
@@ -136,6 +137,7 @@ impl Runtime {
         cancels: bool,
         unposted: Option<u64>,
     ) {
+        self.record_missing(state);
         let Some(remote) = &mut state.remote else {
             return;
         };

@@ -77,6 +77,9 @@ impl Runtime {
             delays: seed.map(|seed| Delays::new(seed, u32::MAX)),
             this: this.clone(),
         });
+        if let Some(recorder) = runtime.recorder() {
+            recorder.set_matcher(runtime.this.clone());
+        }
         runtime.add_thread(&mut runtime.state.lock().background)?;
         if let Some(processes) = processes {
             processes.listen(Box::new(runtime.clone()));

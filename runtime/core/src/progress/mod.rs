@@ -120,7 +120,8 @@ impl Runtime {
             return Err(self.report_end(failure));
         }
         let (mut places, mut spans) = (Vec::new(), false);
-        for entry in entries {
+        for mut entry in entries {
+            self.record_beginning(&state, &mut entry);
             if self.spanned(&entry.channel.ranks).is_some() {
                 if let Some((work, report)) = self.post_remote(&mut state, entry, will_wait) {
                     // The process has one rank, so this was the only entry.

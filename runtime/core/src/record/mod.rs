@@ -4,7 +4,9 @@
 //! times a second, read the devices' timestamps, and write the file.
 
 mod calibration;
+mod counters;
 mod destination;
+mod ongoing;
 mod queue;
 mod scope;
 mod stamps;
@@ -13,18 +15,23 @@ mod writer;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::{Instant, SystemTime};
 
 use allfold_trace::write::{Compute, Event, Header, Rank, Writer};
 use parking_lot::{Condvar, Mutex};
 
+pub(crate) use self::counters::CountedBytes;
+use self::counters::Overhead;
 pub(crate) use self::destination::Destination;
+pub(crate) use self::ongoing::Matcher;
+use self::ongoing::Ongoing;
 use self::queue::{PATIENCE, Queue};
 pub use self::scope::Scope;
 use self::stamps::StampPool;
 pub(crate) use self::stamps::Stamps;
-pub(crate) use self::steps::PassLog;
+pub(crate) use self::steps::{PassLog, Stamping};
 use crate::base::error::no_thread;
 use crate::base::exit::{Finish, finish_at_exit};
 use crate::device::backend::Device;
@@ -38,10 +45,14 @@ const HURRY_EVENTS: usize = MAX_EVENTS / 4;
 
 pub(crate) struct Recorder {
     origin: Instant,
+    process_id: u32,
     /// Of each rank that is a device.
     queues: Vec<Option<Arc<Queue>>>,
     /// The timestamps of each rank's device, where it has them.
     pools: Vec<Option<Arc<StampPool>>>,
+    ongoing: Mutex<Ongoing>,
+    buffer_bytes: Vec<Mutex<u64>>,
+    overhead: Overhead,
     backlog: Mutex<Backlog>,
     filling: Condvar,
     thread: Mutex<Option<JoinHandle<()>>>,
@@ -60,7 +71,7 @@ struct Backlog {
 
 enum Message {
     Event(Event),
-    Pass(PassLog),
+    Pass(Box<PassLog>),
     /// The user's work between two timestamps.
     Stamped(Compute, Stamps),
 }
@@ -137,6 +148,10 @@ impl Recorder {
             origin,
             pools: (0..).zip(&queues).map(pool).collect(),
             queues,
+            process_id: std::process::id(),
+            ongoing: Mutex::new(Ongoing::new(opened.len())),
+            buffer_bytes: opened.iter().map(|_| Mutex::default()).collect(),
+            overhead: Overhead::default(),
             backlog: Mutex::default(),
             filling: Condvar::new(),
             thread: Mutex::default(),
@@ -175,7 +190,11 @@ impl Recorder {
 
     /// `count` of the timestamps of `rank`'s device, if it has that many to spare.
     pub(crate) fn stamps(&self, rank: u32, count: usize) -> Option<Stamps> {
-        self.pools[rank as usize].as_ref()?.take(count)
+        let stamps = self.pools[rank as usize].as_ref()?.take(count)?;
+        if (self.queues[rank as usize].as_ref()?.device.traits()).on_host_cores {
+            (self.overhead.software_timestamps).fetch_add(count as u64, Ordering::Relaxed);
+        }
+        Some(stamps)
     }
 
     pub(crate) fn event(&self, event: Event) {
@@ -183,7 +202,7 @@ impl Recorder {
     }
 
     pub(crate) fn pass(&self, log: PassLog) {
-        self.push(Message::Pass(log));
+        self.push(Message::Pass(Box::new(log)));
     }
 
     /// Records work of the user's that has been submitted between its two `stamps`.

@@ -3,23 +3,27 @@
 use std::fmt;
 use std::sync::Arc;
 
-use allfold_trace::write::{Compute, Site, Timing};
+use allfold_trace::write::{Begun, Compute, Site, Timing};
 
 use super::{Recorder, Stamps};
 
 /// Shows host code in the trace, from [`Rank::scope`](crate::Rank::scope) until this is dropped. One that outlives
-/// its group is not recorded.
+/// its group has no end there.
 #[must_use = "the scope ends when this is dropped"]
 pub struct Scope(Option<Open>);
 
 struct Open {
-    recorder: Arc<Recorder>,
-    name: Arc<str>,
-    site: Site,
-    start_ns: u64,
+    listed: Listed,
+    compute: Compute,
     stamps: Option<Stamps>,
     /// Keeps the recorder polling the device.
     _watch: Option<Arc<()>>,
+}
+
+/// Keeps a scope among those that are going on.
+struct Listed {
+    recorder: Arc<Recorder>,
+    id: u64,
 }
 
 impl Scope {
@@ -30,19 +34,27 @@ impl Scope {
         name: &str,
         site: Site,
     ) -> Self {
-        Self(recorder.cloned().map(|recorder| Open {
-            stamps: match site {
-                Site::HostScope(_) => None,
-                _ => recorder.stamps(rank, 2),
-            },
-            _watch: match (site, &recorder.queues[rank as usize]) {
-                (Site::HostScope(_), _) | (_, None) => None,
-                (_, Some(queue)) => Some(queue.watch()),
-            },
-            name: name.into(),
-            start_ns: recorder.now_ns(),
-            recorder,
-            site,
+        Self(recorder.cloned().map(|recorder| {
+            let is_host_code = matches!(site, Site::HostScope(_) | Site::Compilation(_));
+            let queue = (recorder.queues[rank as usize].as_ref()).filter(|_| !is_host_code);
+            let (stamps, start_ns) = (
+                queue.and_then(|_| recorder.stamps(rank, 2)),
+                recorder.now_ns(),
+            );
+            let compute = Compute {
+                name: name.into(),
+                site,
+                submit_ns: start_ns,
+                time_ns: start_ns..start_ns,
+                timing: Timing::Host,
+            };
+            let id = recorder.begin(Begun::Scope(compute.clone()));
+            Open {
+                _watch: queue.map(|queue| queue.watch()),
+                listed: Listed { recorder, id },
+                compute,
+                stamps,
+            }
         }))
     }
 
@@ -60,15 +72,17 @@ impl Scope {
 }
 
 impl Open {
-    fn close(self) {
-        let compute = Compute {
-            name: self.name,
-            site: self.site,
-            submit_ns: self.start_ns,
-            time_ns: self.start_ns..self.recorder.now_ns(),
-            timing: Timing::Host,
-        };
-        self.recorder.compute(compute, self.stamps);
+    fn close(mut self) {
+        let recorder = self.listed.recorder.clone();
+        drop(self.listed);
+        self.compute.time_ns.end = recorder.now_ns();
+        recorder.compute(self.compute, self.stamps);
+    }
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        self.recorder.end(self.id);
     }
 }
 
@@ -83,7 +97,7 @@ impl Drop for Scope {
 impl fmt::Debug for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Scope")
-            .field(&self.0.as_ref().map(|open| &open.name))
+            .field(&self.0.as_ref().map(|open| &open.compute.name))
             .finish()
     }
 }

@@ -130,10 +130,10 @@ impl Stamps {
         self.pool.rank as usize
     }
 
-    /// The host times from stamp number `index` to the next, if they were measured.
+    /// The host times from one of the stamps to another, if they were measured.
     pub(super) fn interval(
         &self,
-        index: usize,
+        between: Range<usize>,
         readings: &[Option<Readings>],
         near_ns: u64,
     ) -> Option<Range<u64>> {
@@ -143,7 +143,7 @@ impl Stamps {
             clock,
         } = readings[self.rank()].as_ref()?;
         let ticks = |index: usize| ticks[(self.slots[index] - first) as usize];
-        clock.interval(ticks(index), ticks(index + 1), near_ns)
+        clock.interval(ticks(between.start), ticks(between.end), near_ns)
     }
 }
 

@@ -18,7 +18,20 @@ pub(crate) struct PassLog {
     issues: Vec<Issue>,
     /// For each lane, the first of `issues` that may be its own and not known to be complete.
     unconfirmed: SmallVec<[usize; 27]>,
+    /// For each lane, the last of `issues` that is its own.
+    latest: SmallVec<[Option<usize>; 27]>,
     relays: Vec<trace::Relay>,
+}
+
+/// The timestamps of one submit.
+pub(crate) struct Stamping {
+    /// One after each step, and one before the first unless it `follows`.
+    pub(crate) stamps: Stamps,
+    /// Whether the first step starts at the last timestamp of the lane's previous submit.
+    pub(crate) follows: bool,
+    /// The device's [count of submits](crate::device::backend::Device::submits) with this one, if
+    /// no other was made meanwhile. Always 0 on a copy queue, which no one shares.
+    pub(crate) ordinal: Option<u64>,
 }
 
 /// Consecutive steps of a lane that were handed to it together.
@@ -30,8 +43,9 @@ struct Issue {
     submit_ns: u64,
     /// When the host saw them complete, if it waited for them.
     end_ns: Option<u64>,
-    /// One before each step, and one after the last.
-    stamps: Option<Stamps>,
+    stamping: Option<Stamping>,
+    /// The lane's previous one.
+    previous: Option<usize>,
 }
 
 impl PassLog {
@@ -40,6 +54,7 @@ impl PassLog {
         Self {
             issues: Vec::with_capacity(pass.plan.steps.len()),
             unconfirmed: smallvec::smallvec![0; pass.lanes.len()],
+            latest: smallvec::smallvec![None; pass.lanes.len()],
             relays: Vec::new(),
             pass,
             batch,
@@ -54,7 +69,8 @@ impl PassLog {
             ticket: 0,
             submit_ns: time_ns.start,
             end_ns: Some(time_ns.end),
-            stamps: None,
+            stamping: None,
+            previous: None,
         });
     }
 
@@ -64,16 +80,25 @@ impl PassLog {
         steps: Range<usize>,
         ticket: Ticket,
         submit_ns: u64,
-        stamps: Option<Stamps>,
+        stamping: Option<Stamping>,
     ) {
+        let previous = self.latest[lane.index()].replace(self.issues.len());
         self.issues.push(Issue {
             lane,
             steps,
             ticket,
             submit_ns,
             end_ns: None,
-            stamps,
+            stamping,
+            previous,
         });
+    }
+
+    /// The ticket and the [ordinal](Stamping::ordinal) of the lane's last submit, if that ends with
+    /// a timestamp.
+    pub(crate) fn last_stamped(&self, lane: Lane) -> Option<(Ticket, u64)> {
+        let issue = &self.issues[self.latest[lane.index()]?];
+        Some((issue.ticket, issue.stamping.as_ref()?.ordinal?))
     }
 
     pub(crate) fn reached(&mut self, lane: Lane, ticket: Ticket, end_ns: impl Fn(Ticket) -> u64) {
@@ -109,7 +134,7 @@ impl PassLog {
     }
 
     pub(super) fn stamps(&self) -> impl Iterator<Item = &Stamps> {
-        self.issues.iter().filter_map(|issue| issue.stamps.as_ref())
+        (self.issues.iter()).filter_map(|issue| Some(&issue.stamping.as_ref()?.stamps))
     }
 
     pub(super) fn expand<'a>(
@@ -125,6 +150,29 @@ impl PassLog {
             .chain(self.relays.iter().cloned().map(Event::Relay))
     }
 
+    /// The times of the issue's step number `index`, by the device's clock.
+    fn stamped(
+        &self,
+        issue: &Issue,
+        index: usize,
+        readings: &[Option<Readings>],
+    ) -> Option<Range<u64>> {
+        let stamping = issue.stamping.as_ref()?;
+        let (stamps, last) = (&stamping.stamps, index + usize::from(!stamping.follows));
+        if last > 0 {
+            return stamps.interval(last - 1..last, readings, issue.submit_ns);
+        }
+        // Without an ordinal, someone else's work may lie between the two submits.
+        let previous = &self.issues[stamping.ordinal.and(issue.previous)?];
+        let earlier = &previous.stamping.as_ref()?.stamps;
+        let shared = earlier.slots.len() - 1;
+        let start_ns = earlier
+            .interval(shared..shared, readings, previous.submit_ns)?
+            .end;
+        let end_ns = stamps.interval(0..0, readings, issue.submit_ns)?.end;
+        Some(start_ns.max(issue.submit_ns).min(end_ns)..end_ns)
+    }
+
     fn step(
         &self,
         id: u32,
@@ -133,10 +181,7 @@ impl PassLog {
         readings: &[Option<Readings>],
     ) -> trace::Step {
         let (step, submit_ns) = (&self.pass.plan.steps[id as usize], issue.submit_ns);
-        let stamped = issue
-            .stamps
-            .as_ref()
-            .and_then(|stamps| stamps.interval(index, readings, submit_ns));
+        let stamped = self.stamped(issue, index, readings);
         let (timing, time_ns) = match (stamped, issue.end_ns) {
             (Some(time_ns), _) => (Timing::Device, time_ns),
             (None, Some(end_ns)) => (Timing::Host, submit_ns..end_ns),

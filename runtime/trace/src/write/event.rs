@@ -79,6 +79,43 @@ pub struct Call {
     pub error: Option<Arc<str>>,
 }
 
+/// Whom a call waits for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Meeting {
+    /// The same in every process for the calls that are to meet each other.
+    pub id: u64,
+    /// The ranks that have not made theirs.
+    pub missing: Vec<u32>,
+}
+
+/// What has begun and not ended. The end of its time is ignored.
+#[derive(Clone, Debug)]
+pub enum Begun {
+    /// A call.
+    Call(Call, Meeting),
+    /// A scope or a compilation.
+    Scope(Compute),
+}
+
+impl Begun {
+    /// When it began.
+    pub fn start_ns(&self) -> u64 {
+        match self {
+            Self::Call(call, _) => call.time_ns.start,
+            Self::Scope(scope) => scope.submit_ns,
+        }
+    }
+}
+
+/// A level of one rank that rises and falls.
+#[derive(Clone, Copy, Debug)]
+pub enum Counter {
+    /// The bytes of the buffers that allfold has allocated for the program.
+    BufferMemory,
+    /// The calls that have not ended, apart from the oldest.
+    QueuedCalls,
+}
+
 /// What a call is matched by.
 #[derive(Clone, Debug)]
 pub enum CallName {
@@ -206,6 +243,8 @@ pub enum Site {
     /// A scope round host code, on behalf of a rank or of the whole process. It is no
     /// device work, so it hides no transfer.
     HostScope(Option<u32>),
+    /// The host compiling a kernel for a rank, and proving it.
+    Compilation(u32),
 }
 
 /// Anything that can be recorded.
@@ -221,6 +260,51 @@ pub enum Event {
     Relay(Relay),
     /// See [`Compute`].
     Compute(Compute),
+    /// A call that ended before it met its peers.
+    Unmatched(Call, Meeting),
+    /// Tells of something that has lasted a while. A later event with its id replaces this one.
+    Begun {
+        /// Unique in the file.
+        id: u64,
+        /// What it is.
+        what: Begun,
+    },
+    /// Says what is still going on. One without an id must come before the span that ends it.
+    Heartbeat {
+        /// When.
+        at_ns: u64,
+        /// The ids of earlier [`Event::Begun`].
+        open: Vec<u64>,
+    },
+    /// A batch waited, outside any plan, for the user's earlier work on a rank's queue.
+    Wait {
+        /// Whose queue.
+        rank: u32,
+        /// The batch's first [`Call::turn`].
+        turn: u64,
+        /// The wait.
+        time_ns: Range<u64>,
+    },
+    /// A counter has changed.
+    Counter {
+        /// Whose.
+        rank: u32,
+        /// Which.
+        counter: Counter,
+        /// When.
+        at_ns: u64,
+        /// To what.
+        value: u64,
+    },
+    /// What recording has cost so far.
+    Overhead {
+        /// When.
+        at_ns: u64,
+        /// How long the recorder's threads have taken to write.
+        writing_ns: u64,
+        /// The timestamps on software drivers, where each holds up the queue.
+        software_timestamps: u64,
+    },
     /// Events were lost.
     Dropped {
         /// How many, since the last such event.

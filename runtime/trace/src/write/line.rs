@@ -43,12 +43,12 @@ impl<'a> Line<'a> {
     }
 
     /// Leaves an empty list out.
-    pub(super) fn numbers(mut self, key: &str, values: &[u64]) -> Self {
+    pub(super) fn numbers(mut self, key: &str, values: &[impl Into<u64> + Copy]) -> Self {
         if !values.is_empty() {
             self.key(key);
             for (i, &value) in values.iter().enumerate() {
                 self.out.push(if i == 0 { b'[' } else { b',' });
-                self.digits(value, 1);
+                self.digits(value.into(), 1);
             }
             self.out.push(b']');
         }

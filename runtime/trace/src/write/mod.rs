@@ -16,7 +16,8 @@ use flate2::write::GzEncoder;
 
 pub use self::clock::DeviceClock;
 pub use self::event::{
-    Action, Batch, Call, CallName, Compute, Event, Header, Lane, Rank, Relay, Site, Step,
+    Action, Batch, Begun, Call, CallName, Compute, Counter, Event, Header, Lane, Meeting, Rank,
+    Relay, Site, Step,
 };
 use self::flows::Flows;
 use self::line::Line;
@@ -76,16 +77,54 @@ impl Writer {
     /// Adds an event. It may stay in memory until the next [`flush`](Self::flush).
     pub fn write(&mut self, event: &Event) -> io::Result<()> {
         match event {
-            Event::Call(call) => self.call(call),
+            Event::Call(call) => self.call(call, None),
+            Event::Unmatched(call, meeting) => self.call(call, Some(meeting)),
             Event::Batch(batch) => self.batch(batch),
             Event::Step(step) => self.step(step),
             Event::Relay(relay) => self.relay(relay),
             Event::Compute(compute) => self.compute(compute),
-            &Event::Dropped { count, at_ns } => {
-                let line = Line::new(&mut self.buffer, "i", "dropped").text("s", "p");
-                let line = line.number("pid", self.threads.pid(None));
+            Event::Begun { id, what } => self.begun(*id, what),
+            Event::Heartbeat { at_ns, open } => {
+                let line = self.instant("heartbeat", "heartbeat", None, *at_ns);
+                line.numbers("open", open).end();
+            }
+            Event::Wait {
+                rank,
+                turn,
+                time_ns,
+            } => {
+                let track = (Some(*rank), "waits");
+                let (line, _) = self.span("wait", "wait for queue", track, time_ns);
+                line.number("turn", *turn).end();
+            }
+            &Event::Counter {
+                rank,
+                counter,
+                at_ns,
+                value,
+            } => {
+                let (name, unit) = match counter {
+                    Counter::BufferMemory => ("buffer memory", "bytes"),
+                    Counter::QueuedCalls => ("queued calls", "count"),
+                };
+                let line = Line::new(&mut self.buffer, "C", name);
+                let line = line.number("pid", self.threads.pid(Some(rank)));
                 let line = line.microseconds("ts", at_ns);
-                line.args().number("count", count).end();
+                line.args().number(unit, value).end();
+            }
+            &Event::Overhead {
+                at_ns,
+                writing_ns,
+                software_timestamps,
+            } => {
+                self.instant("overhead", "overhead", None, at_ns)
+                    .number("writing_ns", writing_ns)
+                    .number("software_timestamps", software_timestamps)
+                    .end();
+            }
+            &Event::Dropped { count, at_ns } => {
+                let line = self.instant("dropped", "dropped", None, at_ns);
+                line.number("count", count).end();
             }
         }
         if self.buffer.len() >= BUFFER_BYTES {
@@ -137,20 +176,30 @@ impl Writer {
         (line.args(), anchor)
     }
 
-    fn call(&mut self, call: &Call) {
+    /// Begins an instant event of a rank or of the host, up to its arguments.
+    fn instant(&mut self, category: &str, name: &str, rank: Option<u32>, at_ns: u64) -> Line<'_> {
+        let line = Line::new(&mut self.buffer, "i", name).text("cat", category);
+        let line = line.text("s", "p").number("pid", self.threads.pid(rank));
+        line.microseconds("ts", at_ns).args()
+    }
+
+    fn begun(&mut self, id: u64, what: &Begun) {
+        let (name, (category, (rank, track))) = match what {
+            Begun::Call(call, _) => (call.collective, ("call", (Some(call.rank), "calls"))),
+            Begun::Scope(scope) => (&*scope.name, located(scope.site)),
+        };
+        let line = self.instant("begun", name, rank, what.start_ns());
+        let line = (line.number("id", id).text("cat", category)).text("track", track);
+        match what {
+            Begun::Call(call, meeting) => call_arguments(line, call, Some(meeting)).end(),
+            Begun::Scope(_) => line.end(),
+        }
+    }
+
+    fn call(&mut self, call: &Call, meeting: Option<&Meeting>) {
         let track = (Some(call.rank), "calls");
         let (line, _) = self.span("call", call.collective, track, &call.time_ns);
-        let line = match &call.name {
-            CallName::Number(number) => line.number("number", *number),
-            CallName::Key(key) => line.text("key", key),
-        };
-        line.maybe_number("turn", call.turn)
-            .maybe_number("batch", call.batch)
-            .maybe_text("dtype", call.dtype)
-            .maybe_text("op", call.op)
-            .number("bytes", call.bytes)
-            .maybe_text("error", call.error.as_deref())
-            .end();
+        call_arguments(line, call, meeting).end();
     }
 
     fn batch(&mut self, batch: &Batch) {
@@ -220,16 +269,37 @@ impl Writer {
     }
 
     fn compute(&mut self, compute: &Compute) {
-        let (category, track) = match compute.site {
-            Site::Kernel(lane) => ("kernel", track_of(lane)),
-            Site::DeviceScope(lane) => ("scope", track_of(lane)),
-            Site::HostScope(rank) => ("host", (rank, "scopes")),
-        };
+        let (category, track) = located(compute.site);
         let (time_ns, timing) = timed(compute.timing, compute.submit_ns, &compute.time_ns);
         let (line, _) = self.span(category, &compute.name, track, &time_ns);
         line.number("submit_ns", compute.submit_ns)
             .text("timing", timing)
             .end();
+    }
+}
+
+fn call_arguments<'a>(line: Line<'a>, call: &Call, meeting: Option<&Meeting>) -> Line<'a> {
+    let line = match &call.name {
+        CallName::Number(number) => line.number("number", *number),
+        CallName::Key(key) => line.text("key", key),
+    };
+    line.maybe_number("turn", call.turn)
+        .maybe_number("batch", call.batch)
+        .maybe_text("dtype", call.dtype)
+        .maybe_text("op", call.op)
+        .number("bytes", call.bytes)
+        .maybe_number("meeting", meeting.map(|it| it.id))
+        .numbers("missing", meeting.map_or(&[], |it| &it.missing))
+        .maybe_text("error", call.error.as_deref())
+}
+
+/// The category and the track of the user's work.
+fn located(site: Site) -> (&'static str, Track) {
+    match site {
+        Site::Kernel(lane) => ("kernel", track_of(lane)),
+        Site::DeviceScope(lane) => ("scope", track_of(lane)),
+        Site::HostScope(rank) => ("host", (rank, "scopes")),
+        Site::Compilation(rank) => ("compile", (Some(rank), "scopes")),
     }
 }
 

@@ -104,7 +104,12 @@ impl Kernel {
         let mut runs = Vec::new();
         for (local, (rank, indices)) in layout.ranks().enumerate() {
             let member = rank.member();
-            let run = self.scripts[local].link(&shapes).and_then(|linked| {
+            let script = &self.scripts[local];
+            let span =
+                (!script.is_linked(&shapes)).then(|| member.compiling(format_args!("kernel")));
+            let linked = script.link(&shapes);
+            drop(span);
+            let run = linked.and_then(|linked| {
                 (!indices.is_empty())
                     .then(|| Run::new(member, linked, arguments, local, indices))
                     .transpose()

@@ -90,10 +90,13 @@ impl<'a> Folder<'a> {
     fn prepare(&self, kernel: TreeKernel) -> Result<Option<Program>> {
         let (member, wanted) = (self.rank.member(), (kernel, self.aggregate));
         let (device, blame) = (member.gpu(), |error| member.blame(error));
+        let _span;
         if !device.is_tree_prepared(wanted) {
             // A probe has a long deadline and no abort, so it must not queue behind the user.
             let ticket = device.submit(&[]).map_err(blame)?;
             self.rank.handle.runtime.wait_for_queue(member, ticket)?;
+            let Aggregate { measure, dtype } = self.aggregate;
+            _span = member.compiling(format_args!("{measure} of a sharded {dtype} array"));
         }
         device.prepare_tree(wanted, member.timeout).map_err(blame)
     }

@@ -250,6 +250,11 @@ pub(crate) trait Device: Any + Send + Sync {
 
     fn stopwatch(&self) -> Option<Stopwatch>;
 
+    /// How many times anyone has submitted commands to the device, if that is known.
+    fn submits(&self) -> Option<u64> {
+        None
+    }
+
     /// The ticks in `slots`, once all that is on the queue has run.
     fn read_stamps(&self, slots: Range<u32>, timeout: Duration) -> Result<Vec<u64>>;
 

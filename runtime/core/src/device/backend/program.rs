@@ -92,6 +92,9 @@ impl Shape {
 
 /// A user's WGSL, checked against one device.
 pub(crate) trait Script: Send + Sync {
+    /// Whether [`link`](Self::link) already has its answer.
+    fn is_linked(&self, shapes: &[Shape]) -> bool;
+
     /// Its program for arguments of these shapes. The error says which does not fit.
     fn link(&self, shapes: &[Shape]) -> Result<Linked>;
 }

@@ -416,6 +416,10 @@ impl Device for Gpu {
         self.describe_stopwatch()
     }
 
+    fn submits(&self) -> Option<u64> {
+        self.vulkan.as_ref()?.submits()
+    }
+
     fn read_stamps(&self, slots: Range<u32>, timeout: Duration) -> Result<Vec<u64>> {
         let mut ticks = self.resolve_stamps(slots.clone(), timeout)?;
         if let Some(lanes) = &self.copy_lanes {

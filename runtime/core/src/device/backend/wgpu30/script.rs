@@ -117,6 +117,10 @@ fn refused(error: Error) -> Error {
 }
 
 impl Script for Wgsl {
+    fn is_linked(&self, shapes: &[Shape]) -> bool {
+        self.linked.lock().contains_key(shapes)
+    }
+
     fn link(&self, shapes: &[Shape]) -> Result<Linked> {
         if let Some(linked) = self.linked.lock().get(shapes) {
             return Ok(linked.clone());

@@ -42,6 +42,7 @@ unreachable_methods!(Vulkan {
     fn allocate_local(u64) -> Result<Part>;
     fn import_pages(&Arc<Pages>, u64, u64, Role) -> Result<Part>;
     fn allocate_exportable(u64) -> Result<Block>;
+    fn submits() -> Option<u64>;
     fn timestamp_bits(f32) -> u32;
     fn device_time(f32) -> Option<Result<u64>>;
     fn export(&Buffers) -> Result<Export>;

@@ -6,6 +6,11 @@ use super::{Vulkan, failed};
 use crate::Result;
 
 impl Vulkan {
+    /// How many submits have had commands, if allfold created the device.
+    pub(crate) fn submits(&self) -> Option<u64> {
+        super::logical::submits(self.raw.handle())
+    }
+
     /// The valid bits of timestamps that wgpu reports with `period_ns`.
     pub(crate) fn timestamp_bits(&self, period_ns: f32) -> u32 {
         match self.reports_raw_ticks(period_ns) {

@@ -14,6 +14,7 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ash::vk::{self, Handle};
 use parking_lot::{ReentrantMutex, RwLock};
@@ -43,6 +44,8 @@ struct Shared {
     vendor: u32,
     serial_submits: bool,
     queues: RwLock<()>,
+    /// Those that had commands, to any queue.
+    submits: AtomicU64,
 }
 
 /// Destroys its device when it is dropped, which must be after all of the device's objects.
@@ -92,6 +95,7 @@ impl Logical {
             vendor,
             serial_submits: Quirks::of(vendor).serial_submits,
             queues: RwLock::default(),
+            submits: AtomicU64::new(0),
         });
         (LIVE.write()).extend(handles.into_iter().map(|handle| (handle, shared.clone())));
         adopt(Self(shared), locking)
@@ -137,6 +141,11 @@ pub(super) fn is_ours(device: vk::Device) -> bool {
     shared(device).is_some()
 }
 
+/// How many submits to `device` have had commands, if it [is ours](is_ours).
+pub(super) fn submits(device: vk::Device) -> Option<u64> {
+    Some(shared(device)?.submits.load(Ordering::Relaxed))
+}
+
 /// Puts `commands` at the end of the first batch that this thread submits to `device` within
 /// `submit`. wgpu makes that one before it runs any callback.
 ///
@@ -169,7 +178,13 @@ unsafe extern "system" fn queue_submit(
     let _beside_others = (!shared.serial_submits).then(|| shared.queues.read());
     let submit = shared.raw.fp_v1_0().queue_submit;
     let is_for_it = |&(device, _): &(vk::Device, _)| device == shared.raw.handle() && count == 1;
-    let Some((_, appended)) = APPENDED.get().filter(is_for_it) else {
+    let appended = APPENDED.get().filter(is_for_it);
+    // SAFETY: the caller passes `count` batches.
+    let has_commands = |n: usize| unsafe { (*batches.add(n)).command_buffer_count > 0 };
+    if appended.is_some() || (0..count as usize).any(has_commands) {
+        shared.submits.fetch_add(1, Ordering::Relaxed);
+    }
+    let Some((_, appended)) = appended else {
         // SAFETY: the caller keeps the contract of this very command.
         return unsafe { submit(queue, count, batches, fence) };
     };
