@@ -5,10 +5,13 @@
 //! cargo run --release -p allfold-trace --example large_trace -- read big.json
 //! ```
 //!
-//! `write` makes up a run of 8 ranks through the real writer. `read` takes any trace.
+//! `write` makes up a run of 8 ranks through the real writer. `read` takes any trace. `follow` lets
+//! a copy of one grow, and times the updates.
 
 use std::error::Error;
+use std::fs::File;
 use std::hint::black_box;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 use std::time::Instant;
@@ -17,7 +20,7 @@ use allfold_trace::write::{
     Action, Batch, Call, CallName, Compute, Event, Header, Lane, Place, Rank, Relay, Site, Step,
     Timing, Writer,
 };
-use allfold_trace::{Analysis, Progress, Trace, load};
+use allfold_trace::{Analysis, Follower, Progress, Trace, load};
 
 const RANKS: u32 = 8;
 const CHUNKS: u32 = 8;
@@ -31,7 +34,8 @@ fn main() -> Result {
     match &arguments[..] {
         [verb, path, spans] if verb == "write" => write(path.as_ref(), spans.parse()?),
         [verb, path] if verb == "read" => read(path.as_ref()),
-        _ => Err("usage: large_trace write FILE SPANS, or large_trace read FILE".into()),
+        [verb, path] if verb == "follow" => follow(path.as_ref()),
+        _ => Err("usage: large_trace write FILE SPANS, or large_trace read|follow FILE".into()),
     }
 }
 
@@ -216,6 +220,34 @@ fn read(path: &Path) -> Result {
     });
     let slowest = frames.max().unwrap_or_default();
     println!("all rows and strips at {PIXELS} pixels, median at the slowest zoom: {slowest:.2?}");
+    Ok(())
+}
+
+/// At each quarter of the file, appends a megabyte at a time.
+fn follow(path: &Path) -> Result {
+    let (mut source, mut copy) = (File::open(path)?, tempfile::NamedTempFile::new()?);
+    let (quarter_bytes, mut follower) =
+        (source.metadata()?.len() / 4, Follower::new(&[copy.path()]));
+    let mut update = |bytes| -> Result<_> {
+        io::copy(&mut (&mut source).take(bytes), &mut copy)?;
+        let start = Instant::now();
+        let trace = follower
+            .poll(&Progress::default())?
+            .ok_or("the file is too short")?;
+        black_box(Analysis::new(&trace));
+        Ok((start.elapsed(), trace.earlier_spans() + trace.spans().len()))
+    };
+    for _ in 0..4 {
+        update(quarter_bytes.saturating_sub(10_000_000))?;
+        let mut updates = (0..9)
+            .map(|_| update(1_000_000))
+            .collect::<Result<Vec<_>>>()?;
+        updates.sort();
+        println!(
+            "at {} spans, the median update with its analysis: {:.2?}",
+            updates[4].1, updates[4].0
+        );
+    }
     Ok(())
 }
 

@@ -21,6 +21,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
 
 pub use self::collectives::{Collective, Split};
 pub use self::counters::{Counter, counters};
@@ -34,6 +35,7 @@ pub use self::intervals::Intervals;
 pub use self::kernels::Kernel;
 pub use self::links::Link;
 pub use self::steps::Step;
+use self::summary::Measured;
 pub use self::summary::{NameStatistics, Overlap, Statistics, Summary, statistics};
 pub use self::totals::Totals;
 use crate::{GroupId, Kind, SpanId, Trace, TrackId};
@@ -96,6 +98,40 @@ struct Whole {
     staggered: Intervals,
 }
 
+/// What needs nothing but the spans of a time.
+struct Tables {
+    spans: Vec<SpanId>,
+    links: Vec<Link>,
+    kernels: Vec<Kernel>,
+    /// For each group that has work, or is idle between some.
+    measured: Vec<Measured>,
+}
+
+impl Tables {
+    /// `spans` are those in `time_ns`. With each of `groups` comes the time in which it counts as
+    /// idle, if that is not from its first work there to its last.
+    fn new(
+        trace: &Trace,
+        spans: Vec<SpanId>,
+        time_ns: &Range<i64>,
+        groups: Vec<(GroupId, Option<Range<i64>>)>,
+    ) -> Self {
+        let measure = |(group, bounds_ns)| summary::measure(trace, group, time_ns, bounds_ns);
+        let mut measured: Vec<Measured> = groups.into_par_iter().map(measure).collect();
+        measured.retain(|it| it.summary.device_spans > 0 || !it.time_ns.is_empty());
+        let (links, kernels) = rayon::join(
+            || links::links(trace, &spans, time_ns),
+            || kernels::kernels(trace, &spans, time_ns),
+        );
+        Self {
+            spans,
+            links,
+            kernels,
+            measured,
+        }
+    }
+}
+
 impl Analysis {
     /// Takes a few passes over all spans, so run it on the thread that loaded them.
     pub fn new(trace: &Trace) -> Self {
@@ -104,12 +140,21 @@ impl Analysis {
         let time_ns = (active.map(|span| span.time_ns()))
             .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
             .unwrap_or(trace.time_ns());
-        let order = order::Order::new(trace);
-        let collectives = collectives::collectives(trace, &order);
-        let critical_path = critical::critical_path(trace, &order, &collectives, &time_ns);
-        drop(order);
-
-        let steps = steps::steps(trace, &time_ns);
+        let time_ns = time_ns.start.max(trace.start_ns)..time_ns.end.max(trace.start_ns);
+        let chains = || {
+            let order = order::Order::new(trace);
+            let collectives = collectives::collectives(trace, &order);
+            let path = critical::critical_path(trace, &order, &collectives, &time_ns);
+            (collectives, path)
+        };
+        let spans = Vec::from_iter(trace.iter().map(|(id, _)| id));
+        let groups = trace.group_ids().map(|group| (group, None)).collect();
+        let ((collectives, critical_path), (steps, tables)) = rayon::join(chains, || {
+            (
+                steps::steps(trace, &time_ns),
+                Tables::new(trace, spans, &trace.time_ns(), groups),
+            )
+        });
         let mut usual = Vec::from_iter(steps.all.iter().filter(|step| !step.is_outlier));
         usual.sort_by_key(|step| step.duration_ns().abs_diff(steps.usual_ns.unwrap_or(0)));
         let whole = Whole {
@@ -130,10 +175,7 @@ impl Analysis {
             whole: Arc::new(whole),
             ..Self::default()
         };
-
-        let spans = Vec::from_iter(trace.iter().map(|(id, _)| id));
-        let groups = trace.group_ids().map(|group| (group, None));
-        analysis = analysis.complete(trace, &spans, &trace.time_ns(), groups);
+        analysis = analysis.complete(trace, tables);
         analysis.notes = notes::notes(trace, &analysis);
         analysis
     }
@@ -142,7 +184,8 @@ impl Analysis {
     /// Its collectives are those that overlap it, its steps those whose middle it holds, and its
     /// critical path is its part of the run's.
     pub fn within(&self, trace: &Trace, time_ns: Range<i64>) -> Self {
-        let time_ns = time_ns.start.max(0)..time_ns.end.max(time_ns.start).max(0);
+        let time_ns =
+            time_ns.start.max(trace.start_ns)..time_ns.end.max(time_ns.start).max(trace.start_ns);
         let cut = |it: &Range<i64>| {
             let start_ns = it.start.clamp(time_ns.start, time_ns.end);
             start_ns..it.end.clamp(start_ns, time_ns.end)
@@ -167,44 +210,41 @@ impl Analysis {
         };
         let spans = (trace.group_ids()).flat_map(|group| trace.of_group(group, time_ns.clone()));
         let groups = (self.activities.iter()).map(|it| (it.summary.group, Some(cut(&it.time_ns))));
-        part.complete(trace, &Vec::from_iter(spans), &time_ns, groups)
+        part.complete(
+            trace,
+            Tables::new(trace, spans.collect(), &time_ns, groups.collect()),
+        )
     }
 
-    /// Adds all that depends on `spans`, which are those in `time_ns`. With each of `groups` comes
-    /// the time in which it counts as idle, if that is not from its first work there to its last.
-    fn complete(
-        mut self,
-        trace: &Trace,
-        spans: &[SpanId],
-        time_ns: &Range<i64>,
-        groups: impl Iterator<Item = (GroupId, Option<Range<i64>>)>,
-    ) -> Self {
-        self.links = links::links(trace, spans, time_ns);
-        self.kernels = kernels::kernels(trace, spans, time_ns);
-        let (mut joined, mut losses) = (joined(trace, &self.collectives), Vec::new());
-        for (id, bounds_ns) in groups {
-            let measured = summary::measure(trace, id, time_ns, bounds_ns);
-            if measured.summary.device_spans == 0 && measured.time_ns.is_empty() {
-                continue;
-            }
+    /// Adds the tables, and all that follows from them and the collectives.
+    fn complete(mut self, trace: &Trace, tables: Tables) -> Self {
+        (self.links, self.kernels) = (tables.links, tables.kernels);
+        let (joined, none) = (joined(trace, &self.collectives), Joined::default());
+        let explain = |measured: Measured| {
+            let id = measured.summary.group;
             let (group, threads) = (trace.group(id), &self.whole.threads[id.0 as usize]);
-            let joined = joined.remove(&id).unwrap_or_default();
+            let joined = joined.get(&id).unwrap_or(&none);
             let (idle, causes) =
-                idle::split(trace, &measured, &joined, threads, &self.whole.step_names);
-            losses.push(findings::Losses {
-                causes,
-                waits: joined.waits,
-            });
-            self.activities.push(Activity {
+                idle::split(trace, &measured, joined, threads, &self.whole.step_names);
+            let activity = Activity {
                 name: group.name.clone(),
                 rank: group.rank,
                 summary: measured.summary,
                 overlap: measured.overlap,
                 idle,
                 time_ns: measured.time_ns,
-            });
-        }
-        (self.findings, self.verdict) = findings::judge(trace, &self, &losses, spans);
+            };
+            (
+                activity,
+                findings::Losses {
+                    causes,
+                    waits: joined.waits.clone(),
+                },
+            )
+        };
+        let losses: Vec<_>;
+        (self.activities, losses) = tables.measured.into_par_iter().map(explain).unzip();
+        (self.findings, self.verdict) = findings::judge(trace, &self, &losses, &tables.spans);
         self
     }
 

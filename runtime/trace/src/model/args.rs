@@ -124,14 +124,42 @@ enum Value<'a> {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Shape {
-    pub(crate) role: Role,
-    pub(crate) fields: Arc<[Field]>,
+    role: Role,
+    fields: Box<[Field]>,
+    /// For each key, the index of its field.
+    places: [Option<u16>; Key::Other as usize],
+    /// For each field, how many numbers precede it in a record, if nothing else does.
+    numbers_before: Box<[Option<u16>]>,
+}
+
+impl Shape {
+    pub(crate) fn new(role: Role, fields: Box<[Field]>) -> Self {
+        let (mut places, mut numbers) = ([None; _], Some(0));
+        let mut numbers_before = Vec::new();
+        for (index, field) in (0..u16::MAX).zip(&fields) {
+            if let Some(place) = places.get_mut(field.key as usize) {
+                *place = Option::or(*place, Some(index));
+            }
+            numbers_before.push(numbers);
+            numbers = match field.storage {
+                Storage::Number => numbers.map(|count| count + 1),
+                Storage::Text(_) => numbers,
+                Storage::Numbers | Storage::Word => None,
+            };
+        }
+        Self {
+            role,
+            fields,
+            places,
+            numbers_before: numbers_before.into(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Args {
     pub(crate) strings: Vec<Arc<str>>,
-    pub(crate) shapes: Vec<Shape>,
+    pub(crate) shapes: Vec<Arc<Shape>>,
     pub(crate) records: Vec<u8>,
 }
 
@@ -179,33 +207,53 @@ impl Args {
 
     pub(crate) fn heap_bytes(&self) -> usize {
         let strings = self.strings.iter().map(|s| 2 * size_of_val(s) + s.len());
-        let shapes = (self.shapes.iter()).map(|s| size_of_val(s) + size_of_val(&s.fields[..]));
+        let shapes = (self.shapes.iter()).map(|s| size_of::<Shape>() + size_of_val(&s.fields[..]));
         self.records.len() + strings.chain(shapes).sum::<usize>()
     }
 
+    /// A record's shape, and its values.
+    pub(crate) fn parts(&self, record: u32) -> (u32, &[u8]) {
+        let mut values = &self.records[record as usize..];
+        let shape = unpack(&mut values) as usize;
+        let mut rest = values;
+        (self.shapes[shape].fields.iter()).for_each(|field| _ = field.take(&mut rest));
+        (shape as u32, &values[..values.len() - rest.len()])
+    }
+
+    /// Returns the new record.
+    #[inline]
+    pub(crate) fn push(&mut self, shape: u32, values: &[u8]) -> u32 {
+        let record = self.records.len() as u32;
+        pack(shape.into(), &mut self.records);
+        self.records.extend_from_slice(values);
+        record
+    }
+
+    #[inline]
     fn find(&self, record: u32, key: Key) -> Option<Value<'_>> {
         let (shape, mut rest) = self.open(record);
-        let index = shape.iter().position(|field| field.key == key)?;
-        if let Storage::Text(text) = shape[index].storage {
-            return Some(Value::Text(text));
+        let index = usize::from(shape.places[key as usize]?);
+        let field = &shape.fields[index];
+        match (field.storage, shape.numbers_before[index]) {
+            (Storage::Text(_), _) => {}
+            (_, Some(count)) => skip_numbers(&mut rest, count.into()),
+            _ => (shape.fields[..index].iter()).for_each(|field| _ = field.take(&mut rest)),
         }
-        shape[..index]
-            .iter()
-            .for_each(|field| _ = field.take(&mut rest));
-        Some(shape[index].take(&mut rest))
+        Some(field.take(&mut rest))
     }
 
     fn fields(&self, record: u32) -> impl Iterator<Item = (&Field, Value<'_>)> {
         let (shape, mut rest) = self.open(record);
         shape
+            .fields
             .iter()
             .map(move |field| (field, field.take(&mut rest)))
     }
 
     /// A record's shape, and the bytes from its first value on.
-    fn open(&self, record: u32) -> (&[Field], &[u8]) {
+    fn open(&self, record: u32) -> (&Shape, &[u8]) {
         let mut rest = &self.records[record as usize..];
-        (&self.shapes[unpack(&mut rest) as usize].fields, rest)
+        (&self.shapes[unpack(&mut rest) as usize], rest)
     }
 }
 
@@ -236,6 +284,26 @@ fn unpack(bytes: &mut &[u8]) -> u64 {
         }
     }
     number
+}
+
+/// A number ends at a byte without the top bit, so eight bytes can be counted at once.
+#[inline]
+fn skip_numbers(bytes: &mut &[u8], mut count: u32) {
+    while count > 0 {
+        let Some(&word) = bytes.first_chunk() else {
+            return (0..count).for_each(|_| _ = unpack(bytes));
+        };
+        let mut ends = !u64::from_le_bytes(word) & 0x8080_8080_8080_8080;
+        while ends != 0 {
+            count -= 1;
+            if count == 0 {
+                *bytes = &bytes[ends.trailing_zeros() as usize / 8 + 1..];
+                return;
+            }
+            ends &= ends - 1;
+        }
+        *bytes = &bytes[8..];
+    }
 }
 
 fn unpack_bytes<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {

@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use self::args::{Args, Key};
 use self::clocks::Clocks;
@@ -96,6 +97,10 @@ pub struct Trace {
     pub(crate) series: Vec<Series>,
     /// The most that recording cost any of allfold's processes, roughly, if the files say.
     pub(crate) overhead_ns: Option<i64>,
+    /// If it has only the latest spans of a run: how many it lacks, and each one's serial.
+    pub(crate) earlier_spans: usize,
+    pub(crate) serials: Vec<u32>,
+    pub(crate) start_ns: i64,
     pub(crate) end_ns: i64,
     pub(crate) dropped: u64,
     pub(crate) skipped: u64,
@@ -130,9 +135,36 @@ impl Trace {
         &self.warnings
     }
 
-    /// From 0, the earliest start in any file, to the last end.
+    /// From 0, the earliest start in any file, to the last end. If it lacks
+    /// [`earlier_spans`](Self::earlier_spans), it starts where it has all.
     pub fn time_ns(&self) -> Range<i64> {
-        0..self.end_ns
+        self.start_ns..self.end_ns
+    }
+
+    /// How many spans of a long run that is being followed are left out.
+    pub fn earlier_spans(&self) -> usize {
+        self.earlier_spans
+    }
+
+    /// A number that a span keeps from one [`poll`](crate::Follower::poll) to the next, as its id may not.
+    pub fn serial(&self, id: SpanId) -> u32 {
+        // The place of its arguments among all that were read.
+        (self.serials.get(id.0 as usize)).map_or(self.span(id).args, |&serial| serial)
+    }
+
+    /// The span that has a serial, if this trace has it.
+    pub fn with_serial(&self, serial: u32) -> Option<SpanId> {
+        let mut open = self.open.iter().copied();
+        open.find(|&id| self.serial(id) == serial).or_else(|| {
+            // Serials rise, except among the open spans at the end.
+            let last =
+                (0..self.spans.len() as u32).rfind(|&id| !self.is_open(SpanId(id)))? as usize;
+            let found = match self.serials.get(..=last) {
+                Some(serials) => serials.binary_search(&serial),
+                None => self.spans[..=last].binary_search_by_key(&serial, |span| span.args),
+            };
+            Some(SpanId(found.ok()? as u32))
+        })
     }
 
     /// How many events the recorder had to drop.
@@ -298,6 +330,14 @@ impl Trace {
     ) -> impl Iterator<Item = SpanId> {
         let tracks = self.group(group).tracks.iter();
         tracks.flat_map(move |&track| self.within(track, time_ns.clone()))
+    }
+
+    /// Every span, for all cores.
+    pub(crate) fn par_ids(&self) -> impl ParallelIterator<Item = SpanId> {
+        (0..self.spans.len() as u32)
+            .into_par_iter()
+            .with_min_len(1 << 14)
+            .map(SpanId)
     }
 
     pub(crate) fn group_ids(&self) -> impl Iterator<Item = GroupId> + use<> {

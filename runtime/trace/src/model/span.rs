@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use crate::Timing;
 
-/// An index into a trace's spans. It keeps its meaning as a followed file grows.
+/// An index into a trace's spans. [`Trace::serial`](crate::Trace::serial) carries one to the next
+/// trace of a followed run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SpanId(pub u32);
 

@@ -13,7 +13,6 @@ use super::file::File;
 use super::limits::{MAX_ARGS_BYTES, MAX_SPANS};
 use super::pack::Packer;
 use super::scalar::{nanoseconds, text, unquoted, unsigned};
-use crate::model::MAX_TIME_NS;
 use crate::model::args::pack_bytes;
 use crate::{Kind, Span, SpanId, Timing, TrackId};
 
@@ -68,16 +67,22 @@ pub(super) struct Sample {
     pub(super) value: f64,
 }
 
+/// What grows with the length of a run, each in the order in which it was read.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Events {
+    pub(super) spans: Vec<Span>,
+    pub(super) brackets: Vec<Bracket>,
+    pub(super) flows: Vec<FlowPoint>,
+    pub(super) samples: Vec<Sample>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Collector {
     pub(super) files: Vec<File>,
     /// Indexed by [`TrackId`].
     pub(super) sources: Vec<Source>,
-    pub(super) spans: Vec<Span>,
+    pub(super) events: Events,
     pub(super) packer: Packer,
-    pub(super) brackets: Vec<Bracket>,
-    pub(super) flows: Vec<FlowPoint>,
-    pub(super) samples: Vec<Sample>,
     /// allfold's tracks, by file, pid and name.
     named: HashMap<(usize, String, String), TrackId>,
     thread: Vec<u8>,
@@ -114,8 +119,7 @@ impl Collector {
                     self.files[index].skipped += 1;
                 }
             }
-            // Both have something more dependable in their arguments: `after` and `correlation`.
-            (b"s" | b"t" | b"f", _) if is_ours || event.category == b"ac2g" => {}
+            _ if is_needless_flow(event, is_ours) => {}
             (b"s" | b"t" | b"f", _) => self.flow(index, event),
             (b"M", b"allfold") if file.events == 1 => file.header(event)?,
             (b"M", b"process_name") => file.name_process(event),
@@ -135,21 +139,16 @@ impl Collector {
     }
 
     fn span(&mut self, file: usize, event: &Event<'_>) -> Option<()> {
-        let start_ns = nanoseconds(event.ts)?;
-        let length_ns = match event.dur {
-            [] => 0,
-            dur => nanoseconds(dur).filter(|ns| (0..MAX_TIME_NS).contains(ns))?,
-        };
-        let end_ns = start_ns.checked_add(length_ns)?;
+        let time_ns = event.time_ns()?;
         let is_async = matches!(event.phase, b"b" | b"e");
         let tid = if is_async { b"async" } else { event.tid };
         let track = self.track(file, event.pid, tid);
         if event.phase != b"X" {
             let begins = matches!(event.phase, b"B" | b"b");
-            self.brackets.push(Bracket {
+            self.events.brackets.push(Bracket {
                 stack: (track, if is_async { identity(file, event) } else { 0 }),
-                at_ns: start_ns,
-                begins: begins.then_some(SpanId(self.spans.len() as u32)),
+                at_ns: time_ns.start,
+                begins: begins.then_some(SpanId(self.events.spans.len() as u32)),
             });
             if !begins {
                 return Some(());
@@ -159,12 +158,19 @@ impl Collector {
             Some(_) => categories::of_allfold(event.category, event),
             None => categories::of_others(event),
         };
-        self.push(track, event.name, class, start_ns..end_ns, &event.args);
+        self.push(track, event.name, class, time_ns, &event.args);
         Some(())
     }
 
+    /// A time on a track's clock as one on the wall clock.
+    pub(super) fn wall_ns(&self, track: TrackId, ns: i64) -> i128 {
+        i128::from(self.files[self.sources[track.0 as usize].file].origin_ns) + i128::from(ns)
+    }
+
     pub(super) fn check_room(&self) -> Result<(), String> {
-        match self.spans.len() < MAX_SPANS && self.packer.args.records.len() <= MAX_ARGS_BYTES {
+        match self.events.spans.len() < MAX_SPANS
+            && self.packer.args.records.len() <= MAX_ARGS_BYTES
+        {
             true => Ok(()),
             false => Err("beyond the limit of 2^30 spans or 3 GiB of arguments".into()),
         }
@@ -179,7 +185,7 @@ impl Collector {
         time_ns: Range<i64>,
         args: &[Member<'_>],
     ) {
-        self.spans.push(Span {
+        self.events.spans.push(Span {
             start_ns: time_ns.start,
             end_ns: time_ns.end,
             track,
@@ -209,7 +215,7 @@ impl Collector {
         let args = Vec::from_iter(event.args.iter().copied().filter(is_its_own));
         self.check_room().ok()?;
         self.push(track, event.name, class, start_ns..start_ns, &args);
-        self.files[file].begun.insert(id, self.spans.pop()?);
+        self.files[file].begun.insert(id, self.events.spans.pop()?);
         Some(())
     }
 
@@ -259,7 +265,7 @@ impl Collector {
                 at_ns,
                 value,
             };
-            self.samples.push(sample);
+            self.events.samples.push(sample);
         }
     }
 
@@ -268,7 +274,7 @@ impl Collector {
             return;
         };
         let track = self.track(file, event.pid, event.tid);
-        self.flows.push(FlowPoint {
+        self.events.flows.push(FlowPoint {
             flow: identity(file, event),
             at_ns,
             phase: match (event.phase, event.binding) {
@@ -311,6 +317,11 @@ impl Collector {
         });
         track
     }
+}
+
+/// allfold and PyTorch have something more dependable in their arguments: `after` and `correlation`.
+pub(super) fn is_needless_flow(event: &Event<'_>, is_ours: bool) -> bool {
+    matches!(event.phase, b"s" | b"t" | b"f") && (is_ours || event.category == b"ac2g")
 }
 
 /// What the events of one flow, or of one asynchronous span, share.

@@ -1,5 +1,6 @@
 //! The outer structure of a file, parsed from pieces of any size.
 
+use super::batch::{self, PART_BYTES};
 use super::collect::Collector;
 use super::event::Event;
 use super::json::{Scan, Scanner, Stop};
@@ -44,9 +45,13 @@ impl Document {
         self.state == State::End
     }
 
-    /// Whether to parse now. Waiting until a long value has doubled keeps the time linear.
+    /// Whether to parse now: once each core can have a few parts. Waiting until a long value has doubled keeps the time linear.
     pub(super) fn is_due(&self) -> bool {
-        self.pending.len() >= (2 * self.stalled_bytes).min(MAX_VALUE_BYTES)
+        let batch_bytes = 4 * rayon::current_num_threads() * PART_BYTES;
+        self.pending.len()
+            >= (2 * self.stalled_bytes)
+                .max(batch_bytes)
+                .min(MAX_VALUE_BYTES)
     }
 
     /// Hands every complete event to `collector`, as part of file `file`.
@@ -82,7 +87,16 @@ impl Document {
         collector: &mut Collector,
     ) -> Result<usize, Flaw> {
         let (mut scanner, mut event) = (Scanner::new(bytes), Event::default());
+        let mut is_long = true;
         while scanner.peek().is_ok() {
+            // The first event says whose file this is, and so how to read the others.
+            if is_long && self.state == State::Events && collector.files[file].events > 0 {
+                let end = batch::collect(bytes, scanner.position, file, collector);
+                let end = end.map_err(|(position, problem)| self.flaw(position, problem))?;
+                // A batch that stops early has scanned its later parts in vain.
+                is_long = end - std::mem::replace(&mut scanner.position, end) >= PART_BYTES;
+                continue;
+            }
             let start = scanner.position;
             let problem = match self.next(&mut scanner, &mut event, file, collector) {
                 Ok(false) => continue,

@@ -1,7 +1,10 @@
 //! One event, taken apart but not yet understood.
 
+use std::ops::Range;
+
 use super::json::{Scan, Scanner};
-use super::scalar::unquoted;
+use super::scalar::{nanoseconds, unquoted};
+use crate::model::MAX_TIME_NS;
 
 /// A name and a value, as they are written.
 pub(super) type Member<'a> = (&'a [u8], &'a [u8]);
@@ -51,6 +54,17 @@ impl<'a> Event<'a> {
             *field = unquoted(scanner.value()?);
             Ok(())
         })
+    }
+
+    /// From its start to its end, if both are valid.
+    #[inline]
+    pub(super) fn time_ns(&self) -> Option<Range<i64>> {
+        let start_ns = nanoseconds(self.ts)?;
+        let length_ns = match self.dur {
+            [] => 0,
+            dur => nanoseconds(dur).filter(|ns| (0..MAX_TIME_NS).contains(ns))?,
+        };
+        Some(start_ns..start_ns.checked_add(length_ns)?)
     }
 
     /// An argument without its quotes; empty if it is missing.

@@ -66,6 +66,7 @@ pub(super) struct File {
     pub(super) heartbeat_ns: i64,
     /// Roughly what recording has cost the run, if the file says.
     pub(super) overhead_ns: Option<i64>,
+    /// 0 until the first event that has a phase, and then 1. Later ones may go uncounted.
     pub(super) events: u64,
     /// Objects with no phase, and spans with no usable time.
     pub(super) skipped: u64,

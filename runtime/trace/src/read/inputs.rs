@@ -1,18 +1,14 @@
 //! The files behind the paths that a user gave.
 
 use std::fs;
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::collect::Collector;
 use super::document::Flaw;
-use super::stream::Stream;
+use super::stream::{Halt, PIECE_BYTES, Stream};
 use super::{Error, Progress, formats};
 use crate::format::{HEAD_BYTES, group_of};
-
-/// Fits the second-level cache beside what is made of it.
-const PIECE_BYTES: usize = 128 << 10;
 
 /// A file, and whether it was only found in a folder.
 pub(super) type Listed = (PathBuf, bool);
@@ -68,7 +64,6 @@ pub(super) struct Input {
     /// Its index in the collector.
     file: usize,
     stream: Stream,
-    head: Vec<u8>,
     /// Its length, if it is of a format that is read all at once.
     whole_bytes: Option<u64>,
     /// It was found in a folder and is no trace.
@@ -83,14 +78,18 @@ impl Input {
             in_folder,
             file,
             stream: Stream::new(file),
-            head: Vec::new(),
             whole_bytes: None,
             is_stranger: false,
         }
     }
 
     pub(super) fn read_bytes(&self) -> u64 {
-        self.whole_bytes.unwrap_or(self.stream.read_bytes)
+        self.whole_bytes.unwrap_or(self.stream.decoder.read_bytes)
+    }
+
+    /// Whether all that it will ever hold has been read.
+    pub(super) fn has_ended(&self) -> bool {
+        self.is_stranger || self.whole_bytes.is_some() || self.stream.is_complete()
     }
 
     pub(super) fn unread_bytes(&self) -> u64 {
@@ -100,14 +99,15 @@ impl Input {
 
     /// Whether the file no longer starts with what was read of it.
     pub(super) fn was_replaced(&self) -> bool {
+        let known = &self.stream.decoder.head;
         let is_same = || -> io::Result<bool> {
-            let (mut file, mut head) = (fs::File::open(&self.path)?, vec![0; self.head.len()]);
+            let (mut file, mut head) = (fs::File::open(&self.path)?, vec![0; known.len()]);
             file.read_exact(&mut head)?;
             let length = file.metadata()?.len();
             let has_grown = self.whole_bytes.is_some_and(|whole| length > whole);
-            Ok(head == self.head && length >= self.read_bytes() && !has_grown)
+            Ok(head == *known && length >= self.read_bytes() && !has_grown)
         };
-        !self.head.is_empty() && !is_same().unwrap_or(false)
+        !known.is_empty() && !is_same().unwrap_or(false)
     }
 
     /// Reads what is new. If the file `may_grow`, it stops at the present end, so that a busy
@@ -152,7 +152,7 @@ impl Input {
     /// Takes the file's next bytes from `source`.
     pub(super) fn read_from(
         &mut self,
-        mut source: impl Read,
+        mut source: impl Read + Send,
         may_grow: bool,
         collector: &mut Collector,
         progress: &Progress,
@@ -167,7 +167,7 @@ impl Input {
         }
         let (text, source) = (formats::inflated_head(&start), start.chain(source));
         if let Some(reader) = formats::reader_of(&text) {
-            self.head.extend(start.iter().take(HEAD_BYTES));
+            (self.stream.decoder.head).extend(start.iter().take(HEAD_BYTES));
             let is_gzip = formats::is_gzip(&start);
             self.whole_bytes = Some(reader.read(source, is_gzip, self.file, collector, progress)?);
             return Ok(());
@@ -182,24 +182,17 @@ impl Input {
 
     fn read_events(
         &mut self,
-        mut source: impl Read,
+        source: impl Read + Send,
         may_grow: bool,
         collector: &mut Collector,
         progress: &Progress,
     ) -> Result<(), Error> {
-        let (path, mut buffer) = (&self.path, vec![0; PIECE_BYTES]);
-        loop {
-            progress.check()?;
-            let piece = match source.read(&mut buffer) {
-                Ok(0) => break,
-                Ok(length) => &buffer[..length],
-                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                Err(error) => return Err(failed(path)(error)),
-            };
-            (self.head).extend(piece.iter().take(HEAD_BYTES - self.head.len()));
-            self.stream.push(piece, collector).map_err(invalid(path))?;
-            progress.read_bytes.fetch_add(piece.len() as u64, Relaxed);
-        }
+        let path = &self.path;
+        (self.stream.read(source, collector, progress)).map_err(|halt| match halt {
+            Halt::Io(error) => failed(path)(error),
+            Halt::Flaw(flaw) => invalid(path)(flaw),
+        })?;
+        progress.check()?;
         let ended = match may_grow {
             true => self.stream.catch_up(collector),
             false => self.stream.finish(collector),

@@ -7,17 +7,59 @@ use super::scalar::{text, unquoted, unsigned};
 use crate::model::Role;
 use crate::model::args::{Args, Field, Key, Shape, Storage, pack, pack_bytes};
 
+/// Splits an event's arguments into what repeats and what does not.
+#[derive(Debug, Default)]
+pub(super) struct Splitter {
+    /// Each key, how its value is stored, and the values that are text.
+    pub(super) signature: Vec<u8>,
+    /// The other values, as a record has them.
+    pub(super) values: Vec<u8>,
+    list: Vec<u8>,
+}
+
+impl Splitter {
+    /// Appends a member to the signature and the values.
+    #[inline]
+    pub(super) fn add(&mut self, (key, value): Member<'_>) -> Storage {
+        pack_bytes(key, &mut self.signature);
+        let (tag, storage) = if let Some(number) = number(key, value) {
+            pack(number, &mut self.values);
+            (0, Storage::Number)
+        } else if matches!(key, b"after" | b"missing") && self.pack_list(value).is_some() {
+            pack_bytes(&self.list, &mut self.values);
+            (1, Storage::Numbers)
+        } else if matches!(value, [b'0'..=b'9' | b'-', ..]) {
+            pack_bytes(value, &mut self.values);
+            (2, Storage::Word)
+        } else {
+            (3, Storage::Text(0))
+        };
+        self.signature.push(tag);
+        if let Storage::Text(_) = storage {
+            pack_bytes(value, &mut self.signature);
+        }
+        storage
+    }
+
+    fn pack_list(&mut self, value: &[u8]) -> Option<()> {
+        self.list.clear();
+        let items = value.strip_prefix(b"[")?.strip_suffix(b"]")?;
+        for item in items.split(|&byte| byte == b',') {
+            pack(unsigned(item.trim_ascii())?, &mut self.list);
+        }
+        Some(())
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Packer {
     pub(super) args: Args,
     /// By their text in the file.
     strings: HashMap<Box<[u8]>, u32>,
-    /// By signature: each key, how its value is stored, and the values that are text.
+    /// By role and signature.
     shapes: HashMap<Box<[u8]>, u32>,
-    signature: Vec<u8>,
-    values: Vec<u8>,
+    splitter: Splitter,
     storages: Vec<Storage>,
-    list: Vec<u8>,
 }
 
 impl Packer {
@@ -33,45 +75,14 @@ impl Packer {
 
     /// Stores a span's arguments and returns their record.
     pub(super) fn record(&mut self, role: Role, members: &[Member<'_>]) -> u32 {
-        self.signature.clear();
-        self.signature.push(role as u8);
-        self.values.clear();
+        self.splitter.signature.clear();
+        self.splitter.signature.push(role as u8);
+        self.splitter.values.clear();
         self.storages.clear();
-        for &(key, value) in members {
-            pack_bytes(key, &mut self.signature);
-            let (tag, storage) = if let Some(number) = number(key, value) {
-                pack(number, &mut self.values);
-                (0, Storage::Number)
-            } else if matches!(key, b"after" | b"missing") && self.pack_list(value).is_some() {
-                pack_bytes(&self.list, &mut self.values);
-                (1, Storage::Numbers)
-            } else if matches!(value, [b'0'..=b'9' | b'-', ..]) {
-                pack_bytes(value, &mut self.values);
-                (2, Storage::Word)
-            } else {
-                (3, Storage::Text(0))
-            };
-            self.signature.push(tag);
-            if let Storage::Text(_) = storage {
-                pack_bytes(value, &mut self.signature);
-            }
-            self.storages.push(storage);
-        }
-        let known = self.shapes.get(&self.signature[..]).copied();
+        (self.storages).extend(members.iter().map(|&member| self.splitter.add(member)));
+        let known = self.shapes.get(&self.splitter.signature[..]).copied();
         let shape = known.unwrap_or_else(|| self.add_shape(role, members));
-        let record = self.args.records.len() as u32;
-        pack(shape.into(), &mut self.args.records);
-        self.args.records.extend_from_slice(&self.values);
-        record
-    }
-
-    fn pack_list(&mut self, value: &[u8]) -> Option<()> {
-        self.list.clear();
-        let items = value.strip_prefix(b"[")?.strip_suffix(b"]")?;
-        for item in items.split(|&byte| byte == b',') {
-            pack(unsigned(item.trim_ascii())?, &mut self.list);
-        }
-        Some(())
+        self.args.push(shape, &self.splitter.values)
     }
 
     #[cold]
@@ -86,8 +97,9 @@ impl Packer {
         };
         let fields = members.iter().enumerate().map(field).collect();
         let shape = self.args.shapes.len() as u32;
-        self.args.shapes.push(Shape { role, fields });
-        self.shapes.insert(self.signature[..].into(), shape);
+        self.args.shapes.push(Shape::new(role, fields).into());
+        self.shapes
+            .insert(self.splitter.signature[..].into(), shape);
         shape
     }
 }

@@ -1,13 +1,9 @@
 //! Planted faults are found, and nothing else.
 
 use super::run::*;
-use super::{named, parse};
+use super::{kinds, named, parse};
 use crate::write::{Event, Lane};
 use crate::{Analysis, FindingKind, Part, Place, Split, diff, statistics};
-
-fn kinds(analysis: &Analysis) -> Vec<FindingKind> {
-    analysis.findings.iter().map(|f| f.kind).collect()
-}
 
 #[test]
 fn a_healthy_run_has_no_findings_and_its_time_adds_up() {

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use super::kinds;
 use crate::{Analysis, FindingKind, Kind, Trace};
 
 fn folder() -> Option<PathBuf> {
@@ -74,10 +75,6 @@ fn p10_a_rank_that_began_recording_late_is_not_blamed() {
     // Rank 7 began recording 7.49 ms after rank 1.
     assert_eq!(kinds(&analysis), [FindingKind::HostBound]);
     assert!(analysis.notes[0].contains("began recording at different times"));
-}
-
-fn kinds(analysis: &Analysis) -> Vec<FindingKind> {
-    analysis.findings.iter().map(|it| it.kind).collect()
 }
 
 #[test]

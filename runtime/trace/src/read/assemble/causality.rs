@@ -3,6 +3,8 @@
 //! A device's clock is mostly off by a constant, so first all its spans move together, which keeps
 //! their lengths and overlaps. In allfold's traces, what is then still early moves alone.
 
+use rayon::prelude::*;
+
 use super::{queues, strays};
 use crate::model::MAX_TIME_NS;
 use crate::{Kind, Span, SpanId, Timing, Trace, units};
@@ -40,36 +42,47 @@ pub(super) fn launch_ns(trace: &Trace, id: SpanId) -> Option<i64> {
     last_ns.or_else(|| trace.submit_ns(id))
 }
 
-pub(super) fn bounds(trace: &Trace, mut visit: impl FnMut(SpanId, Bound)) {
-    for (id, span) in trace.iter() {
-        if span.timing == Timing::Device {
-            if let Some(launch_ns) = launch_ns(trace, id) {
-                visit(id, Bound::AtLeast(launch_ns - span.start_ns));
-            }
-        } else if trace.owner(id).is_host {
-            let seen_ns = match span.kind {
-                Kind::Relay => span.end_ns,
-                _ => span.start_ns,
-            };
-            let causes = trace.causes(id).map(|cause| (cause, trace.span(cause)));
-            for (id, cause) in causes.filter(|(_, cause)| cause.timing == Timing::Device) {
-                visit(id, Bound::AtMost(seen_ns - cause.end_ns));
-            }
+/// Visits what span `id` says of itself, or of the device's spans that it waited for.
+pub(super) fn bounds(trace: &Trace, id: SpanId, mut visit: impl FnMut(SpanId, Bound)) {
+    let span = trace.span(id);
+    if span.timing == Timing::Device {
+        if let Some(launch_ns) = launch_ns(trace, id) {
+            visit(id, Bound::AtLeast(launch_ns - span.start_ns));
+        }
+    } else if trace.owner(id).is_host {
+        let seen_ns = match span.kind {
+            Kind::Relay => span.end_ns,
+            _ => span.start_ns,
+        };
+        let causes = trace.causes(id).map(|cause| (cause, trace.span(cause)));
+        for (id, cause) in causes.filter(|(_, cause)| cause.timing == Timing::Device) {
+            visit(id, Bound::AtMost(seen_ns - cause.end_ns));
         }
     }
 }
 
 /// The least and the greatest shift that would suit each group.
 fn shift_ranges(trace: &Trace) -> Vec<(i64, i64)> {
-    let mut ranges = vec![(i64::MIN, i64::MAX); trace.groups.len()];
-    bounds(trace, |id, bound| {
-        let (least, greatest) = &mut ranges[trace.group_of(id).0 as usize];
-        match bound {
-            Bound::AtLeast(ns) => *least = ns.max(*least),
-            Bound::AtMost(ns) => *greatest = ns.min(*greatest),
-        }
-    });
-    ranges
+    let free = || vec![(i64::MIN, i64::MAX); trace.groups.len()];
+    let narrow = |mut ranges: Vec<(i64, i64)>, id| {
+        bounds(trace, id, |id, bound| {
+            let (least, greatest) = &mut ranges[trace.group_of(id).0 as usize];
+            match bound {
+                Bound::AtLeast(ns) => *least = ns.max(*least),
+                Bound::AtMost(ns) => *greatest = ns.min(*greatest),
+            }
+        });
+        ranges
+    };
+    trace
+        .par_ids()
+        .fold(free, narrow)
+        .reduce(free, |ours, theirs| {
+            ours.iter()
+                .zip(theirs)
+                .map(|(a, b)| (a.0.max(b.0), a.1.min(b.1)))
+                .collect()
+        })
 }
 
 fn shift_devices(trace: &mut Trace, ranges: &[(i64, i64)]) {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::model::Series;
-use crate::read::collect::{Collector, Source};
+use crate::read::collect::{Collector, Sample, Source};
 use crate::{GroupId, Trace, TrackId};
 
-pub(super) fn gather(trace: &Trace, collector: &Collector) -> Vec<Series> {
+pub(super) fn gather(trace: &Trace, collector: &Collector, samples: &[Sample]) -> Vec<Series> {
     let source = |track: TrackId| &collector.sources[track.0 as usize];
     // A counter's thread may have no span. It goes to the group of its process, or else of its file.
     let group_of = |own: &Source| {
@@ -20,7 +20,7 @@ pub(super) fn gather(trace: &Trace, collector: &Collector) -> Vec<Series> {
         of_file().find(has_pid).or_else(|| of_file().next())
     };
     let (mut groups, mut series) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-    for sample in &collector.samples {
+    for sample in samples {
         let group = groups.entry(sample.track);
         if let Some(group) = *group.or_insert_with(|| group_of(source(sample.track))) {
             let at_ns = trace.clocks.convert(sample.track, sample.at_ns.into());

@@ -1,6 +1,7 @@
 //! Finds what each span depends on, as pairs of an effect and its cause.
 
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use crate::model::args::Key;
 use crate::read::collect::{Collector, FlowPhase, FlowPoint};
@@ -23,16 +24,16 @@ pub(super) fn from_arguments(trace: &Trace, collector: &Collector) -> Vec<(SpanI
             _ => {}
         }
     }
-    steps.values_mut().for_each(|steps| steps.sort_unstable());
+    steps.values_mut().for_each(|steps| steps.par_sort());
 
-    let mut pairs = Vec::new();
-    for (id, span) in trace.iter() {
+    let add = |mut pairs: Vec<_>, id| {
+        let span = trace.span(id);
         if recording_of(id).is_none() {
             if span.kind.is_work() {
                 let launch = in_file(id, Key::Correlation).and_then(|key| launches.get(&key));
                 pairs.extend(launch.map(|&launch| (id, launch)));
             }
-            continue;
+            return pairs;
         }
         let steps = steps.get(&recording_of(id)).map_or(&[][..], Vec::as_slice);
         let step = |number| find_step(steps, number).filter(|&step| step != id);
@@ -55,8 +56,13 @@ pub(super) fn from_arguments(trace: &Trace, collector: &Collector) -> Vec<(SpanI
             }
             _ => {}
         }
-    }
-    pairs
+        pairs
+    };
+    trace
+        .par_ids()
+        .fold(Vec::new, add)
+        .collect::<Vec<_>>()
+        .concat()
 }
 
 fn find_step(steps: &[(u64, SpanId)], number: u64) -> Option<SpanId> {
@@ -70,8 +76,11 @@ fn find_step(steps: &[(u64, SpanId)], number: u64) -> Option<SpanId> {
 }
 
 /// Needs the rows, since a flow event names a time on a thread and not a span.
-pub(super) fn add_flows(trace: &Trace, collector: &Collector, pairs: &mut Vec<(SpanId, SpanId)>) {
-    let mut points = collector.flows.clone();
+pub(super) fn add_flows(
+    trace: &Trace,
+    mut points: Vec<FlowPoint>,
+    pairs: &mut Vec<(SpanId, SpanId)>,
+) {
     points.sort_by_key(|point| (point.flow, point.at_ns, point.phase));
     for flow in points.chunk_by(|a, b| a.flow == b.flow) {
         let mut cause = None;

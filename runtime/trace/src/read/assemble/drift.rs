@@ -218,7 +218,8 @@ fn height(a: Correction, b: Correction, point: Correction) -> i128 {
 fn move_spans(trace: &mut Trace) {
     let clocks = &mut trace.clocks;
     let starts = (trace.spans.iter()).map(|it| clocks.correct(it.track, it.start_ns.into()));
-    clocks.first_ns = starts.min().unwrap_or(0);
+    let before_ns = trace.spans.iter().map(|it| i128::from(it.start_ns)).min();
+    clocks.first_ns = starts.min().unwrap_or(0) - before_ns.unwrap_or(0);
     for span in &mut trace.spans {
         for ns in [&mut span.start_ns, &mut span.end_ns] {
             *ns = clip(clocks.correct(span.track, (*ns).into()) - clocks.first_ns);

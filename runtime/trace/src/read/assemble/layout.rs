@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use rayon::prelude::*;
+
 use crate::read::limits::MAX_ROWS;
 use crate::{Row, Span, SpanId, Trace};
 
@@ -10,13 +12,30 @@ pub(super) fn lay_out(trace: &mut Trace) {
     for (id, span) in trace.iter() {
         members[span.track.0 as usize].push(id);
     }
-    for (track, mut ids) in trace.tracks.iter_mut().zip(members) {
-        ids.sort_by_key(|id| {
-            let span = &trace.spans[id.0 as usize];
-            (span.start_ns, Reverse(span.end_ns))
-        });
-        let (rows, hidden) = deal(ids, &mut trace.spans);
-        track.rows = (rows.into_iter().map(|ids| Row::new(ids, &trace.spans))).collect();
+    let spans = &trace.spans;
+    let lay_out = |ids: Vec<SpanId>| {
+        // A track's spans lie all over the trace, so they are fetched once.
+        let mut own = Vec::from_iter(ids.into_iter().map(|id| (spans[id.0 as usize], id)));
+        own.sort_by_key(|(span, _)| (span.start_ns, Reverse(span.end_ns)));
+        let (rows, hidden) = deal(&own);
+        (
+            Vec::from_iter(rows.into_iter().map(|ids| Row::new(ids, spans))),
+            hidden,
+        )
+    };
+    let tracks: Vec<_> = members
+        .into_par_iter()
+        .with_max_len(1)
+        .map(lay_out)
+        .collect();
+    for (track, (rows, hidden)) in trace.tracks.iter_mut().zip(tracks) {
+        // All spans start out in the top row.
+        for (index, row) in (0..).zip(&rows).skip(1) {
+            row.spans()
+                .iter()
+                .for_each(|id| trace.spans[id.0 as usize].row = index);
+        }
+        track.rows = rows;
         if hidden > 0 {
             trace.warnings.push(format!(
                 "{}: more than {MAX_ROWS} spans overlap, so {hidden} share the last row",
@@ -27,12 +46,11 @@ pub(super) fn lay_out(trace: &mut Trace) {
 }
 
 /// Gives each span the first free row below all that enclose it. Also counts those that found none.
-fn deal(ids: Vec<SpanId>, spans: &mut [Span]) -> (Vec<Vec<SpanId>>, usize) {
+fn deal(spans: &[(Span, SpanId)]) -> (Vec<Vec<SpanId>>, usize) {
     let (mut rows, mut hidden) = (Vec::<Vec<SpanId>>::new(), 0);
     // When each row is free again, as far down as any is taken.
     let mut ends_ns = Vec::<i64>::new();
-    for id in ids {
-        let span = &mut spans[id.0 as usize];
+    for &(span, id) in spans {
         while ends_ns.pop_if(|end| *end <= span.start_ns).is_some() {}
         let encloses = |&end: &i64| end >= span.end_ns && end > span.start_ns;
         let below = ends_ns.iter().rposition(encloses).map_or(0, |row| row + 1);
@@ -44,7 +62,6 @@ fn deal(ids: Vec<SpanId>, spans: &mut [Span]) -> (Vec<Vec<SpanId>>, usize) {
         ends_ns[row] = ends_ns[row].max(span.end_ns);
         rows.resize_with(rows.len().max(row + 1), Vec::new);
         rows[row].push(id);
-        span.row = row as u16;
     }
     (rows, hidden)
 }

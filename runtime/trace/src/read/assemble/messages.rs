@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use crate::model::args::Key;
 use crate::{SpanId, Timing, Trace, units};
@@ -55,8 +56,10 @@ pub(super) fn join(trace: &mut Trace) -> Vec<(SpanId, SpanId)> {
 
 /// The ends of all messages, in the order of their ids on each track.
 pub(super) fn all(trace: &Trace) -> Vec<SpanId> {
-    let ids = trace.iter().map(|(id, _)| id);
-    let mut messages = Vec::from_iter(ids.filter(|&id| trace.route(id).is_some()));
+    let mut messages: Vec<_> = trace
+        .par_ids()
+        .filter(|&id| trace.route(id).is_some())
+        .collect();
     messages.sort_by_cached_key(|&id| (trace.span(id).track, trace.number(id, Key::Id)));
     messages
 }
@@ -94,6 +97,8 @@ pub(super) fn pair(trace: &Trace, messages: &[SpanId]) -> Vec<(SpanId, SpanId)> 
         let ends = queues.entry((batch, trace.route(id))).or_default();
         ends[usize::from(trace.is_send(id))].push(id);
     }
+    // A batch that began before the latest spans of a followed run may lack its first sends or receives.
+    queues.retain(|_, [receives, sends]| trace.earlier_spans == 0 || receives.len() == sends.len());
     let pairs =
         (queues.into_values()).flat_map(|[receives, sends]| receives.into_iter().zip(sends));
     pairs.collect()

@@ -15,6 +15,9 @@ const SILENCE_NS: i64 = 3600 * TOLERANCE_NS;
 
 /// Mends the spans of other profilers that are at time 0 of their file, long before all else.
 pub(super) fn mend_zeros(trace: &mut Trace) {
+    if trace.groups.iter().all(|group| group.recording.is_some()) {
+        return;
+    }
     let (mut zeros, mut first_ns) = (Vec::new(), vec![None::<i64>; trace.groups.len()]);
     for (id, span) in trace.iter() {
         if trace.clocks.unclipped(span.track, 0) != span.start_ns.into() {
@@ -36,14 +39,17 @@ pub(super) fn mend_zeros(trace: &mut Trace) {
 /// Mends the spans that ask for a far greater shift than the rest of their rank does.
 pub(super) fn mend_outliers(trace: &mut Trace) {
     let mut errors = HashMap::<_, Vec<_>>::default();
-    bounds(trace, |id, bound| {
+    let mut note = |id, bound| {
         let (is_early, error_ns) = match bound {
             Bound::AtLeast(ns) => (true, ns),
             Bound::AtMost(ns) => (false, -ns),
         };
         let side = errors.entry((trace.group_of(id), is_early)).or_default();
         side.push((error_ns, id));
-    });
+    };
+    trace
+        .iter()
+        .for_each(|(id, _)| bounds(trace, id, &mut note));
     let mut strays = Vec::new();
     for mut side in errors.into_values() {
         // A clock that is off puts every span off, so even the lower quartile shows it.
@@ -74,5 +80,6 @@ fn mend(trace: &mut Trace, strays: Vec<(SpanId, i64)>) {
         span.start_ns -= first_ns;
         span.end_ns -= first_ns;
     }
+    trace.start_ns = (trace.start_ns - first_ns).max(0);
     trace.clocks.first_ns += i128::from(first_ns);
 }
