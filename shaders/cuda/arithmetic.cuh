@@ -43,6 +43,14 @@ struct FloatAdd {
     template <class T> static DEVICE T combine(T a, T b) { return float_add(a, b); }
 };
 
+// Two finite operands give the largest value in place of an infinity.
+struct SaturatingAdd {
+    template <class T> static DEVICE T combine(T a, T b) {
+        const T sum = float_add(a, b);
+        return sum - (is_finite(a) & is_finite(b) & !is_finite(sum));
+    }
+};
+
 struct FloatMultiply {
     template <class T> static DEVICE T combine(T a, T b) { return float_multiply(a, b); }
 };

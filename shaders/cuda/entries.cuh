@@ -3,11 +3,6 @@
 #define FOLD(name, ...) ENTRY(fold_##name, FoldParameters, Fold<__VA_ARGS__>::run)
 #define TREE(name, ...) ENTRY(tree_##name, TreeParameters, Tree<__VA_ARGS__>::run)
 
-// Only an average is ever divided, and the others are shorter without that code.
-template <class Format> struct Undivided : Format {
-    template <class T> static DEVICE T divide(T x, u32) { return x; }
-};
-
 #define FLOATS(type, Format)                                      \
     FOLD(sum_##type, Undivided<Format>, FloatAdd)                 \
     FOLD(prod_##type, Undivided<Format>, FloatMultiply)           \
@@ -38,6 +33,15 @@ ENTRY(fold_avg_f64, FoldParameters, Average<F64>::run)
 
 FLOAT8(f8e4m3, F8E4M3)
 FLOAT8(f8e5m2, F8E5M2)
+
+FOLD(weighted_sum_f8e4m3, Undivided<F8E4M3>, FloatAdd, true)
+FOLD(weighted_sum_f8e5m2, Undivided<F8E5M2>, FloatAdd, true)
+FOLD(weighted_sum_f16, Undivided<F16>, FloatAdd, true)
+FOLD(weighted_sum_bf16, Undivided<Bf16>, FloatAdd, true)
+FOLD(weighted_sum_f32, Undivided<F32>, FloatAdd, true)
+FOLD(weighted_sum_f64, Undivided<F64>, FloatAdd, true)
+FOLD(weighted_avg_f32, Undivided<F32>, SaturatingAdd, true)
+FOLD(weighted_avg_f64, Undivided<F64>, SaturatingAdd, true)
 
 #define PACKED(name, bytes, ...) FOLD(name, Integer<Integer<bytes>::PARTIAL_BYTES>, Packed<bytes, __VA_ARGS__>)
 

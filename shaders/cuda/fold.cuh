@@ -7,6 +7,8 @@
 // Every address is a multiple of 16.
 struct FoldParameters {
     u64 inputs[8];
+    // The bits of each input's weight, as a partial result. Only some kernels read them.
+    u64 weights[8];
     // It may be one of the inputs, if their layouts are alike.
     u64 output;
     u64 units;
@@ -18,10 +20,20 @@ struct FoldParameters {
     u32 divisor;
 };
 
+// Only an average is ever divided, and the others are shorter without that code.
+template <class Format> struct Undivided : Format {
+    template <class T> static DEVICE T divide(T x, u32) { return x; }
+};
+
 DEVICE u64 first_unit() { return (u64)block_index() * BLOCK_THREADS + thread_index(); }
 DEVICE u64 unit_stride() { return (u64)block_count() * BLOCK_THREADS; }
 
-template <class Format, class Op> struct Fold {
+// A partial result as it is stored. The sum of one f16 widens the result of a narrower wire, whose
+// NaN must be the canonical one.
+template <class Format, class Op, class T> DEVICE T stored(Format, Op, T x) { return x; }
+DEVICE u32 stored(Undivided<F16>, FloatAdd, u32 x) { return F32::narrow(x); }
+
+template <class Format, class Op, bool IS_WEIGHTED = false> struct Fold {
     static constexpr int ELEMENT_BYTES = Format::ELEMENT_BYTES, PARTIAL_BYTES = Format::PARTIAL_BYTES;
     static constexpr int LANES = VECTOR_BYTES / ELEMENT_BYTES, PARTS = PARTIAL_BYTES / ELEMENT_BYTES;
 
@@ -35,12 +47,15 @@ template <class Format, class Op> struct Fold {
         UNROLL for (int i = 0; i < LANES; i++) left.lanes[i] = Op::combine(left.lanes[i], right.lanes[i]);
     }
 
-    static DEVICE Unit unpack(const Vector* vectors, bool is_partial) {
+    static DEVICE Unit unpack(const Vector* vectors, bool is_partial, u64 weight) {
         Unit unit;
         if (is_partial) {
             UNROLL for (int i = 0; i < LANES; i++) unit.lanes[i] = lane<PARTIAL_BYTES>(vectors, i);
         } else {
             UNROLL for (int i = 0; i < LANES; i++) unit.lanes[i] = Format::widen(lane<ELEMENT_BYTES>(vectors, i));
+        }
+        if constexpr (IS_WEIGHTED) {
+            UNROLL for (int i = 0; i < LANES; i++) unit.lanes[i] = float_multiply(unit.lanes[i], (Partial)weight);
         }
         return unit;
     }
@@ -51,7 +66,12 @@ template <class Format, class Op> struct Fold {
         const u32 count = p.input_count - first;
         Vector vectors[4][PARTS];
         bool is_partial[4];
+        u64 weights[4] = {};
         UNROLL for (u32 i = 0; i < 4; i++) {
+            if constexpr (IS_WEIGHTED) {
+                const u64 low = p.weights[i], high = p.weights[4 + i];
+                weights[i] = first ? high : low;
+            }
             is_partial[i] = PARTS > 1 && p.partial_inputs >> first >> i & 1;
             if (i == 0 || i < count) {
                 // A variable index would move the parameters to local memory.
@@ -65,11 +85,11 @@ template <class Format, class Op> struct Fold {
                 }
             }
         }
-        Unit left = unpack(vectors[0], is_partial[0]);
-        if (count > 1) combine(left, unpack(vectors[1], is_partial[1]));
+        Unit left = unpack(vectors[0], is_partial[0], weights[0]);
+        if (count > 1) combine(left, unpack(vectors[1], is_partial[1], weights[1]));
         if (count > 2) {
-            Unit right = unpack(vectors[2], is_partial[2]);
-            if (count > 3) combine(right, unpack(vectors[3], is_partial[3]));
+            Unit right = unpack(vectors[2], is_partial[2], weights[2]);
+            if (count > 3) combine(right, unpack(vectors[3], is_partial[3], weights[3]));
             combine(left, right);
         }
         return left;
@@ -85,7 +105,7 @@ template <class Format, class Op> struct Fold {
             UNROLL for (int i = 0; i < LANES; i++) set_lane<ELEMENT_BYTES>(vectors, i, Format::narrow(unit.lanes[i]));
             store(p.output, index * VECTOR_BYTES, vectors[0]);
         } else {
-            UNROLL for (int i = 0; i < LANES; i++) set_lane<PARTIAL_BYTES>(vectors, i, unit.lanes[i]);
+            UNROLL for (int i = 0; i < LANES; i++) set_lane<PARTIAL_BYTES>(vectors, i, stored(Format{}, Op{}, unit.lanes[i]));
             UNROLL for (int part = 0; part < PARTS; part++) {
                 store(p.output, (index * PARTS + part) * VECTOR_BYTES, vectors[part]);
             }

@@ -16,6 +16,8 @@ pub(crate) struct Arithmetic {
     pub(crate) includes: Vec<&'static str>,
     /// Turns elements into one vector of partial results, where the two differ.
     pub(crate) widen: Option<&'static str>,
+    /// Multiplies an operand by its weight.
+    pub(crate) weigh: Option<&'static str>,
     /// The operation.
     pub(crate) combine: &'static str,
     /// Divides a float sum by the number of ranks.
@@ -25,7 +27,38 @@ pub(crate) struct Arithmetic {
 }
 
 impl Arithmetic {
-    pub(crate) fn of(Reduction { dtype, op, .. }: Reduction) -> Self {
+    pub(crate) fn of(reduction: Reduction) -> Self {
+        let Reduction { dtype, op, .. } = reduction;
+        let mut plain = Self::unweighted(dtype, op);
+        if !reduction.is_weighted {
+            return plain;
+        }
+        let (includes, weigh, saturating_add): (&[_], _, _) = match dtype {
+            DType::F64 => (
+                wgsl!("float/f64_prod"),
+                "f64_multiply",
+                "f64_add_saturating",
+            ),
+            _ => (
+                wgsl!("float/f32_prod"),
+                "f32_multiply",
+                "f32_add_saturating",
+            ),
+        };
+        plain.includes.extend(includes);
+        Self {
+            weigh: Some(weigh),
+            combine: if op == Op::Avg {
+                saturating_add
+            } else {
+                plain.combine
+            },
+            divide: None,
+            ..plain
+        }
+    }
+
+    fn unweighted(dtype: DType, op: Op) -> Self {
         assert!(op.accepts(dtype), "{op} is not defined on {dtype}");
         match (dtype, op) {
             (DType::F16, _) => {
@@ -56,7 +89,8 @@ impl Arithmetic {
             divide => divide,
         };
         let in_f32 = reduction.dtype.is_float() && reduction.dtype != DType::F64;
-        let sums = matches!(reduction.op, Op::Sum | Op::Avg);
+        // Beside the exact products of weights, exact sums cost little.
+        let sums = matches!(reduction.op, Op::Sum | Op::Avg) && !reduction.is_weighted;
         (in_f32 && sums).then_some(Self {
             combine: "f32_add_native",
             divide,
@@ -76,6 +110,7 @@ impl Arithmetic {
         Self {
             includes: includes.to_vec(),
             widen: None,
+            weigh: None,
             combine,
             divide: None,
             finish: None,

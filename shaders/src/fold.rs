@@ -13,7 +13,7 @@ const WORKGROUP_SIZE: u32 = 128;
 ///
 /// Binding 0 is the output. The operands follow from binding 1, read-only, except that the
 /// in-place operand has none. Every binding is exactly as many units long as the output, in
-/// each of its planes.
+/// each of its planes. A kernel with weights has their [`weight_vectors`] last, as a uniform.
 ///
 /// # Panics
 ///
@@ -53,6 +53,19 @@ pub fn fold_source(kernel: &Kernel, words: Words) -> String {
     sections.join("\n")
 }
 
+/// The uniform of a kernel that has a weight for each operand: a vector full of each.
+pub fn weight_vectors(kernel: &Kernel, weights: &[f64]) -> [[u32; 4]; Kernel::MAX_INPUTS as usize] {
+    let mut vectors = [[0; 4]; _];
+    for (vector, &weight) in vectors.iter_mut().zip(weights) {
+        let [low, high] = match kernel.reduction.dtype {
+            DType::F64 => [0, 32].map(|shift| (weight.to_bits() >> shift) as u32),
+            _ => [(weight as f32).to_bits(); 2],
+        };
+        *vector = [low, high, low, high];
+    }
+    vectors
+}
+
 /// How many workgroups to dispatch, along x alone, to fold `units` units.
 pub fn fold_workgroups(kernel: &Kernel, units: u32) -> u32 {
     units.div_ceil(WORKGROUP_SIZE * invocation_units(kernel))
@@ -67,6 +80,7 @@ fn invocation_units(kernel: &Kernel) -> u32 {
     const UNROLLED_VECTORS: u32 = 16;
     let Reduction { dtype, op, .. } = kernel.reduction;
     let light = match op {
+        _ if kernel.reduction.is_weighted => false,
         Op::Sum => dtype != DType::F64,
         Op::Avg => dtype != DType::F64 && dtype.is_float(),
         _ => false,
@@ -90,10 +104,10 @@ fn check(kernel: &Kernel) {
 
 /// What the includes may refer to. `DIVISOR_BITS` is the base-2 logarithm of `RANKS`, rounded up.
 fn constants(kernel: &Kernel) -> String {
-    let Reduction { dtype, op, ranks } = kernel.reduction;
+    let dtype = kernel.reduction.dtype;
     // Kernels that do not divide get one source for all group sizes, which drivers' caches share.
-    let ranks = if op == Op::Avg && kernel.finish {
-        ranks
+    let ranks = if kernel.finish {
+        kernel.reduction.divisor()
     } else {
         1
     };
@@ -131,9 +145,15 @@ fn bindings(kernel: &Kernel) -> String {
     let mut text =
         String::from("@group(0) @binding(0) var<storage, read_write> output: array<Vector>;\n");
     let bound = (0..kernel.inputs).filter(|&operand| kernel.in_place != Some(operand));
-    for (binding, operand) in (1..).zip(bound) {
+    for (binding, operand) in (1..).zip(bound.clone()) {
         text += &format!(
             "@group(0) @binding({binding}) var<storage, read> input{operand}: array<Vector>;\n"
+        );
+    }
+    if kernel.reduction.is_weighted {
+        let (binding, count) = (1 + bound.count(), Kernel::MAX_INPUTS);
+        text += &format!(
+            "@group(0) @binding({binding}) var<uniform> weights: array<vec4u, {count}>;\n"
         );
     }
     text

@@ -18,8 +18,8 @@ mod unit;
 mod words;
 
 pub use each::{EACH_ENTRY_POINT, EACH_PRELUDE, Parameter, Source, each_source};
-pub use fold::{fold_source, fold_workgroups};
-pub use probe::{fold_probe, tree_probe};
+pub use fold::{fold_source, fold_workgroups, weight_vectors};
+pub use probe::{fold_probe, probe_weights, tree_probe};
 pub use tree::{Access, LAUNCH_WORKGROUP_SIZE, tree_source};
 pub use words::Words;
 

@@ -111,6 +111,8 @@ fn loads(kernel: &Kernel, arithmetic: &Arithmetic) -> String {
                 let swizzle = &"xyzw"[part as usize * words..][..words];
                 apply(arithmetic.widen, format!("elements{operand}.{swizzle}"))
             };
+            let weighted = |weigh| format!("{weigh}({load}, weights[{operand}])");
+            let load = arithmetic.weigh.map(weighted).unwrap_or(load);
             text += &format!("    let {} = {load};\n", value(operand, part));
         }
     }

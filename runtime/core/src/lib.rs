@@ -59,7 +59,7 @@ pub use self::base::element::Element;
 pub use self::base::error::{Error, ErrorKind, Result};
 pub use self::base::float8::{f8e4m3, f8e5m2};
 pub use self::base::interrupt::interruptible;
-pub use self::base::options::{Algorithm, Engine, Link, Memory, Op};
+pub use self::base::options::{Algorithm, Engine, Link, Memory, Op, Wire};
 pub use self::base::report::Report;
 pub use self::device::info::{DeviceInfo, DeviceKind};
 pub use self::device::links::LinkInfo;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Op};
+use crate::{DType, Op, Reduction, weights};
 
 /// The kinds of call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +71,20 @@ pub enum Detail {
     Color(Option<u64>),
     /// A few bytes for every other party.
     Note(Vec<u8>),
+    /// An all-to-all's elements to each peer, where its output is only room for what comes.
+    Sends(Vec<u64>),
+    /// The rows of an all-gather that joins each row by itself.
+    Rows(u64),
+}
+
+impl Detail {
+    /// An all-to-all's elements to each peer.
+    pub fn sends(&self) -> Option<&[u64]> {
+        match self {
+            Self::Counts { send, .. } | Self::Sends(send) => Some(send),
+            _ => None,
+        }
+    }
 }
 
 /// One rank's part in a collective, without its memory.
@@ -92,6 +106,10 @@ pub struct Call {
     pub overlap_bytes: Option<i64>,
     /// The shape of the caller's array, if it gave one.
     pub shape: Option<Vec<u64>>,
+    /// The f64 that this rank's elements count for.
+    pub weight_bits: Option<u64>,
+    /// The narrower type that its f32 elements travel in.
+    pub wire: Option<DType>,
     /// The rest.
     pub detail: Detail,
     /// Why the call can't run and which rank is at fault, if that is known before matching.
@@ -110,9 +128,26 @@ impl Call {
             output: None,
             overlap_bytes: None,
             shape: None,
+            weight_bits: None,
+            wire: None,
             detail: Detail::None,
             invalid: None,
         }
+    }
+
+    /// What is wrong with its weight or its wire, if anything is.
+    pub fn check_options(&self) -> Result<(), String> {
+        match (self.wire, self.dtype) {
+            (None, _) | (Some(DType::F16 | DType::Bf16), Some(DType::F32)) => self.check_weight(),
+            (Some(wire), Some(dtype)) => Err(format!("a {wire} wire is for f32, not for {dtype}")),
+            (Some(wire), None) => Err(format!("it moves no data, so it has no {wire} wire")),
+        }
+    }
+
+    /// Its arithmetic among so many `ranks`, which is in the wire's type if it has one.
+    pub fn reduction(&self, ranks: usize) -> Option<Reduction> {
+        let plain = Reduction::new(self.wire.or(self.dtype)?, self.op?, ranks as u32);
+        Some(self.weight_bits.map_or(plain, |_| plain.weighted()))
     }
 
     /// Whether `party` could have made it among so many `parties`. Another process's may be damaged.
@@ -126,7 +161,7 @@ impl Call {
             Reduce => [true, is_root, true, true],
             Gather => [true, is_root, false, true],
             Scatter => [is_root, true, false, true],
-            Broadcast => [is_root, !is_root, false, true],
+            Broadcast => [is_root, !is_root || self.wire.is_some(), false, true],
             Transfer => [party == 0, party == 1, false, false],
             Barrier | Split | Sharded => [false; 4],
         };
@@ -138,6 +173,10 @@ impl Call {
                 [send.len(), receive.len()] == [parties; 2]
                     && is_sum_of(self.input, send)
                     && is_sum_of(self.output, receive)
+            }
+            (AllToAll, Detail::Sends(send)) => send.len() == parties && is_sum_of(self.input, send),
+            (AllGather, &Detail::Rows(rows)) => {
+                self.input.is_some_and(|it| it.is_multiple_of(rows))
             }
             (AllReduce, Detail::Tensors(lengths)) => is_sum_of(self.input, lengths),
             (Split, Detail::Color(_)) | (Sharded, Detail::Note(_)) => true,
@@ -152,11 +191,15 @@ impl Call {
                 self.root.is_some(),
             ]
             && has_its_detail
+            && self.check_options().is_ok()
             && self.dtype.is_some() != matches!(self.collective, Barrier | Split)
             && self.root.is_none_or(|root| (root as usize) < parties)
             && (self.input.iter().chain(&self.output)).all(|&length| length <= 1 << 48)
-            && (!matches!(self.collective, AllReduce | Reduce)
-                || self.output.is_none_or(|it| Some(it) == self.input))
+            && (!matches!(self.collective, AllReduce | Reduce | Broadcast)
+                || self
+                    .input
+                    .zip(self.output)
+                    .is_none_or(|(input, output)| input == output))
             && (self.op.zip(self.dtype)).is_none_or(|(op, dtype)| op.accepts(dtype));
         is_sound || self.invalid.is_some()
     }
@@ -206,6 +249,7 @@ pub(crate) fn agree(calls: &[&Call], ranks: &[u32]) -> Result<(), Refusal> {
         }
     }
     check_lengths(calls, ranks).map_err(Refusal::Mismatch)?;
+    weights::check_total(calls).map_err(Refusal::Invalid)?;
     check_overlaps(calls, ranks).map_err(Refusal::Invalid)
 }
 
@@ -214,6 +258,12 @@ fn difference(a: &Call, b: &Call) -> Option<[String; 2]> {
     fn tensors(call: &Call) -> Option<&[u64]> {
         match &call.detail {
             Detail::Tensors(lengths) => Some(lengths),
+            _ => None,
+        }
+    }
+    fn rows(call: &Call) -> Option<u64> {
+        match call.detail {
+            Detail::Rows(rows) => Some(rows),
             _ => None,
         }
     }
@@ -234,6 +284,23 @@ fn difference(a: &Call, b: &Call) -> Option<[String; 2]> {
     }
     if (a.dtype, a.common_length(), tensors(a)) != (b.dtype, b.common_length(), tensors(b)) {
         return both(&|call| format!("passed {}", call.describe_data()));
+    }
+    if rows(a) != rows(b) {
+        return both(&|call| match rows(call) {
+            Some(rows) => format!("joins the columns of {rows} rows"),
+            None => "joins whole inputs".to_owned(),
+        });
+    }
+    if a.wire != b.wire {
+        return both(&|call| {
+            format!(
+                "asked for {} wire",
+                call.wire.map_or("no".to_owned(), |it| format!("a {it}"))
+            )
+        });
+    }
+    if a.weight_bits.is_some() != b.weight_bits.is_some() {
+        return both(&|call| format!("gave {} weight", call.weight_bits.map_or("no", |_| "a")));
     }
     match (a.op, b.op, a.root, b.root) {
         (Some(x), Some(y), ..) if x != y => Some([x, y].map(|op| format!("asked for {op}"))),
@@ -269,8 +336,8 @@ fn check_lengths(calls: &[&Call], ranks: &[u32]) -> Result<(), String> {
 fn check_counts(calls: &[&Call], ranks: &[u32]) -> Result<(), String> {
     for (from, sender) in calls.iter().enumerate() {
         for (to, receiver) in calls.iter().enumerate() {
-            if let (Detail::Counts { send, .. }, Detail::Counts { receive, .. }) =
-                (&sender.detail, &receiver.detail)
+            if let (Some(send), Detail::Counts { receive, .. }) =
+                (sender.detail.sends(), &receiver.detail)
                 && send[to] != receive[from]
             {
                 let (sent, expected) = (send[to], receive[from]);
@@ -279,6 +346,17 @@ fn check_counts(calls: &[&Call], ranks: &[u32]) -> Result<(), String> {
                     "rank {from} sends {sent} elements to rank {to}, which expects {expected}"
                 ));
             }
+        }
+    }
+    for (to, receiver) in calls.iter().enumerate() {
+        let sent = || (calls.iter()).filter_map(|call| Some(call.detail.sends()?[to]));
+        let (total, room) = (sent().sum::<u64>(), receiver.output.unwrap_or(0));
+        if total > room {
+            return Err(format!(
+                "the output of rank {} has room for {room} elements, but it is sent {total}: {:?}",
+                ranks[to],
+                Vec::from_iter(sent())
+            ));
         }
     }
     Ok(())
@@ -290,6 +368,7 @@ fn check_overlaps(calls: &[&Call], ranks: &[u32]) -> Result<(), String> {
     for (call, rank) in calls.iter().zip(ranks) {
         let element_bytes = call.dtype.map_or(0, DType::bytes) as i64;
         let (in_place, allowed) = match call.collective {
+            _ if matches!(call.detail, Detail::Rows(_)) => (None, "apart"),
             Collective::AllGather | Collective::Gather => (
                 Some(inputs_before),
                 "apart, or the input its own part of the output",

@@ -1,6 +1,8 @@
 //! What each collective means, as flows.
 
-use crate::{Call, Collective, DType, Detail, Endpoint, Flow};
+use smallvec::SmallVec;
+
+use crate::{Call, Collective, DType, Endpoint, Flow, Request};
 
 /// Where one rank's call keeps its data.
 #[derive(Clone, Copy, Debug, Default)]
@@ -12,8 +14,19 @@ pub struct Ports {
 }
 
 /// The flows of `calls`, which agree, with one entry of `ports` for each. Empty flows are left out.
+///
+/// With a [wire](crate::Request::wire), they are those of the same calls on buffers of its type.
 pub fn flows(calls: &[&Call], ports: &[Ports]) -> Vec<Flow> {
-    let element_bytes = calls[0].dtype.map_or(0, DType::bytes);
+    let element_bytes = calls[0].wire.or(calls[0].dtype).map_or(0, DType::bytes);
+    let narrowed = |at: Endpoint| Endpoint {
+        offset_bytes: at.offset_bytes / Request::widening(calls[0].wire),
+        ..at
+    };
+    let ports = SmallVec::<[_; 8]>::from_iter(ports.iter().map(|port| Ports {
+        input: port.input.map(narrowed),
+        output: port.output.map(narrowed),
+    }));
+    let ports = &ports[..];
     let inputs = || ports.iter().filter_map(|port| port.input);
     let outputs = || ports.iter().filter_map(|port| port.output);
     let mut flows = Vec::new();
@@ -55,9 +68,7 @@ pub fn flows(calls: &[&Call], ports: &[Ports]) -> Vec<Flow> {
         Collective::AllToAll => {
             let mut received = vec![0; calls.len()];
             for (call, port) in calls.iter().zip(ports) {
-                let Detail::Counts { send, .. } = &call.detail else {
-                    unreachable!("an all-to-all has counts");
-                };
+                let send = call.detail.sends().expect("an all-to-all has counts");
                 let mut sent = 0;
                 for ((&elements, peer), received) in send.iter().zip(ports).zip(&mut received) {
                     let source = port.input.map(skip(sent)).into_iter().collect();

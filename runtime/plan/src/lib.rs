@@ -9,6 +9,7 @@
 mod aggregate;
 mod build;
 mod call;
+mod columns;
 mod cost;
 mod float8;
 mod flows;
@@ -23,6 +24,7 @@ mod schedule;
 mod sequencer;
 mod team;
 mod verify;
+mod weights;
 
 #[cfg(test)]
 mod tests;
@@ -32,6 +34,7 @@ pub use aggregate::{
 };
 pub use build::plan;
 pub use call::{Call, Collective, Detail, Refusal};
+pub use columns::Columns;
 pub use cost::{
     ARENA_BYTES, Card, Fabric, Hardware, Host, OVERLAP_BYTES, Prediction, Preferences, Resource,
     Uplink, choose, simulate,
@@ -52,3 +55,4 @@ pub use schedule::{Batch, Grant, Schedule};
 pub use sequencer::{CallName, Channel, NextTurn, Post, Sequencer, Turn, Unmatched, name_ranks};
 pub use team::{Split, Team, Teams};
 pub use verify::{Flaw, verify};
+pub use weights::factors;

@@ -83,6 +83,8 @@ pub struct Device {
     pub fan_in: u8,
     /// The largest buffer that it can both allocate and bind.
     pub max_slot_bytes: u64,
+    /// Whether it has copy queues, and so can have [transit](crate::SlotKind::Transit) slots.
+    pub has_copy_queues: bool,
 }
 
 /// All ranks, and the host between them.

@@ -171,6 +171,7 @@ impl Network {
             _ => Algorithm::Hub,
         };
         let widening = (request.reduction).map_or(1, |r| r.partial_bytes() / r.dtype.bytes());
+        let widening = widening.max(Request::widening(request.wire));
         let planes = 1 + u64::from(request.reduction.is_some_and(|r| r.has_scaled_plane()));
         // A process with one rank sends elements, unless they travel round a ring.
         let sends_partials = algorithm == Algorithm::Ring
@@ -181,9 +182,14 @@ impl Network {
         if ranks == 2 && !is_on_cores {
             slots -= SLOTS_PER_SHARE / 3;
         }
+        // Conversions have values of their own. Without partial results, narrow slots make room for them.
+        if request.wire.is_some() && sends_partials {
+            slots += slots / 2;
+        }
         let room_bytes = ARENA_BYTES / (slots * if sends_partials { planes } else { 1 });
         let room_bytes = room_bytes.clamp(CHUNK_BYTES.start, CHUNK_BYTES.end);
         let most_bytes = room_bytes.min(self.max_slot_bytes / planes) / widening;
+        let most_bytes = most_bytes.min(request.most_chunk_bytes());
         let wanted_bytes = (preferences.chunk_bytes.unwrap_or(most_bytes)).min(most_bytes);
         let chunk_bytes = 1 << wanted_bytes.max(BIND_ALIGNMENT).ilog2();
         let engine = match preferences.engine {

@@ -129,9 +129,47 @@ pub struct Reduction {
     pub op: Op,
     /// How many values the whole fold takes, at most [`MAX_RANKS`]. [`Op::Avg`] divides by it.
     pub ranks: u32,
+    /// Whether each operand is first multiplied by a weight, in the type of partial results. That of
+    /// a partial result is 1.
+    ///
+    /// The weights of an average add up to 1, so it divides nothing. It differs from a sum in that
+    /// two finite values give a finite one: only rounding could take them beyond the largest.
+    pub is_weighted: bool,
 }
 
 impl Reduction {
+    /// One without weights.
+    pub const fn new(dtype: DType, op: Op, ranks: u32) -> Self {
+        Self {
+            dtype,
+            op,
+            ranks,
+            is_weighted: false,
+        }
+    }
+
+    /// The same with weights. A type that accumulates in a wider one has room for the rounding, so
+    /// its average is a sum.
+    pub const fn weighted(self) -> Self {
+        Self {
+            op: if self.dtype.bytes() < 4 {
+                Op::Sum
+            } else {
+                self.op
+            },
+            is_weighted: true,
+            ..self
+        }
+    }
+
+    /// What finishing divides by.
+    pub const fn divisor(self) -> u32 {
+        match self.op {
+            Op::Avg if !self.is_weighted => self.ranks,
+            _ => 1,
+        }
+    }
+
     /// The size of one partial result. Partial results are arrays in element order, laid out
     /// alike by every engine:
     ///
@@ -164,7 +202,9 @@ impl Reduction {
     /// rounded to their type. Where one of those is not finite, and only there, the second has that
     /// sum divided by [2 to the `scale`](scale). Ordinary data never touches the second plane.
     pub const fn has_scaled_plane(self) -> bool {
-        matches!(self.op, Op::Avg) && matches!(self.dtype, DType::Bf16 | DType::F32 | DType::F64)
+        matches!(self.op, Op::Avg)
+            && !self.is_weighted
+            && matches!(self.dtype, DType::Bf16 | DType::F32 | DType::F64)
     }
 
     /// Where the scaled plane starts, after `bytes` of partial results: at the next whole unit.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Endpoint, Kernel, Links, Op, Reduction};
+use crate::{DType, Endpoint, Kernel, Links, Op, Reduction};
 
 /// The host runs its steps of one beat without turning to the devices, until they are this long.
 pub const HOST_RUN_BYTES: u64 = 512 << 10;
@@ -106,6 +106,9 @@ impl Lane {
 pub enum SlotKind {
     /// Device memory that only the owner touches.
     Scratch,
+    /// The same, but the owner's copy queues reach it too. A narrowed chunk waits here between
+    /// the kernel that converts it and the bus.
+    Transit,
     /// The owner's device memory, imported by its clique.
     Exported,
     /// Host pages through which the host and devices exchange data.
@@ -170,6 +173,8 @@ pub struct Operand {
     pub place: Place,
     /// Whether it holds partial results, not elements.
     pub partial: bool,
+    /// The first of its flow's sources that it stands for. Elements take that one's weight.
+    pub source: u32,
 }
 
 /// Consecutive sources of a flow. A ring's wrap round.
@@ -194,16 +199,26 @@ pub struct Reduce {
     pub subtree: Subtree,
     /// Whether it divides, rounds and makes NaN canonical.
     pub finish: bool,
+    /// If it only converts from or to f32, the [wire's type](crate::Request::wire). That is a sum of
+    /// one operand, in which the f32 are partial results: it narrows if it finishes, and else widens.
+    pub conversion: Option<DType>,
 }
 
 impl Reduce {
+    /// Its arithmetic, given that of its request.
+    pub fn reduction(&self, of_request: Option<Reduction>) -> Reduction {
+        let conversion = self.conversion.map(|wire| Reduction::new(wire, Op::Sum, 1));
+        conversion.or(of_request).expect("only reductions fold")
+    }
+
     /// The kernel that runs this step. Steps that differ only in name share one.
-    pub fn kernel(&self, mut reduction: Reduction) -> Kernel {
+    pub fn kernel(&self, of_request: Option<Reduction>) -> Kernel {
+        let mut reduction = self.reduction(of_request);
         let widens =
             reduction.partial_bytes() != reduction.dtype.bytes() || reduction.has_scaled_plane();
         let partial = |(i, input): (usize, &Operand)| u8::from(input.partial && widens) << i;
         let is_output = |input: &Operand| self.outputs.contains(&input.place);
-        if reduction.op != Op::Avg {
+        if reduction.op != Op::Avg || reduction.is_weighted {
             reduction.ranks = crate::MAX_RANKS;
         }
         Kernel {
@@ -262,7 +277,7 @@ pub enum Action {
         /// The length.
         bytes: u64,
     },
-    /// Folds.
+    /// Folds, or converts for the wire.
     Reduce(Reduce),
     /// Sends, on [`Lane::Send`].
     Send(Message),
@@ -292,25 +307,26 @@ impl Action {
             bytes,
             writes,
         };
-        match (self, reduction) {
-            (&Self::Copy { from, to, bytes }, _) => {
+        match self {
+            &Self::Copy { from, to, bytes } => {
                 smallvec![access(from, bytes, false), access(to, bytes, true)]
             }
-            (&Self::Write { slot, to, bytes }, _) => smallvec![
+            &Self::Write { slot, to, bytes } => smallvec![
                 access(Place::Slot(slot), bytes, false),
                 access(Place::User(to), bytes, true),
             ],
-            (Self::Reduce(fold), Some(reduction)) => {
+            Self::Reduce(fold) => {
+                let reduction = fold.reduction(reduction);
                 let bytes = |partial| fold.elements * reduction.value_bytes(partial);
                 let reads = (fold.inputs.iter()).map(|i| access(i.place, bytes(i.partial), false));
                 let writes = (fold.outputs.iter()).map(|&to| access(to, bytes(!fold.finish), true));
                 reads.chain(writes).collect()
             }
-            (Self::Send(message), _) => smallvec![access(message.place, message.bytes, false)],
-            (Self::Receive(message) | Self::Release(message), _) => {
+            Self::Send(message) => smallvec![access(message.place, message.bytes, false)],
+            Self::Receive(message) | Self::Release(message) => {
                 smallvec![access(message.place, message.bytes, true)]
             }
-            _ => SmallVec::new(),
+            Self::Marker { .. } => SmallVec::new(),
         }
     }
 
@@ -384,7 +400,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The reduce steps, with their lanes.
+    /// The reduce steps, conversions included, with their lanes.
     pub fn folds(&self) -> impl Iterator<Item = (Lane, &Reduce)> {
         self.steps.iter().filter_map(|step| match &step.action {
             Action::Reduce(fold) => Some((step.lane, fold)),

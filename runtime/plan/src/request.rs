@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::Reduction;
+use crate::{DType, Reduction};
 
 /// Kernels bind buffers at multiples of this offset, the strictest that wgpu allows a device.
 pub const BIND_ALIGNMENT: u64 = 256;
@@ -66,13 +66,48 @@ pub struct Request {
     pub flows: Vec<Flow>,
     /// The arithmetic of every flow, or `None` for plain copies.
     pub reduction: Option<Reduction>,
+    /// The type of the flows' elements, if the buffers hold them as f32. The flows measure in this
+    /// type, so each of their ranges stands for one of the user's that is twice as far in and as long.
+    pub wire: Option<DType>,
+    /// If the outputs are [`Columns`](crate::Columns), the least width. A step that writes one is a
+    /// copy for each row.
+    pub column_bytes: Option<u64>,
     /// The ranks whose kernels are known to get this reduction wrong.
     pub inexact_ranks: Vec<u32>,
     /// The ranks whose calls came with commands of the user's, which their markers are to submit.
     pub ranks_with_commands: Vec<u32>,
 }
 
+/// The most rows in a chunk, which bounds the commands of a submit.
+const CHUNK_ROWS: u64 = 4096;
+
 impl Request {
+    /// How many of the user's bytes a byte of a flow stands for.
+    pub const fn widening(wire: Option<DType>) -> u64 {
+        match wire {
+            Some(wire) => DType::F32.bytes() / wire.bytes(),
+            None => 1,
+        }
+    }
+
+    /// Where an endpoint of a flow lies in the user's memory.
+    pub(crate) fn in_buffer(&self, at: Endpoint) -> Endpoint {
+        Endpoint {
+            offset_bytes: at.offset_bytes * Self::widening(self.wire),
+            ..at
+        }
+    }
+
+    /// A kernel touches whole multiples of this in the user's memory.
+    pub(crate) fn user_unit_bytes(&self) -> u64 {
+        crate::Kernel::UNIT_BYTES * Self::widening(self.wire)
+    }
+
+    /// The longest chunk that its outputs allow.
+    pub(crate) fn most_chunk_bytes(&self) -> u64 {
+        (self.column_bytes).map_or(u64::MAX, |bytes| bytes.saturating_mul(CHUNK_ROWS))
+    }
+
     pub(crate) fn rank_of(&self, endpoint: Endpoint) -> u32 {
         self.buffers[endpoint.buffer as usize].rank
     }

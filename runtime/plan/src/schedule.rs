@@ -278,7 +278,7 @@ impl<T> Waiting<T> {
 pub(crate) fn can_fuse<T>(first: &Turn<T>, next: &Turn<T>) -> bool {
     fusion_kind(next) == fusion_kind(first)
         && next.ranks == first.ranks
-        && in_place(next).eq(in_place(first))
+        && manners(next).eq(manners(first))
 }
 
 /// Turns of equal kind can share a plan, as one all-reduce of all their elements.
@@ -289,7 +289,9 @@ pub(crate) fn fusion_kind<T>(turn: &Turn<T>) -> Option<(DType, Op)> {
     (call.collective == Collective::AllReduce && small).then_some((dtype, op))
 }
 
-/// Whether each party works in place. A plan knows that of whole buffers only.
-fn in_place<T>(turn: &Turn<T>) -> impl Iterator<Item = bool> {
-    (turn.posts.iter()).map(|post| post.call.overlap_bytes.is_some())
+/// Whether each party works in place, its weight and its wire. A plan knows those of whole buffers
+/// only.
+fn manners<T>(turn: &Turn<T>) -> impl Iterator<Item = (bool, Option<u64>, Option<DType>)> {
+    let calls = turn.posts.iter().map(|post| &post.call);
+    calls.map(|call| (call.overlap_bytes.is_some(), call.weight_bits, call.wire))
 }

@@ -1,5 +1,6 @@
 //! Plain descriptions: of devices, of links, and of what a call used.
 
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use crate::error::ConfigError;
@@ -88,7 +89,23 @@ impl LinkInfo {
 
 /// The links, engines and algorithm that one call used in this process.
 #[pyclass(frozen, module = "allfold")]
-pub(crate) struct Report(pub(crate) allfold::Report);
+pub(crate) struct Report(allfold::Report, Option<(Counting, Vec<Vec<usize>>)>);
+
+/// How to give the counts that an all-to-all has learned.
+#[derive(Clone, Copy)]
+pub(crate) struct Counting {
+    pub(crate) row_len: usize,
+    pub(crate) is_group: bool,
+}
+
+impl Report {
+    /// Waits for the call.
+    pub(crate) fn of(call: &allfold::Pending, counting: Option<Counting>) -> allfold::Result<Self> {
+        let report = call.outcome()?;
+        let counts = counting.map(|_| call.received()).transpose()?;
+        Ok(Self(report, counting.zip(counts)))
+    }
+}
 
 #[pymethods]
 impl Report {
@@ -108,6 +125,21 @@ impl Report {
     #[getter]
     fn algorithm(&self) -> Option<String> {
         self.0.algorithm().as_ref().map(ToString::to_string)
+    }
+
+    /// After an `all_to_all` with `send` alone, the rows that came from each rank, and else `None`.
+    ///
+    /// A group's call has such a list for each of `Group.ranks`.
+    #[getter]
+    fn received(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        let Some((Counting { row_len, is_group }, counts)) = &self.1 else {
+            return Ok(py.None());
+        };
+        let rows = |counts: &Vec<usize>| Vec::from_iter(counts.iter().map(|it| it / row_len));
+        match is_group {
+            true => Vec::from_iter(counts.iter().map(rows)).into_py_any(py),
+            false => rows(&counts[0]).into_py_any(py),
+        }
     }
 
     fn __repr__(&self) -> String {

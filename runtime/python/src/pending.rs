@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::fork::Owned;
-use crate::info::Report;
+use crate::info::{Counting, Report};
 use crate::lifetime::Root;
 use crate::wait::released;
 
@@ -21,6 +21,7 @@ pub(crate) struct Pending {
     /// A read of memory that the call has failed to fill returns its error, until `wait` has. So
     /// until then, no other call's copy of an array may get that memory.
     buffers: Owned<Mutex<Vec<Buffer<u8>>>>,
+    counting: Option<Counting>,
     _root: Arc<Root>,
 }
 
@@ -28,11 +29,13 @@ impl Pending {
     pub(crate) fn new(
         pending: allfold::Pending,
         buffers: Vec<Buffer<u8>>,
+        counting: Option<Counting>,
         root: &Arc<Root>,
     ) -> Self {
         Self {
             pending: Owned::new(pending),
             buffers: Owned::new(buffers.into()),
+            counting,
             _root: root.clone(),
         }
     }
@@ -44,9 +47,9 @@ impl Pending {
     fn wait(&self, py: Python<'_>) -> PyResult<Report> {
         let (pending, buffers) = (self.pending.get()?, self.buffers.get()?);
         released(py, || {
-            let outcome = pending.outcome();
+            let outcome = Report::of(pending, self.counting);
             let _unused = std::mem::take(&mut *buffers.lock());
-            outcome.map(Report)
+            outcome
         })
     }
 

@@ -61,6 +61,102 @@ def test_all_pairs_of_8_bit_floats_round_as_in_ml_dtypes_but_saturate(group, dty
     group.run(work)
 
 
+def test_8_bit_tensors_of_torch_are_reduced_in_place(group):
+    torch = pytest.importorskip("torch")
+    for dtype, most in [(torch.float8_e4m3fn, 448), (torch.float8_e5m2, 57344)]:
+        xs = [torch.tensor([1.0, most]).to(dtype) for _ in group.ranks]
+        group.all_reduce(xs)
+        assert [x.float().tolist() for x in xs] == [[3, most]] * 3
+
+
+@pytest.mark.parametrize("op", ["sum", "avg"])
+def test_each_product_with_a_weight_is_rounded_to_float32(group, call, op):
+    weights = [0.7, 0.2, 1.3]
+    factors = np.float32(np.array(weights) / (0.7 + 0.2 + 1.3 if op == "avg" else 1))
+    inputs = np.random.default_rng(1).standard_normal((3, 6, 5), np.float32)
+    a, b, c = inputs * factors[:, None, None]
+    expected = a + b + c
+
+    def work(rank):
+        weight, own = weights[rank.index], inputs[rank.index]
+        x, y, z, part = own.copy(), own.copy(), own.copy(), np.empty((2, 5), np.float32)
+        call(rank, "all_reduce", x, op, weight=weight)
+        call(rank, "all_reduce_list", [y], op, weight=weight)
+        call(rank, "reduce", z, op, 1, weight=weight)
+        call(rank, "reduce_scatter", own, part, op, weight=weight)
+        same(x, expected)
+        same(y, expected)
+        same(z, expected if rank.index == 1 else own)
+        same(part, np.split(expected, 3)[rank.index])
+
+    group.run(work)
+    xs = list(inputs.copy())
+    group.all_reduce(xs, op, weight=weights)
+    same(xs[2], expected)
+
+
+@pytest.mark.parametrize(("wire", "dtype"), [("bf16", ml_dtypes.bfloat16), ("float16", np.float16)])
+def test_a_wire_gives_what_arrays_of_its_type_give(group, call, wire, dtype):
+    inputs = np.random.default_rng(2).standard_normal((3, 6, 5), np.float32)
+
+    def everything(rank, x, **wire):
+        to, source = (rank.index + 1) % 3, (rank.index - 1) % 3
+        a, b, c = x.copy(), x.copy(), x.copy()
+        call(rank, "all_reduce", a, **wire)
+        call(rank, "all_reduce_list", [b], "max", **wire)
+        call(rank, "broadcast", c, 1, **wire)
+        d, e, f, g, h, i = (np.zeros((rows, 5), x.dtype) for rows in [18, 18, 2, 2, 6, 6])
+        call(rank, "all_gather", x, d, **wire)
+        call(rank, "gather", x, e, **wire)
+        call(rank, "reduce_scatter", x, f, **wire)
+        call(rank, "scatter", x, g, **wire)
+        call(rank, "all_to_all", x, h, **wire)
+        call(rank, "send_receive", x, to, i, source, **wire)
+        return np.concatenate([a, b, c, d, e, f, g, h, i]).astype(np.float32)
+
+    def work(rank):
+        x = inputs[rank.index]
+        same(everything(rank, x, wire=wire), everything(rank, x.astype(dtype)))
+
+    group.run(work)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1, -3])
+def test_all_gather_joins_along_any_axis(group, call, axis):
+    whole = data(0, (6, 7, 5))
+    parts = np.split(whole, [1, 3], axis)
+
+    def work(rank):
+        out = np.empty_like(whole)
+        call(rank, "all_gather", parts[rank.index], out, axis=axis)
+        same(out, whole)
+
+    group.run(work)
+    outs = [np.empty_like(whole) for _ in parts]
+    group.all_gather(parts, outs, axis=axis)
+    same(outs[1], whole)
+
+
+def test_all_to_all_with_send_alone_counts_the_rows_that_come(group, call):
+    send = [[1, 0, 3], [2, 2, 0], [0, 0, 4]]
+    inputs = [data(i, (4, 5)) for i in range(3)]
+    parts = [np.split(x, np.cumsum(counts)[:-1]) for x, counts in zip(inputs, send, strict=True)]
+
+    def work(rank):
+        x, own, out = inputs[rank.index], send[rank.index], np.full((8, 5), -1, np.float32)
+        counts = call(rank, "all_to_all", x, out, send=own).received
+        assert counts == [each[rank.index] for each in send]
+        same(out[: sum(counts)], np.concatenate([each[rank.index] for each in parts]))
+        assert (out[sum(counts) :] == -1).all()
+        with pytest.raises(allfold.MismatchError, match="rank 2 has room for 30 elements"):
+            call(rank, "all_to_all", x, out[:6], send=own)
+        assert call(rank, "barrier").received is None
+
+    group.run(work)
+    outs = [np.empty((8, 5), np.float32) for _ in send]
+    assert group.all_to_all(inputs, outs, send=send).received == np.transpose(send).tolist()
+
+
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3), (5, 7), (300_001,)])
 def test_all_reduce_in_place_and_into(group, call, shape):
     def work(rank):

@@ -26,6 +26,7 @@ impl Entry {
     pub fn fold(kernel: &Kernel) -> Self {
         let Reduction { dtype, op, .. } = kernel.reduction;
         Self::named(&match op {
+            _ if kernel.reduction.is_weighted => format!("fold_weighted_{op}_{dtype}"),
             Op::And | Op::Or | Op::Xor => format!("fold_{op}_bits"),
             Op::Sum | Op::Prod if !dtype.is_float() => format!("fold_{op}_u{}", 8 * dtype.bytes()),
             _ => format!("fold_{op}_{dtype}"),

@@ -1,6 +1,6 @@
 //! The kernels' parameters. `cuda/fold.cuh` and `cuda/tree.cuh` describe the fields.
 
-use allfold_plan::{Kernel, KeyOrder, Op, TreeKernel};
+use allfold_plan::{Kernel, KeyOrder, TreeKernel};
 
 use super::BLOCK_THREADS;
 
@@ -19,6 +19,7 @@ fn blocks(items: u64, block_items: u32) -> u32 {
 #[repr(C)]
 pub struct FoldParameters {
     inputs: [u64; Kernel::MAX_INPUTS as usize],
+    weights: [u64; Kernel::MAX_INPUTS as usize],
     output: u64,
     units: u64,
     input_count: u32,
@@ -29,23 +30,29 @@ pub struct FoldParameters {
 
 impl FoldParameters {
     /// For a fold of one or more units. `inputs` has the address of each operand, the in-place one
-    /// too. The kernel faults unless all addresses are multiples of 16.
+    /// too, and `weights` the weight of each if it has any. The kernel faults unless all addresses
+    /// are multiples of 16.
     ///
     /// # Panics
     ///
     /// If `kernel` has another number of operands.
-    pub fn new(kernel: &Kernel, inputs: &[u64], output: u64, units: u64) -> Self {
+    pub fn new(kernel: &Kernel, inputs: &[u64], weights: &[f64], output: u64, units: u64) -> Self {
         let mut addresses = [0; _];
         addresses[..kernel.inputs.into()].copy_from_slice(inputs);
-        let divides = kernel.finish && kernel.reduction.op == Op::Avg;
+        let bits = |[low, high, ..]: [u32; 4]| u64::from(high) << 32 | u64::from(low);
         Self {
             inputs: addresses,
+            weights: crate::weight_vectors(kernel, weights).map(bits),
             output,
             units,
             input_count: kernel.inputs.into(),
             partial_inputs: kernel.partial_inputs.into(),
             finish: kernel.finish.into(),
-            divisor: if divides { kernel.reduction.ranks } else { 1 },
+            divisor: if kernel.finish {
+                kernel.reduction.divisor()
+            } else {
+                1
+            },
         }
     }
 
@@ -142,7 +149,7 @@ mod tests {
     #[test]
     fn parameters_have_the_layouts_of_the_cuda_source() {
         assert_layout!(FoldParameters in "fold":
-            inputs output units input_count partial_inputs finish divisor);
+            inputs weights output units input_count partial_inputs finish divisor);
         assert_layout!(TreeParameters in "tree":
             inputs output vectors flip negative_flip infinity first_index tile_levels);
     }

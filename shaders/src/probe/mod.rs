@@ -60,6 +60,13 @@ pub fn fold_probe(kernel: &Kernel) -> Vec<Vec<u8>> {
     (0..kernel.inputs).map(operand_bytes).collect()
 }
 
+/// The weight of each operand in the probe for `kernel`, if it has weights. The first are near 1, so
+/// that the probe's values keep their aims, and none of their products is exact.
+pub fn probe_weights(kernel: &Kernel) -> &'static [f64] {
+    let all = &[0.7, 0.9, -1.3, 1.0 / 3.0, 1.0, 3e-39, 0.0, 1e6];
+    &all[..usize::from(kernel.inputs * u8::from(kernel.reduction.is_weighted))]
+}
+
 /// The bits of a partial result that `ranks` values could fold to, made from one element.
 fn partial(Reduction { dtype, op, .. }: Reduction, element: u64, ranks: u32) -> u128 {
     let widen = match dtype {

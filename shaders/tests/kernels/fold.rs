@@ -1,7 +1,7 @@
 //! The fold kernels give the reference's bits on every adapter.
 
 use allfold_plan::{DType, Kernel, MAX_RANKS, Op};
-use allfold_shaders::{fold_probe, fold_source, fold_workgroups};
+use allfold_shaders::{fold_probe, fold_source, fold_workgroups, probe_weights, weight_vectors};
 
 use crate::inputs::{self, Random};
 use crate::{gpu, reference, shapes};
@@ -37,10 +37,15 @@ fn check_on(kernel: Kernel, operands: &[Vec<u8>]) {
         .in_place
         .map_or(&stale[..], |operand| bindings.remove(operand.into()));
     bindings.insert(0, output);
+    let (storage, weights) = (
+        bindings.len(),
+        weight_vectors(&kernel, probe_weights(&kernel)),
+    );
+    bindings.extend((kernel.reduction.is_weighted).then_some(bytemuck::bytes_of(&weights)));
 
     for gpu in gpu::all()
         .iter()
-        .filter(|gpu| gpu.storage_bindings() >= bindings.len())
+        .filter(|gpu| gpu.storage_bindings() >= storage)
     {
         let actual = gpu.run(
             &gpu.compile(&fold_source(&kernel, gpu.words(&kernel))),

@@ -159,6 +159,23 @@ fn d3_probes_expose_an_average_that_overflows_or_scales_all_its_operands() {
 }
 
 #[test]
+fn probes_expose_a_weight_that_is_fused_into_the_sum_and_an_average_that_overflows() {
+    let weighted = |op| {
+        let mut kernel = shapes::whole(DType::F32, op, 2);
+        kernel.reduction = kernel.reduction.weighted();
+        kernel
+    };
+    let weights = allfold_shaders::probe_weights(&weighted(Op::Sum));
+    let product = |values: &[Value], at: usize| single(values[at]) * weights[at] as f32;
+    let plain = |values: &[Value]| Value::Single(product(values, 0) + product(values, 1));
+    let fused = |values: &[Value]| {
+        Value::Single(single(values[0]).mul_add(weights[0] as f32, product(values, 1)))
+    };
+    assert!(!exposes(weighted(Op::Sum), plain) && exposes(weighted(Op::Sum), fused));
+    assert!(exposes(weighted(Op::Avg), plain));
+}
+
+#[test]
 fn probes_expose_16_bit_ties_rounded_away_from_zero() {
     for dtype in [DType::F16, DType::Bf16] {
         let nudged = |values: &[Value]| {

@@ -91,6 +91,11 @@ fn each_module_has_one_entry_and_suits_the_oldest_driver() {
 #[test]
 fn every_kernel_has_an_entry_and_every_entry_a_kernel() {
     let folds = shapes::reductions().map(|(dtype, op)| Entry::fold(&shapes::whole(dtype, op, 2)));
+    let folds = folds.chain(
+        shapes::weighted()
+            .into_iter()
+            .map(|kernel| Entry::fold(&kernel)),
+    );
     let kernels = shapes::aggregates().map(|aggregate| aggregate.kernel(false));
     let trees =
         kernels.flat_map(|kernel| [kernel, kernel.next()].map(|kernel| Entry::tree(&kernel)));

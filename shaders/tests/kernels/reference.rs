@@ -133,9 +133,30 @@ pub(crate) fn tree(values: &[Value], combine: impl Fn(Value, Value) -> Value) ->
     level[0]
 }
 
+/// The sum of the products. That of an average saturates.
+fn weighted(op: Op, values: &[Value], weights: &[f64]) -> Value {
+    let product = |(&value, &weight): (&Value, &f64)| match value {
+        Value::Single(_) => combine(Op::Prod, value, Value::Single(weight as f32)),
+        _ => combine(Op::Prod, value, Value::Double(weight)),
+    };
+    let add = |a, b| match combine(Op::Sum, a, b) {
+        sum if op == Op::Sum || !is_finite(a) || !is_finite(b) => sum,
+        Value::Single(sum) => Value::Single(sum.clamp(f32::MIN, f32::MAX)),
+        Value::Double(sum) => Value::Double(sum.clamp(f64::MIN, f64::MAX)),
+        Value::Integer(_) => unreachable!("integers have no weights"),
+    };
+    tree(
+        &Vec::from_iter(values.iter().zip(weights).map(product)),
+        add,
+    )
+}
+
 /// The exact result for one element of each operand.
 pub(crate) fn result(kernel: &Kernel, values: &[Value]) -> Value {
     let Reduction { op, ranks, .. } = kernel.reduction;
+    if kernel.reduction.is_weighted {
+        return weighted(op, values, allfold_shaders::probe_weights(kernel));
+    }
     match tree(values, |a, b| combine(op, a, b)) {
         total if op != Op::Avg || !kernel.finish => total,
         Value::Single(sum) => Value::Single(sum / ranks as f32),

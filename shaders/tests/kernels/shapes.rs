@@ -25,11 +25,7 @@ pub(crate) fn aggregates() -> impl Iterator<Item = Aggregate> {
 
 /// A whole fold of `inputs` ranks' elements.
 pub(crate) fn whole(dtype: DType, op: Op, inputs: u8) -> Kernel {
-    let reduction = Reduction {
-        dtype,
-        op,
-        ranks: inputs.into(),
-    };
+    let reduction = Reduction::new(dtype, op, inputs.into());
     Kernel {
         reduction,
         inputs,
@@ -42,7 +38,7 @@ pub(crate) fn whole(dtype: DType, op: Op, inputs: u8) -> Kernel {
 /// The last step of a fold of `ranks` ranks: one partial result, which only needs finishing.
 pub(crate) fn finishing(dtype: DType, op: Op, ranks: u32) -> Kernel {
     Kernel {
-        reduction: Reduction { dtype, op, ranks },
+        reduction: Reduction::new(dtype, op, ranks),
         partial_inputs: 1,
         ..whole(dtype, op, 1)
     }
@@ -51,7 +47,7 @@ pub(crate) fn finishing(dtype: DType, op: Op, ranks: u32) -> Kernel {
 /// A step in the midst of a larger fold, with random layouts, and often in place.
 pub(crate) fn step(dtype: DType, op: Op, inputs: u8, finish: bool, random: &mut Random) -> Kernel {
     let ranks = [8, 9, 12, 63, 64, 65, 1000, 1024][random.below(8) as usize];
-    let reduction = Reduction { dtype, op, ranks };
+    let reduction = Reduction::new(dtype, op, ranks);
     let partial_inputs = random.below(1 << inputs) as u8;
     let kernel = Kernel {
         reduction,
@@ -71,7 +67,41 @@ pub(crate) fn step(dtype: DType, op: Op, inputs: u8, finish: bool, random: &mut 
     }
 }
 
+/// For each reduction that takes weights, a whole fold and a step of a larger one.
+pub(crate) fn weighted() -> Vec<Kernel> {
+    let (mut random, mut kernels) = (Random::new("weighted"), Vec::new());
+    let takes_them = |&(dtype, op): &(DType, Op)| {
+        dtype.is_float() && (op == Op::Sum || (op == Op::Avg && dtype.bytes() >= 4))
+    };
+    for (dtype, op) in reductions().filter(takes_them) {
+        let inputs = if dtype == DType::F32 {
+            Kernel::MAX_INPUTS
+        } else {
+            3
+        };
+        let mut partial = step(dtype, Op::Sum, 2, false, &mut random);
+        partial.reduction.op = op;
+        for mut kernel in [whole(dtype, op, inputs), partial] {
+            kernel.reduction = kernel.reduction.weighted();
+            kernels.push(kernel);
+        }
+    }
+    kernels
+}
+
+/// What narrows f32 for each wire, and what widens it again.
+fn conversions() -> impl Iterator<Item = Kernel> {
+    [DType::F16, DType::Bf16].into_iter().flat_map(|wire| {
+        let widening = Kernel {
+            finish: false,
+            ..whole(wire, Op::Sum, 1)
+        };
+        [finishing(wire, Op::Sum, 1), widening]
+    })
+}
+
 /// For each reduction, a step that finishes and one that does not, with all input counts among them.
+/// The kernels with weights and those of a wire follow.
 pub(crate) fn steps() -> Vec<Kernel> {
     let mut random = Random::new("steps");
     let mut kernels = Vec::new();
@@ -86,5 +116,6 @@ pub(crate) fn steps() -> Vec<Kernel> {
             &mut random,
         ));
     }
+    kernels.extend(weighted().into_iter().chain(conversions()));
     kernels
 }

@@ -39,6 +39,13 @@ fn f32_add(a: vec4u, b: vec4u) -> vec4u {
     return select(sum, f32_lower(sum), small);
 }
 
+// The same, but two finite operands give the largest value in place of an infinity.
+fn f32_add_saturating(a: vec4u, b: vec4u) -> vec4u {
+    let sum = f32_add(a, b);
+    let are_finite = max(f32_magnitude(a), f32_magnitude(b)) < F32_INFINITY;
+    return sum - vec4u(are_finite & (f32_magnitude(sum) == F32_INFINITY));
+}
+
 // Exact when `RANKS` is a power of two and the quotient is not subnormal.
 fn f32_divide_native(x: vec4u) -> vec4u {
     return fenced(bitcast<vec4f>(x) * bitcast<f32>((127u - DIVISOR_BITS) << 23u));

@@ -44,3 +44,12 @@ fn f64_divide_one(x: U64) -> U64 {
 fn f64_divide(x: vec4u) -> vec4u {
     return vec4(f64_divide_one(x.xy), f64_divide_one(x.zw));
 }
+
+// As `f64_add`, but two finite operands give the largest value in place of an infinity.
+fn f64_add_saturating(a: vec4u, b: vec4u) -> vec4u {
+    const EXPONENT = vec4(F64_INFINITY);
+    let sum = f64_add(a, b);
+    let are_finite = max(a.yyww & EXPONENT, b.yyww & EXPONENT) != EXPONENT;
+    // An infinity's low word is zero, so both words go down by one.
+    return sum - vec4u(are_finite & ((sum.yyww & EXPONENT) == EXPONENT));
+}

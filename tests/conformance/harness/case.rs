@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use allfold::{Algorithm, Buffer, Group, Op, Rank, Report, Result};
+use allfold::{Algorithm, Buffer, Group, Op, Rank, Report, Result, Start, Wire, bf16, f16};
 
 use super::buffers::{Kind, Placed};
 use super::job::{entry, here, position};
-use super::reference::{Scalar, columns, ring, tree};
+use super::reference::{Scalar, columns, ring, tree, weighted};
 use super::values::Random;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +78,9 @@ pub(crate) struct Case {
     pub(crate) kinds: Vec<Kind>,
     pub(crate) offsets: Vec<usize>,
     pub(crate) seed: u64,
+    /// One for each rank.
+    pub(crate) weights: Option<Vec<f64>>,
+    pub(crate) wire: Option<Wire>,
 }
 
 impl Case {
@@ -93,6 +96,8 @@ impl Case {
             kinds: vec![Kind::Own],
             offsets: vec![0],
             seed: counts.iter().sum::<usize>() as u64,
+            weights: None,
+            wire: None,
         }
     }
 
@@ -110,6 +115,32 @@ impl Case {
         self.check_on(group, &inputs, |report| {
             self.expected(&inputs, report.algorithm() == Some(Algorithm::Ring))
         })
+    }
+
+    /// The same for a call with a wire, which must give what it does on buffers of the wire's type.
+    pub(crate) fn check_wire(&self, group: &Group) -> Result<Report> {
+        let mut random = Random(self.seed);
+        let input = |rank| random.values(self.input_len(rank));
+        self.check_wire_on(group, &Vec::from_iter((0..group.size()).map(input)))
+    }
+
+    pub(crate) fn check_wire_on(&self, group: &Group, inputs: &[Vec<f32>]) -> Result<Report> {
+        self.check_on(group, inputs, |report| match self.wire {
+            Some(Wire::F16) => self.expected_in::<f16>(inputs, report),
+            _ => self.expected_in::<bf16>(inputs, report),
+        })
+    }
+
+    fn expected_in<W: Scalar<Accumulator = f32>>(
+        &self,
+        inputs: &[Vec<f32>],
+        report: Report,
+    ) -> Vec<Option<Vec<f32>>> {
+        let narrow = |all: &Vec<f32>| Vec::from_iter(all.iter().map(|&x| W::finish(Op::Sum, x, 1)));
+        let inputs = Vec::from_iter(inputs.iter().map(narrow));
+        let outputs = self.expected(&inputs, report.algorithm() == Some(Algorithm::Ring));
+        let widen = |all: Vec<W>| all.into_iter().map(W::widen).collect();
+        outputs.into_iter().map(|it| it.map(widen)).collect()
     }
 
     /// Makes the call on `inputs`. `expected` gives each rank's output, if it has one.
@@ -244,13 +275,16 @@ impl Case {
             .div_ceil(size)
             .next_multiple_of(256);
         let fold = |index: usize, column: &[T]| {
-            let last = match self.collective {
-                _ if !is_ring => return tree(self.op, column),
+            let last = is_ring.then(|| match self.collective {
                 AllReduce => index * size_of::<T>() / ring_share_bytes,
                 Reduce => root,
                 _ => (0..size).find(|&r| index < self.share(r).end).unwrap(),
-            };
-            ring(self.op, column, last)
+            });
+            match (&self.weights, last) {
+                (Some(weights), _) => weighted(self.op, weights, column, last),
+                (None, Some(last)) => ring(self.op, column, last),
+                (None, None) => tree(self.op, column),
+            }
         };
         let whole = match self.collective {
             AllReduce | Reduce | ReduceScatter => columns(inputs, fold),
@@ -299,12 +333,36 @@ impl Case {
     }
 }
 
+/// A rank or a group.
+trait Caller: Sized {
+    /// A start with its own of all ranks' `weights`.
+    fn weighing(&self, weights: Option<&[f64]>) -> Start<'_, Self>;
+}
+
+impl Caller for Rank {
+    fn weighing(&self, weights: Option<&[f64]>) -> Start<'_, Self> {
+        (weights.map(|all| all[self.index()]).into_iter()).fold(self.start(), Start::weight)
+    }
+}
+
+impl Caller for Group {
+    fn weighing(&self, weights: Option<&[f64]>) -> Start<'_, Self> {
+        (weights.map(|all| &all[here(self)]).into_iter()).fold(self.start(), Start::weights)
+    }
+}
+
 /// Calls a collective on `$on`, blocking or started as the case's form says.
 macro_rules! call {
     ($case:ident, $on:ident.$name:ident($($argument:expr),*)) => {
         match $case.form {
-            Form::Ranks | Form::OneThread => $on.$name($($argument),*),
-            _ => $on.start().$name($($argument),*)?.wait(),
+            Form::Ranks | Form::OneThread if $case.weights.is_none() && $case.wire.is_none() => {
+                $on.$name($($argument),*)
+            }
+            _ => {
+                let start = $on.weighing($case.weights.as_deref());
+                let start = $case.wire.into_iter().fold(start, Start::wire);
+                start.$name($($argument),*)?.wait()
+            }
         }
     };
 }

@@ -199,6 +199,34 @@ pub(crate) fn ring<T: Scalar>(op: Op, values: &[T], last: usize) -> T {
     })
 }
 
+/// The fold of `values` with `weights`: by the tree, or round the ring so that `last` comes last.
+///
+/// f64 has over twice the digits of f32, so a result that is rounded to both is as if to f32 alone.
+pub(crate) fn weighted<T: Scalar>(op: Op, weights: &[f64], values: &[T], last: Option<usize>) -> T {
+    let is_single = size_of::<T::Accumulator>() == 4;
+    let round = |x: f64| if is_single { f64::from(x as f32) } else { x };
+    let max = if is_single { f32::MAX.into() } else { f64::MAX };
+    let total = if op == Op::Avg {
+        weights.iter().sum()
+    } else {
+        1.0
+    };
+    let product = |(value, weight): (&T, &f64)| round(value.to_f64() * round(weight / total));
+    let mut products = Vec::from_iter(values.iter().zip(weights).map(product));
+    let add = |a: f64, b: f64| match op == Op::Avg && a.is_finite() && b.is_finite() {
+        true => round(a + b).clamp(-max, max),
+        false => round(a + b),
+    };
+    let sum = match last {
+        None => in_tree_order(&products, &|x| x, &add),
+        Some(last) => {
+            products.rotate_left(last + 1);
+            products.into_iter().reduce(add).unwrap()
+        }
+    };
+    T::finish(Op::Sum, T::of(sum).widen(), 1)
+}
+
 pub(crate) fn unbounded<T: Scalar>(value: T) -> Unbounded {
     Unbounded::new(value.to_f64(), size_of::<T::Accumulator>())
 }

@@ -1,7 +1,7 @@
 //! allfold's copy queues: that they carry the data, and stay in order with the user's queue.
 
 use allfold::wgpu30::{BufferExt, RankExt, wgpu};
-use allfold::{Buffer, Builder, Engine, ErrorKind, Link, Op, Rank, Result};
+use allfold::{Buffer, Builder, Engine, ErrorKind, Link, Op, Rank, Result, Wire};
 use allfold_trace::{Kind, Progress, Timing};
 use ash::vk;
 
@@ -85,6 +85,25 @@ fn each_card_copies_on_the_best_queues_that_it_has() {
             assert_eq!(bytes_by_family(rig, card), expected, "card {card}");
         }
         expect_all(&buffers, &vec![3; LEN])
+    });
+}
+
+#[test]
+#[ignore = "needs tests/rig/run"]
+fn a_wire_halves_the_bytes_over_each_bus() {
+    on_rig("intel,radv,nvidia", |rig, builder| {
+        let group = builder.engine(Engine::Host).build()?;
+        let buffers = upload(&group, |_| vec![1.001f32; LEN])?;
+        let narrow = || group.start().wire(Wire::Bf16).all_reduce(&buffers, Op::Sum);
+        let over_the_bus = || [0, 1, 2].map(|card| rig.count(card, "bus bytes"));
+        // The first call also probes the kernels.
+        narrow()?.wait()?;
+        group.synchronize()?;
+        let before = over_the_bus();
+        narrow()?.wait()?;
+        group.synchronize()?;
+        assert_eq!(over_the_bus(), before.map(|bytes| bytes + BYTES));
+        expect_all(&buffers, &vec![9.0; LEN])
     });
 }
 

@@ -1,6 +1,6 @@
 //! One measurement's call: how long each rank's buffers are, and what must end up in them.
 
-use allfold::Op;
+use allfold::{Op, Wire};
 use allfold_plan::DType;
 
 use crate::base::collective::Collective::{self, *};
@@ -15,6 +15,7 @@ pub(crate) struct Case {
     /// nccl-tests' count: the elements of one rank's part where there are parts, else of the whole.
     pub(crate) count: usize,
     pub(crate) in_place: bool,
+    pub(crate) wire: Option<Wire>,
 }
 
 /// `count` elements of an output, which come from element `first` on of an input.

@@ -111,6 +111,9 @@ impl<T: Sample> Operands<T> {
     }
 
     pub(crate) fn call(&self, group: &Group) -> allfold::Result<Report> {
+        if self.case.wire.is_some() {
+            return self.start(group, None)?.wait();
+        }
         let (inputs, outputs) = (&self.inputs, &self.outputs);
         let of_root = |buffers| of_root(group, buffers, self.case.root);
         collective!(
@@ -125,6 +128,9 @@ impl<T: Sample> Operands<T> {
 
     /// Makes the call of one rank, and waits for it.
     pub(crate) fn call_on(&self, rank: &Rank) -> allfold::Result<Report> {
+        if self.case.wire.is_some() {
+            return self.start_on(rank, None)?.wait();
+        }
         let (input, output) = self.of(rank);
         collective!(self.case, rank, input, output, Some(input), Some(output))
     }
@@ -132,7 +138,7 @@ impl<T: Sample> Operands<T> {
     /// Starts the call for all the ranks of this process.
     pub(crate) fn start(&self, group: &Group, key: Option<&str>) -> allfold::Result<Pending> {
         let (inputs, outputs) = (&self.inputs, &self.outputs);
-        let start = key.into_iter().fold(group.start(), Start::key);
+        let start = self.options(group.start(), key);
         let of_root = |buffers| of_root(group, buffers, self.case.root);
         collective!(
             self.case,
@@ -147,8 +153,13 @@ impl<T: Sample> Operands<T> {
     /// Starts the call of one rank.
     pub(crate) fn start_on(&self, rank: &Rank, key: Option<&str>) -> allfold::Result<Pending> {
         let (input, output) = self.of(rank);
-        let start = key.into_iter().fold(rank.start(), Start::key);
+        let start = self.options(rank.start(), key);
         collective!(self.case, start, input, output, Some(input), Some(output))
+    }
+
+    fn options<'a, S>(&self, start: Start<'a, S>, key: Option<&str>) -> Start<'a, S> {
+        let start = key.into_iter().fold(start, Start::key);
+        self.case.wire.into_iter().fold(start, Start::wire)
     }
 
     /// A rank's input and output.

@@ -1,6 +1,6 @@
 //! Inputs whose fold is known exactly, in any order and without the library's arithmetic.
 
-use allfold::{Buffer, Element, Op, bf16, f8e4m3, f8e5m2, f16};
+use allfold::{Buffer, Element, Op, Wire, bf16, f8e4m3, f8e5m2, f16};
 
 use super::case::Part;
 use crate::base::error::Result;
@@ -100,6 +100,19 @@ impl<T: Sample> Pattern<T> {
             inputs: (0..ranks).map(input).collect(),
             folded: (0..PERIOD).map(|i| T::fold(op, &column(i))).collect(),
         }
+    }
+
+    /// The same for f32 on a `wire`, which holds each input exactly but rounds their fold.
+    pub(crate) fn over(mut self, wire: Option<Wire>) -> Self {
+        if let Some(wire) = wire {
+            for value in bytemuck::cast_slice_mut(&mut self.folded) {
+                *value = match wire {
+                    Wire::F16 => f16::from_f32(*value).to_f32(),
+                    _ => bf16::from_f32(*value).to_f32(),
+                };
+            }
+        }
+        self
     }
 
     /// Up to a piece of the `len` elements from `part` on. Every piece of a part is the same.

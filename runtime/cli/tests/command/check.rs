@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::program::{Folder, Outcome, has_adapter};
 
 /// Each type with each of its operations, and each collective.
-const CALLS: u64 = 8 * 8 + 6 * 5 + 8;
+const CALLS: u64 = 8 * 8 + 6 * 5 + 6 * 2 + 2 + 2 + 8;
 /// Each type with five reductions, and three types with three that leave their range.
 const SHARDED_CALLS: u64 = 12 * 5 + 3 * 3;
 

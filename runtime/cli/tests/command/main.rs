@@ -29,3 +29,4 @@ mod signals;
 mod terminal;
 mod trace;
 mod types;
+mod weights_and_wires;

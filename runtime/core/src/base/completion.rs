@@ -35,6 +35,8 @@ pub(crate) struct Completion {
     pub(crate) split: OnceLock<Split>,
     /// Each rank's note, if it is an exchange of them.
     pub(crate) notes: OnceLock<Vec<Vec<u8>>>,
+    /// What each of its ranks gets from each rank, if it is an all-to-all that they learn that from.
+    pub(crate) received: OnceLock<Vec<Vec<usize>>>,
 }
 
 struct Progress {
@@ -62,6 +64,7 @@ impl Completion {
             is_detached: AtomicBool::new(false),
             split: OnceLock::new(),
             notes: OnceLock::new(),
+            received: OnceLock::new(),
         })
     }
 

@@ -147,6 +147,25 @@ choice! {
     }
 }
 
+choice! {
+    /// A narrower type for f32 data to travel in. See [`Start::wire`](crate::Start::wire).
+    Wire, "wire" {
+        /// It has the range of f32, and 8 bits of precision.
+        Bf16 = "bf16",
+        /// It has 11 bits of precision, and overflows beyond 65,504.
+        F16 = "f16",
+    }
+}
+
+impl Wire {
+    pub(crate) fn planned(self) -> plan::DType {
+        match self {
+            Self::Bf16 => plan::DType::Bf16,
+            Self::F16 => plan::DType::F16,
+        }
+    }
+}
+
 impl Op {
     pub(crate) fn planned(self) -> plan::Op {
         match self {

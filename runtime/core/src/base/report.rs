@@ -33,7 +33,8 @@ impl Report {
     }
 
     /// The engines that did arithmetic. Both are listed if some ranks used kernels while the CPU
-    /// stood in for others, whose devices can't compute the result exactly.
+    /// stood in for others, whose devices can't compute the result exactly. Conversions for a
+    /// [wire](crate::Start::wire) do not count.
     pub fn engines(&self) -> Vec<Engine> {
         let engines = [
             (self.on_device, Engine::Device),
@@ -61,11 +62,13 @@ impl Report {
 
     pub(crate) fn of(Pass { request, plan, .. }: &Pass) -> Self {
         let folds = request.reduction.is_some();
+        let lanes =
+            || (plan.folds()).filter_map(|(lane, it)| it.conversion.is_none().then_some(lane));
         Self {
             links: plan.links,
             algorithm: folds.then(|| Algorithm::from_plan(plan.choice.algorithm)),
-            on_device: plan.folds().any(|(lane, _)| lane != Lane::Host),
-            on_host: plan.folds().any(|(lane, _)| lane == Lane::Host),
+            on_device: lanes().any(|lane| lane != Lane::Host),
+            on_host: lanes().any(|lane| lane == Lane::Host),
         }
     }
 

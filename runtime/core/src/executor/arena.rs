@@ -321,6 +321,11 @@ impl Slot {
                 .blocks
                 .push((home.rank, home.gpu().allocate(bytes, Role::Slot(kind))?)),
         }
+        if kind == SlotKind::Transit {
+            // The rank's queue may still be allocating it, and a copy queue can be its first user.
+            let (lane, ticket) = (Lane::Device(home.rank), home.gpu().last_ticket()?);
+            slot.record_use(Point { lane, ticket });
+        }
         Ok(slot)
     }
 

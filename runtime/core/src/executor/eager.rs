@@ -34,7 +34,9 @@ impl Executor {
         if matches!(call.collective, Collective::Split | Collective::Sharded) {
             return Some(&[]);
         }
-        if !self.shortcuts.allows_eager || self.member(work.rank).device.is_some() {
+        // Only a plan converts for a wire.
+        let is_allowed = self.shortcuts.allows_eager && call.wire.is_none();
+        if !is_allowed || self.member(work.rank).device.is_some() {
             return None;
         }
         let [input] = &work.inputs[..] else {
@@ -61,16 +63,13 @@ impl Executor {
             return Report::default();
         };
         let data = |view: &View| view.host_data().expect("an eager call is on the host");
-        let operand = |twin: &Twin| host::Operand {
-            data: match twin.id.rank == work.rank {
-                true => data(&work.inputs[0]),
-                false => twin.input,
-            },
-            partial: false,
+        let operand = |twin: &Twin| match twin.id.rank == work.rank {
+            true => host::Operand::new(data(&work.inputs[0]), false),
+            false => host::Operand::new(twin.input, false),
         };
         let inputs = SmallVec::<[_; 8]>::from_iter(twins.iter().map(operand));
         let (outputs, ranks) = ([data(&work.outputs[0])], twins.len() as u32);
-        let reduction = Reduction { dtype, op, ranks };
+        let reduction = Reduction::new(dtype, op, ranks);
         // SAFETY: equal calls have inputs of one length. The call's claims keep the program off its
         // own memory, whose two sides are apart or the same.
         unsafe {

@@ -1,16 +1,19 @@
 //! A batch of matched calls as one request, with the memory behind the request's buffers.
 //!
 //! Tensors that are reduced together, as a list or by fusion, are the *segments* of one logical
-//! buffer on each rank. The planner sees only the logical buffers.
+//! buffer on each rank. The planner sees only the logical buffers. So it is with the [`Columns`] of
+//! an all-gather.
 
 use std::ops::Range;
 
 use allfold_plan::{
-    Call, Detail, Endpoint, Kernel, Ports, Reduction, Request, Turn, UserBuffer, flows,
+    Call, Columns, Detail, Endpoint, Kernel, Operand, Ports, Request, Turn, UserBuffer, WORD_BYTES,
+    flows,
 };
 use smallvec::SmallVec;
 
 use crate::device::backend::{Ticket, UserCommands};
+use crate::host;
 use crate::memory::storage::View;
 use crate::memory::work::Work;
 
@@ -20,6 +23,9 @@ pub(super) struct Job<'a> {
     buffers: SmallVec<[Buffer; 16]>,
     /// The segments of every logical buffer, if there are several.
     segments: Vec<Segment>,
+    columns: Option<Columns>,
+    /// Each party's, if they have weights.
+    factors: Vec<f64>,
 }
 
 #[derive(Clone, Copy)]
@@ -52,7 +58,10 @@ pub(super) struct Piece {
 
 impl<'a> Job<'a> {
     pub(super) fn new(batch: &'a [Turn<Box<Work>>]) -> Self {
+        let calls = || batch[0].posts.iter().map(|post| &post.call);
         let mut job = Self {
+            columns: Columns::of(calls()),
+            factors: host::factors(calls()),
             batch,
             buffers: SmallVec::new(),
             segments: Vec::new(),
@@ -67,10 +76,11 @@ impl<'a> Job<'a> {
         let here = posts.iter().position(|post| post.token.is_here());
         let party = here.expect("a process runs only its own batches");
         if batch.len() > 1 || posts[party].token.inputs.len() > 1 {
+            let unit_bytes = Kernel::UNIT_BYTES * Request::widening(posts[party].call.wire);
             let mut end: u64 = 0;
             for (turn, calls) in batch.iter().enumerate() {
                 for (view, tensor) in calls.posts[party].token.inputs.iter().enumerate() {
-                    let start = end.next_multiple_of(Kernel::UNIT_BYTES);
+                    let start = end.next_multiple_of(unit_bytes);
                     end = start + tensor.bytes;
                     let bytes = start..end;
                     job.segments.push(Segment { bytes, turn, view });
@@ -121,6 +131,12 @@ impl<'a> Job<'a> {
             // The planner sees where steps end, but not where segments do.
             planned.concurrent &= view.is_concurrent() && !view.is_ragged() && !first.is_ragged();
         }
+        if let Some(columns) = self.columns.as_ref().filter(|_| is_output) {
+            planned.bind = false;
+            planned.concurrent &= columns
+                .widths_bytes()
+                .all(|it| it.is_multiple_of(WORD_BYTES));
+        }
         self.buffers.push(Buffer {
             planned,
             party,
@@ -157,8 +173,8 @@ impl<'a> Job<'a> {
         let call = &posts[0].call;
         let kinds = [
             call.collective as u64,
-            word(call.dtype.map(|dtype| dtype as u64)),
-            word(call.op.map(|op| op as u64)),
+            word(call.dtype.map(|dtype| dtype as u64)) | word(call.wire.map(|it| it as u64)) << 8,
+            word(call.op.map(|op| op as u64)) | word(call.weight_bits.map(|_| 0)) << 8,
             posts.len() as u64,
         ];
         shape.push(kinds.iter().fold(0, |all, kind| all << 16 | kind));
@@ -186,9 +202,10 @@ impl<'a> Job<'a> {
         for post in posts.iter().filter(|_| self.segments.is_empty()) {
             let overlap_bytes = post.call.overlap_bytes.map(|bytes| bytes as u64);
             shape.extend_from_slice(&[post.call.input, post.call.output, overlap_bytes].map(word));
-            if let Detail::Counts { send, .. } = &post.call.detail {
-                shape.extend_from_slice(send);
-            }
+            shape.extend_from_slice(post.call.detail.sends().unwrap_or_default());
+        }
+        if let Detail::Rows(rows) = call.detail {
+            shape.push(rows);
         }
         shape
     }
@@ -211,20 +228,34 @@ impl<'a> Job<'a> {
                 ports[party].output = Some(at(-after_bytes.unwrap_or(0)));
             }
         }
-        let (&Call { dtype, op, .. }, ranks) = (calls[0], calls.len() as u32);
+        let (&Call { dtype, wire, .. }, reduction) = (calls[0], calls[0].reduction(calls.len()));
         let whole = self.segments.last().map(|last| Call {
             input: dtype.map(|dtype| last.bytes.end / dtype.bytes()),
             dtype,
+            wire,
             ..Call::new(calls[0].collective)
         });
         let with_commands = self.buffers.iter().filter(|buffer| buffer.has_commands);
         Request {
             buffers: self.buffers.iter().map(|buffer| buffer.planned).collect(),
             flows: flows(&whole.as_ref().map_or(calls, |whole| vec![whole]), &ports),
-            reduction: (dtype.zip(op)).map(|(dtype, op)| Reduction { dtype, op, ranks }),
+            reduction,
+            wire,
+            column_bytes: (self.columns.as_ref()).and_then(|it| it.widths_bytes().min()),
             inexact_ranks: Vec::new(),
             ranks_with_commands: with_commands.map(|buffer| buffer.planned.rank).collect(),
         }
+    }
+
+    /// What a fold multiplies `operand` by.
+    pub(super) fn weight(&self, operand: &Operand) -> f64 {
+        let factor = self.factors.get(operand.source as usize);
+        factor.copied().filter(|_| !operand.partial).unwrap_or(1.0)
+    }
+
+    /// The columns that the range `at` lies in, if any.
+    fn columns_at(&self, at: Endpoint) -> Option<&Columns> {
+        (self.columns.as_ref()).filter(|_| self.buffers[at.buffer as usize].is_output)
     }
 
     fn works(&self, party: u32) -> impl Iterator<Item = &'a Work> + use<'a> {
@@ -258,17 +289,20 @@ impl<'a> Job<'a> {
         self.side(buffer.party, buffer.is_output)
     }
 
-    /// Cuts a step's `bytes` of elements at the segments' ends. `user` is any of its places in the
-    /// user's memory: with several segments the call is an all-reduce, so all have one offset.
+    /// Cuts a step's `bytes` of elements at the ends of segments or rows. `user` is its last place in
+    /// the user's memory. With several segments the call is an all-reduce, so all have one offset.
     pub(super) fn pieces(&self, user: Option<Endpoint>, bytes: u64) -> impl Iterator<Item = Piece> {
         let (start, segments) = match user {
             Some(at) => (at.offset_bytes, &self.segments[..]),
             None => (0, &[][..]),
         };
-        let whole = segments.is_empty().then_some(Piece {
+        let columns = user.and_then(|at| self.columns_at(at));
+        let rows = (columns.into_iter()).flat_map(move |it| it.cut(start..start + bytes));
+        let whole = (segments.is_empty() && columns.is_none()).then_some(start..start + bytes);
+        let whole = whole.into_iter().chain(rows).map(move |range| Piece {
             segment: 0,
-            skipped_bytes: 0,
-            bytes,
+            skipped_bytes: range.start - start,
+            bytes: range.end - range.start,
         });
         let first = segments.partition_point(|segment| segment.bytes.end <= start);
         let cut = ((first..).zip(segments[first..].iter().map(|segment| &segment.bytes)))
@@ -279,7 +313,7 @@ impl<'a> Job<'a> {
                 skipped_bytes: range.start.saturating_sub(start),
                 bytes: range.end.min(start + bytes) - range.start.max(start),
             });
-        whole.into_iter().chain(cut)
+        whole.chain(cut)
     }
 
     /// The view that holds `piece` of a range that starts `at`, and the piece's offset in it.
@@ -290,6 +324,8 @@ impl<'a> Job<'a> {
         let work = &self.batch[turn].posts[buffer.party as usize].token;
         let view = &work.side(buffer.is_output)[view];
         let offset_bytes = at.offset_bytes + piece.skipped_bytes - start;
+        let offset_bytes =
+            (self.columns_at(at)).map_or(offset_bytes, |it| it.locate(offset_bytes).start);
         assert!(
             offset_bytes + piece.bytes <= view.bytes,
             "a step leaves its buffer"

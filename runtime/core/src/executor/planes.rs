@@ -89,7 +89,7 @@ mod tests {
     #[test]
     fn the_host_passes_a_scaled_plane_on_only_for_a_sum_that_is_not_finite() {
         let (dtype, op, ranks) = (DType::F32, Op::Avg, 4);
-        let planes = Planes::new(Some(Reduction { dtype, op, ranks }), 2);
+        let planes = Planes::new(Some(Reduction::new(dtype, op, ranks)), 2);
         let [from, to] = [0, 1].map(Place::Slot);
         for (last, bytes) in [(f32::MAX, 20), (f32::NEG_INFINITY, 64), (f32::NAN, 64)] {
             let sums = [0.0, 1.0, 2.0, 3.0, last];

@@ -165,10 +165,10 @@ impl Executor {
     }
 }
 
-/// The kernel of each fold on a device, with its rank.
+/// The kernel of each fold and conversion on a device, with its rank.
 fn kernels(request: &Request, plan: &Plan) -> impl Iterator<Item = (u32, Kernel)> {
     plan.folds().filter_map(|(lane, fold)| match lane {
-        Lane::Device(rank) => Some((rank, fold.kernel(request.reduction?))),
+        Lane::Device(rank) => Some((rank, fold.kernel(request.reduction))),
         _ => None,
     })
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use allfold_plan::{Access, Action, Endpoint, Kernel, Pass, Place, SlotKind, Step};
+use allfold_plan::{Access, Action, DType, Endpoint, Kernel, Pass, Place, Reduce, SlotKind, Step};
 use smallvec::SmallVec;
 
 use super::arena::Slot;
@@ -30,6 +30,11 @@ pub(super) struct Bound<'a> {
 }
 
 pub(super) type Commands<'a> = SmallVec<[Command<'a>; 4]>;
+
+/// Whether it writes partial results, which widened elements only look like.
+fn is_partial(fold: &Reduce) -> bool {
+    !fold.finish && fold.conversion.is_none()
+}
 
 impl<'a> Bound<'a> {
     pub(super) fn step(&self, id: u32) -> &'a Step {
@@ -64,16 +69,20 @@ impl<'a> Bound<'a> {
             Action::Reduce(fold) => {
                 // Kernels bind no buffer of several segments.
                 let whole = self.pieces(id).next().expect("a fold is not empty");
-                self.planes.write(fold.outputs[0], !fold.finish);
+                self.planes.write(fold.outputs[0], is_partial(fold));
+                let kernel = fold.kernel(self.pass.request.reduction);
+                let weighted = fold.inputs.iter().filter(|_| kernel.reduction.is_weighted);
                 commands.push(Command::Reduce {
-                    kernel: fold.kernel(self.pass.request.reduction.expect("only reductions fold")),
+                    kernel,
+                    weights: weighted.map(|input| self.job.weight(input)).collect(),
                     inputs: fold
                         .inputs
                         .iter()
                         .map(|input| span(input.place, whole))
                         .collect(),
                     output: span(fold.outputs[0], whole),
-                    units: whole.bytes.div_ceil(Kernel::UNIT_BYTES),
+                    units: (fold.elements * kernel.reduction.dtype.bytes())
+                        .div_ceil(Kernel::UNIT_BYTES),
                 });
             }
             Action::Send(_) | Action::Receive(_) | Action::Release(_) => {
@@ -148,7 +157,7 @@ impl<'a> Bound<'a> {
         // Until the step has run, its outputs need room for all that it may write.
         let may_scale = match step.action {
             Action::Copy { from, .. } => self.planes.is_in_use(from),
-            _ => matches!(&step.action, Action::Reduce(fold) if !fold.finish),
+            _ => matches!(&step.action, Action::Reduce(fold) if is_partial(fold)),
         };
         let outputs = || accesses.iter().filter(|access| access.writes);
         outputs().for_each(|output| self.planes.write(output.place, may_scale));
@@ -159,10 +168,12 @@ impl<'a> Bound<'a> {
         .collect::<Result<SmallVec<[_; 8]>>>()?;
         let element_bytes = self.element_bytes(id);
         for piece in self.pieces(id) {
+            // Partial results are wider than the elements that pieces are measured in, and those of
+            // a wire are narrower.
+            let skipped_bytes =
+                |access: &Access| piece.skipped_bytes * access.bytes / element_bytes;
             let data = |(access, slot_start): (&Access, &*mut u8)| match access.place {
-                // Partial results are wider than the elements that pieces are measured in.
-                Place::Slot(_) => slot_start
-                    .wrapping_add((piece.skipped_bytes * (access.bytes / element_bytes)) as usize),
+                Place::Slot(_) => slot_start.wrapping_add(skipped_bytes(access) as usize),
                 Place::User(at) => {
                     let (view, offset_bytes) = self.job.locate(at, piece);
                     let start = view
@@ -173,9 +184,7 @@ impl<'a> Bound<'a> {
             };
             let mut data: SmallVec<[*mut u8; 8]> =
                 accesses.iter().zip(&slot_starts).map(data).collect();
-            let (Action::Reduce(fold), Some(reduction)) =
-                (&step.action, self.pass.request.reduction)
-            else {
+            let Action::Reduce(fold) = &step.action else {
                 // SAFETY: both ranges are in bounds and apart. The call's claims keep the program
                 // off the user's, and the plan's dependencies keep other lanes off both.
                 unsafe {
@@ -194,10 +203,12 @@ impl<'a> Bound<'a> {
                 .map(|(input, &data)| host::Operand {
                     data,
                     partial: input.partial,
+                    weight: self.job.weight(input),
                 })
                 .collect();
             streamed.inspect(|&output| data.swap(inputs.len(), output));
-            let elements = (piece.bytes / reduction.dtype.bytes()) as usize;
+            let reduction = fold.reduction(self.pass.request.reduction);
+            let elements = (piece.bytes / (element_bytes / fold.elements)) as usize;
             let plane_bytes = fold.elements * reduction.partial_bytes();
             // SAFETY: as for a copy. Every range starts on an element of its kind, and an output
             // is apart from each input or the very same range.
@@ -243,8 +254,12 @@ impl<'a> Bound<'a> {
         Ok(data)
     }
 
+    /// The length of a step's elements, as they are in the user's memory if it can touch that.
     fn element_bytes(&self, id: u32) -> u64 {
         match (&self.step(id).action, self.pass.request.reduction) {
+            (Action::Reduce(fold), _) if fold.conversion.is_some() => {
+                fold.elements * DType::F32.bytes()
+            }
             (Action::Reduce(fold), Some(reduction)) => fold.elements * reduction.dtype.bytes(),
             _ => self.pass.accesses(id)[0].bytes,
         }
@@ -257,7 +272,7 @@ impl<'a> Bound<'a> {
                 Place::Slot(_) => None,
             }
         };
-        let user = self.pass.accesses(id).iter().find_map(user);
+        let user = self.pass.accesses(id).iter().rev().find_map(user);
         self.job.pieces(user, self.element_bytes(id))
     }
 }

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use allfold_plan::{
-    Algorithm, Endpoint, Flow, Link, Links, Machine, Ports, Preferences, Reduction, Turn, flows,
+    Algorithm, Columns, Endpoint, Flow, Link, Links, Machine, Ports, Preferences, Reduction, Turn,
+    flows,
 };
 use smallvec::SmallVec;
 
@@ -58,6 +59,9 @@ pub(super) type Memory = Option<(*mut u8, u64)>;
 pub(super) struct Unplanned {
     pub(super) flows: Vec<Flow>,
     reduction: Option<Reduction>,
+    /// Each party's, if they have weights.
+    factors: Vec<f64>,
+    columns: Option<Columns>,
     /// The input and the output of each party. An output that is left out is not written.
     pub(super) memories: SmallVec<[[Memory; 2]; 4]>,
 }
@@ -77,14 +81,11 @@ impl Unplanned {
                 output: post.call.output.map(|_| start),
             });
         }
-        let ranks = calls.len() as u32;
         Self {
             flows: flows(&calls, &ports),
-            reduction: (calls[0].dtype.zip(calls[0].op)).map(|(dtype, op)| Reduction {
-                dtype,
-                op,
-                ranks,
-            }),
+            reduction: calls[0].reduction(calls.len()),
+            factors: host::factors(calls.iter().copied()),
+            columns: Columns::of(calls.iter().copied()),
             memories: SmallVec::new(),
         }
     }
@@ -94,13 +95,30 @@ impl Unplanned {
     /// # Safety
     /// The memories are as long as they say, aligned, and the calls' own until they end.
     pub(super) unsafe fn run(&self, flow: &Flow, bytes: Range<u64>) {
+        let Some(columns) = &self.columns else {
+            // SAFETY: the contract is this function's own.
+            return unsafe { self.run_piece(flow, bytes) };
+        };
+        let start = flow.destinations[0].offset_bytes;
+        for row in columns.cut(start + bytes.start..start + bytes.end) {
+            // SAFETY: likewise.
+            unsafe { self.run_piece(flow, row.start - start..row.end - start) };
+        }
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run).
+    unsafe fn run_piece(&self, flow: &Flow, bytes: Range<u64>) {
         let locate = |at: &Endpoint, side: usize| {
             let (data, len) = self.memories[at.buffer as usize][side]?;
+            let start = at.offset_bytes + bytes.start;
+            let columns = self.columns.as_ref().filter(|_| side == 1);
+            let start = columns.map_or(start, |it| it.locate(start).start);
             assert!(
-                at.offset_bytes + bytes.end <= len,
+                start + (bytes.end - bytes.start) <= len,
                 "a flow leaves its buffer"
             );
-            Some(data.wrapping_add((at.offset_bytes + bytes.start) as usize))
+            Some(data.wrapping_add(start as usize))
         };
         let (mut inputs, mut outputs) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 8]>::new());
         for at in &flow.sources {
@@ -108,6 +126,7 @@ impl Unplanned {
             inputs.push(host::Operand {
                 data,
                 partial: false,
+                weight: self.factors.get(at.buffer as usize).copied().unwrap_or(1.0),
             });
         }
         (flow.destinations.iter().filter_map(|at| locate(at, 1))).for_each(|to| outputs.push(to));

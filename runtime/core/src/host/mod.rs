@@ -20,7 +20,7 @@ mod unbounded;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use allfold_plan::{MAX_RANKS, Reduction};
+use allfold_plan::{Call, MAX_RANKS, Reduction};
 
 pub(crate) use self::pool::{help_until, share_cores};
 use self::simd::{LINE_BYTES, Level};
@@ -52,6 +52,28 @@ pub(crate) struct Operand {
     pub(crate) data: *const u8,
     /// Whether the values are partial results, not elements.
     pub(crate) partial: bool,
+    /// What they are multiplied by, if the reduction [is weighted](Reduction::is_weighted).
+    pub(crate) weight: f64,
+}
+
+impl Operand {
+    pub(crate) const fn new(data: *const u8, partial: bool) -> Self {
+        Self {
+            data,
+            partial,
+            weight: 1.0,
+        }
+    }
+}
+
+/// The [`factors`](allfold_plan::factors) of `calls`, which no thread's floating-point mode changes.
+pub(crate) fn factors<'a>(calls: impl Iterator<Item = &'a Call>) -> Vec<f64> {
+    let calls = Vec::from_iter(calls.take_while(|call| call.weight_bits.is_some()));
+    let mut factors = Vec::new();
+    if !calls.is_empty() {
+        float_mode::with_default(|| factors = allfold_plan::factors(&calls));
+    }
+    factors
 }
 
 /// Folds `inputs` in tree order and writes the result to every output: as elements if `finish`,

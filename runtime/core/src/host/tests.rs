@@ -84,6 +84,26 @@ fn partial_results_mix_with_elements() {
 }
 
 #[test]
+fn weights_multiply_the_elements_among_any_number_of_operands() {
+    let floats = DType::ALL.into_iter().filter(|dtype| dtype.is_float());
+    for (dtype, op) in floats.flat_map(|dtype| [(dtype, Op::Sum), (dtype, Op::Avg)]) {
+        for (inputs, partial, finish) in
+            [(1, 0, true), (2, 0, true), (5, 6, false), (19, 0x101, true)]
+        {
+            let case = Case::new(dtype, op, inputs, 1100);
+            Case {
+                reduction: case.reduction.weighted(),
+                partial,
+                finish,
+                in_place: true,
+                ..case
+            }
+            .check();
+        }
+    }
+}
+
+#[test]
 fn all_inputs_may_be_the_outputs() {
     for (dtype, op) in every_reduction() {
         for inputs in [1, 2, 3, 8, 17] {
@@ -176,11 +196,7 @@ fn integer_averages_truncate_exactly_for_every_number_of_ranks() {
         };
         let max = min + span - 1;
         for ranks in 1..=MAX_RANKS {
-            let reduction = Reduction {
-                dtype,
-                op: Op::Avg,
-                ranks,
-            };
+            let reduction = Reduction::new(dtype, Op::Avg, ranks);
             let (ranks, size) = (i128::from(ranks), reference::size(reduction, true));
             let mut any = || min + i128::from(random.next()) % span;
             let quotients = [
@@ -290,15 +306,10 @@ fn the_callers_floating_point_mode_is_ignored_and_kept() {
 #[test]
 fn reduce_adds_in_pairs() {
     let values = [1.0f32, 1e8, -1e8, 1.0];
-    let inputs = values.each_ref().map(|value| Operand {
-        data: std::ptr::from_ref(value).cast(),
-        partial: false,
-    });
-    let reduction = Reduction {
-        dtype: DType::F32,
-        op: Op::Sum,
-        ranks: 4,
-    };
+    let inputs = values
+        .each_ref()
+        .map(|value| Operand::new(std::ptr::from_ref(value).cast(), false));
+    let reduction = Reduction::new(DType::F32, Op::Sum, 4);
     let mut sum = f32::NAN;
     // SAFETY: each operand is one f32 of its own.
     unsafe {
@@ -317,16 +328,12 @@ fn reduce_adds_in_pairs() {
 
 #[test]
 fn d3_a_scaled_plane_is_written_only_where_a_sum_overflows() {
-    let reduction = Reduction {
-        dtype: DType::F32,
-        op: Op::Avg,
-        ranks: 2,
-    };
+    let reduction = Reduction::new(DType::F32, Op::Avg, 2);
     for (value, overflows) in [(f32::MIN / 2.0, false), (f32::MIN, true)] {
         let (mut elements, mut planes) = (vec![1.0f32; 1000], vec![7.0f32; 2000]);
         elements[777] = value;
         let (data, partial) = (elements.as_ptr().cast(), false);
-        let (inputs, sums) = ([Operand { data, partial }; 2], planes.as_mut_ptr().cast());
+        let (inputs, sums) = ([Operand::new(data, partial); 2], planes.as_mut_ptr().cast());
         // SAFETY: the output has room for two planes of as many values as the input has.
         let has_scaled = unsafe { reduce(reduction, &inputs, &[sums], 1000, false, 4000, false) };
         let written = planes[1000..].iter().filter(|&&scaled| scaled != 7.0);
@@ -334,7 +341,10 @@ fn d3_a_scaled_plane_is_written_only_where_a_sum_overflows() {
 
         let (data, partial) = (planes.as_ptr().cast(), true);
         let mut averages = vec![0.0f32; 1000];
-        let (inputs, outputs) = ([Operand { data, partial }], [averages.as_mut_ptr().cast()]);
+        let (inputs, outputs) = (
+            [Operand::new(data, partial)],
+            [averages.as_mut_ptr().cast()],
+        );
         // SAFETY: the input has those two planes, and the output room for their averages.
         unsafe { reduce(reduction, &inputs, &outputs, 1000, true, 4000, false) };
         assert_eq!(averages, elements);

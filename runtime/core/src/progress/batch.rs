@@ -31,7 +31,8 @@ impl Runtime {
         true
     }
 
-    /// Gives the parties of a split their teams, and those of an exchange their notes.
+    /// Gives the parties of a split their teams, those of an exchange their notes, and those of an
+    /// all-to-all the counts that they lack.
     pub(super) fn share_out<T>(
         &self,
         state: &mut State,
@@ -53,6 +54,18 @@ impl Runtime {
                 };
                 let notes = || turn.posts.iter().map(note).collect();
                 completions.for_each(|call| _ = call.notes.get_or_init(notes));
+            }
+            Collective::AllToAll => {
+                let sent_to = |rank: &u32| {
+                    let party = turn.ranks.partition_point(|other| other < rank);
+                    let count = |post: &Post<T>| Some(post.call.detail.sends()?[party] as usize);
+                    turn.posts.iter().filter_map(count).collect()
+                };
+                let lacking =
+                    (turn.posts.iter()).filter(|it| matches!(it.call.detail, Detail::Sends(_)));
+                for call in lacking.filter_map(|post| work(&post.token)?.completion.as_ref()) {
+                    (call.received).get_or_init(|| call.ranks.iter().map(sent_to).collect());
+                }
             }
             _ => {}
         }

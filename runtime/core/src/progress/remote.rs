@@ -174,8 +174,7 @@ impl Runtime {
         }
         // The call can complete with no answer, and then this process may exit.
         let input = input.filter(|it| it.is_empty() || remote.processes.has_room(&peers, it.len()));
-        let exposed = input
-            .is_none()
+        let exposed = (input.is_none() && post.call.wire.is_none())
             .then(|| self.executor.expose(&post.token, &peers));
         let posting = Posting {
             exposed: exposed.flatten(),

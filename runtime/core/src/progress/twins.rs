@@ -18,6 +18,7 @@ fn agrees_with_itself(call: &Call) -> bool {
     matches!(call.collective, Collective::AllReduce | Collective::Barrier)
         && matches!(call.detail, Detail::None)
         && call.invalid.is_none()
+        && call.weight_bits.is_none()
         && call.overlap_bytes.unwrap_or(0) == 0
 }
 

@@ -279,7 +279,7 @@ impl PassLog {
             }
         };
         match pool.kind {
-            SlotKind::Scratch => (Place::Rank(pool.owner), None),
+            SlotKind::Scratch | SlotKind::Transit => (Place::Rank(pool.owner), None),
             SlotKind::Exported if self.pass.machine.nodes[pool.owner as usize].peer => {
                 (Place::Rank(pool.owner), Some("peer"))
             }

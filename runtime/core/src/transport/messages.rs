@@ -12,7 +12,7 @@ use crate::device::backend::Ticket;
 use crate::{Error, ErrorKind};
 
 /// Raise this with any change to the messages, or to what the processes' plans must agree on.
-const PROTOCOL: u32 = 3;
+const PROTOCOL: u32 = 4;
 
 /// Equal for builds that can work together.
 pub(super) fn build() -> String {
@@ -33,6 +33,10 @@ pub(super) fn other_build(theirs: &str) -> Error {
 }
 
 #[derive(Serialize, Deserialize)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would cost each call an allocation"
+)]
 pub(super) enum Message {
     /// A step in building a group, in the data. It is the first variant, in every release.
     Note,
@@ -103,6 +107,10 @@ pub(crate) type Exposed = [Option<(Loan, u64)>; 2];
 
 /// For the group's runtime.
 #[derive(Serialize, Deserialize)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would cost each call an allocation"
+)]
 pub(crate) enum Letter {
     Post(Posting),
     Vote(Vote),

@@ -136,7 +136,10 @@ impl Chunk<'_, '_> {
         }
         for to in self.destinations_from(last) {
             self.router.deliver(value, to);
-            value = self.router.source(to, 0, self.bytes);
+            // What has been widened would have to be narrowed again.
+            if self.router.request.wire.is_none() {
+                value = self.router.source(to, 0, self.bytes);
+            }
         }
     }
 

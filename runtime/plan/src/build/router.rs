@@ -4,6 +4,7 @@
 //! temporaries, each written once, and reuses the copies that it has already made.
 
 mod messages;
+mod wire;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -90,13 +91,15 @@ impl<'a> Router<'a> {
 
     /// Where `rank` does its arithmetic.
     pub(super) fn site(&self, rank: u32) -> Site {
-        let folds = self.choice.engine == Engine::Device
-            && self.fan_in(rank) >= 2
-            && !self.request.inexact_ranks.contains(&rank);
+        let folds = self.choice.engine == Engine::Device && self.has_kernels(rank);
         Site {
             rank,
             on_host: !folds,
         }
+    }
+
+    fn has_kernels(&self, rank: u32) -> bool {
+        self.fan_in(rank) >= 2 && !self.request.inexact_ranks.contains(&rank)
     }
 
     /// Whether the host, and so no device, touches this buffer in this plan.
@@ -108,20 +111,21 @@ impl<'a> Router<'a> {
 
     /// The data at `endpoint`, which is source number `position` of its flow.
     pub(super) fn source(&mut self, endpoint: Endpoint, position: usize, bytes: u64) -> Value {
-        self.add(Data {
+        let value = self.add(Data {
             home: Site {
                 rank: self.request.rank_of(endpoint),
                 on_host: self.is_direct(endpoint),
             },
-            bytes,
+            bytes: bytes * Request::widening(self.request.wire),
             subtree: Subtree {
                 first: position as u32,
                 count: 1,
             },
             partial: false,
             producer: None,
-            copies: smallvec![Place::User(endpoint)],
-        })
+            copies: smallvec![Place::User(self.request.in_buffer(endpoint))],
+        });
+        self.convert(value, endpoint, true)
     }
 
     /// Moves a value that the host reads directly out of the user's buffer, which may then be
@@ -138,8 +142,12 @@ impl<'a> Router<'a> {
         } else {
             self.bound(value, site.rank)
         };
-        let partial = self.data(value).partial;
-        Operand { place, partial }
+        let data = self.data(value);
+        Operand {
+            place,
+            partial: data.partial,
+            source: data.subtree.first,
+        }
     }
 
     /// Folds `values` in tree order, in several levels if the site can't bind them all.
@@ -173,6 +181,7 @@ impl<'a> Router<'a> {
             elements,
             subtree,
             finish,
+            conversion: None,
         };
         self.emit(site.lane(), Action::Reduce(fold));
         self.add(Data {
@@ -187,7 +196,11 @@ impl<'a> Router<'a> {
 
     /// Puts `value` into the user's buffer.
     pub(super) fn deliver(&mut self, value: Value, to: Endpoint) {
-        let (rank, place) = (self.request.rank_of(to), Place::User(to));
+        let value = self.convert(value, to, false);
+        let (rank, place) = (
+            self.request.rank_of(to),
+            Place::User(self.request.in_buffer(to)),
+        );
         if self.data(value).copies.contains(&place) {
             return;
         }
@@ -196,6 +209,10 @@ impl<'a> Router<'a> {
             self.write_from_host(value, rank, place);
         } else {
             self.write_from_device(value, rank, place);
+        }
+        // A copy of rows into a slot could start within a word.
+        if self.request.column_bytes.is_some() {
+            self.values[value.0].copies.pop();
         }
     }
 
@@ -243,7 +260,7 @@ impl<'a> Router<'a> {
             return place;
         }
         if home.lane() == Lane::Device(rank) && self.data(value).copies.is_empty() {
-            return self.written_by_device(value, rank, SlotKind::Scratch);
+            return self.written_by_device(value, rank, self.own_kind(rank));
         }
         // The ranks of a process that borrows device memory are all on that card.
         if let Some(place) = self.find_in(value, |pool| pool.kind == SlotKind::BorrowedExport) {
@@ -284,8 +301,8 @@ impl<'a> Router<'a> {
             return place;
         }
         match self.on_device(value, rank) {
-            place if self.can_bind(place, bytes) => place,
-            _ => self.written_by_device(value, rank, SlotKind::Scratch),
+            place if self.can_bind(place, bytes) && !self.is_for_copy_queues(place, rank) => place,
+            _ => self.written_by_device(value, rank, self.own_kind(rank)),
         }
     }
 
@@ -316,8 +333,9 @@ impl<'a> Router<'a> {
     fn write_from_device(&mut self, value: Value, rank: u32, to: Place) {
         let (data, lane) = (self.data(value), Lane::Device(rank));
         let unplaced = data.home.lane() == lane && data.copies.is_empty();
+        let binds = self.can_bind(to, data.bytes) && !self.is_for_copy_queues(to, rank);
         match data.producer {
-            Some(step) if unplaced && self.can_bind(to, data.bytes) => self.add_output(step, to),
+            Some(step) if unplaced && binds => self.add_output(step, to),
             _ => {
                 let (bytes, from) = (data.bytes, self.on_device(value, rank));
                 let direction = self.direction(from, to, bytes);
@@ -328,8 +346,18 @@ impl<'a> Router<'a> {
         self.values[value.0].copies.push(to);
     }
 
-    /// The copy queue for a device's copy, if it is between the user's buffer and a link.
+    /// The copy queue for a device's copy, if it is between a link and the user's buffer or a transit
+    /// slot.
     fn direction(&self, from: Place, to: Place, bytes: u64) -> Option<Direction> {
+        for (own, link, direction) in [
+            (from, to, Direction::Download),
+            (to, from, Direction::Upload),
+        ] {
+            if (self.pool(own)).is_some_and(|pool| pool.kind == SlotKind::Transit) {
+                let suits = self.is_host_pages(link) && bytes.is_multiple_of(WORD_BYTES);
+                return suits.then_some(direction);
+            }
+        }
         let (at, pool, direction) = match (from, to) {
             (Place::User(at), slot) => (at, self.pool(slot)?, Direction::Download),
             (slot, Place::User(at)) => (at, self.pool(slot)?, Direction::Upload),
@@ -347,11 +375,12 @@ impl<'a> Router<'a> {
 
     /// Whether `place` is in memory of `rank`'s own that its queue can read.
     fn is_local(&self, place: Place, rank: u32) -> bool {
-        use SlotKind::{Exported, Scratch, Upload};
+        use SlotKind::{Exported, Scratch, Transit, Upload};
         match place {
             Place::User(at) => self.request.rank_of(at) == rank && !self.is_direct(at),
-            Place::Slot(_) => (self.pool(place))
-                .is_some_and(|p| p.owner == rank && matches!(p.kind, Scratch | Exported | Upload)),
+            Place::Slot(_) => (self.pool(place)).is_some_and(|p| {
+                p.owner == rank && matches!(p.kind, Scratch | Transit | Exported | Upload)
+            }),
         }
     }
 
@@ -361,7 +390,7 @@ impl<'a> Router<'a> {
             Place::User(at) => {
                 self.request.buffers[at.buffer as usize].bind
                     && at.offset_bytes.is_multiple_of(BIND_ALIGNMENT)
-                    && bytes.is_multiple_of(Kernel::UNIT_BYTES)
+                    && bytes.is_multiple_of(self.request.user_unit_bytes())
             }
             Place::Slot(_) => (self.pool(place))
                 .is_some_and(|pool| !matches!(pool.kind, SlotKind::Download | SlotKind::Upload)),

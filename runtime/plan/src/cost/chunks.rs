@@ -28,6 +28,7 @@ pub(super) fn tuned(
     let all_bytes: u64 = request.flows.iter().map(|flow| flow.bytes).sum();
     let slotless = engine == Engine::Host
         && algorithm == Algorithm::Hub
+        && request.wire.is_none()
         && request.buffers.iter().all(|buffer| buffer.host);
     let is_on_card = stays_on_card(machine, request, engine);
     // Two-shot has a chunk of each rank's share in every round.
@@ -63,6 +64,7 @@ pub(super) fn tuned(
         Engine::Device if !is_on_card && request.buffers.iter().any(stages) => STAGED_KERNEL_BYTES,
         _ => u64::MAX,
     };
+    let most_bytes = most_bytes.min(request.most_chunk_bytes());
     let chunk_bytes = 1 << wanted_bytes.clamp(BIND_ALIGNMENT, most_bytes).ilog2();
     let runs_ahead = match cards(machine, request).any(|card| !card.on_host_cores) {
         // A real queue idles during the relay unless it already holds the next chunk. But within a
@@ -116,9 +118,11 @@ pub(super) fn stays_on_card(machine: &Machine, request: &Request, engine: Engine
 /// Plans with `choice`, halving its chunks until the slots fit the arena and every device.
 fn fit_arena(machine: &Machine, request: &Request, mut choice: Choice) -> Plan {
     let max_slot_bytes = machine.devices().map(|device| device.max_slot_bytes).min();
-    if let (Engine::Device, Some(bytes)) = (choice.engine, max_slot_bytes) {
+    let has_kernels = choice.engine == Engine::Device || request.wire.is_some();
+    if let Some(bytes) = max_slot_bytes.filter(|_| has_kernels) {
         // A kernel may bind the user's buffer itself, where no slot limits the chunk.
-        choice.chunk_bytes = choice.chunk_bytes.min(bytes).min(SLOT_BYTES);
+        choice.chunk_bytes =
+            (choice.chunk_bytes).min(bytes.min(SLOT_BYTES) / Request::widening(request.wire));
     }
     loop {
         let plan = plan(machine, request, choice, 0);

@@ -151,7 +151,7 @@ impl<'a> Prices<'a> {
                 Place::User(_) => None,
             };
             match pool.map(|pool| (pool.kind, pool.owner)) {
-                None | Some((SlotKind::Scratch, _)) => local_bytes += bytes,
+                None | Some((SlotKind::Scratch | SlotKind::Transit, _)) => local_bytes += bytes,
                 Some((SlotKind::Exported, owner)) => match self.hardware.card(owner) {
                     peer if peer.first_rank == card.first_rank => local_bytes += bytes,
                     peer => {

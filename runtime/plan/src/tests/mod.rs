@@ -14,6 +14,7 @@ fn gpu(reaches_pages: bool, clique: Option<u32>, fan_in: u8) -> Node {
     let device = Device {
         fan_in,
         max_slot_bytes: 128 << 20,
+        has_copy_queues: fan_in != 4,
     };
     Node {
         device: Some(device),
@@ -101,6 +102,27 @@ fn call(collective: Collective, input: Option<u64>, output: Option<u64>) -> Call
     }
 }
 
+/// The same calls on f32, with a wire of their type, and with weights if they reduce.
+fn narrowed(calls: &[Call]) -> Vec<Call> {
+    let in_place = |call: &Call| match (call.collective, call.input) {
+        // The root's buffer is rounded too.
+        (Collective::Broadcast, Some(_)) => Call {
+            output: call.input,
+            overlap_bytes: Some(0),
+            ..call.clone()
+        },
+        _ => call.clone(),
+    };
+    let narrow = |call: Call| Call {
+        dtype: Some(DType::F32),
+        wire: call.dtype,
+        weight_bits: call.op.map(|_| 1f64.to_bits()),
+        overlap_bytes: call.overlap_bytes.map(|bytes| 2 * bytes),
+        ..call
+    };
+    calls.iter().map(in_place).map(narrow).collect()
+}
+
 /// The request for a call of each rank.
 fn request(machine: &Machine, calls: &[Call]) -> Request {
     request_of(machine, calls, &Vec::from_iter(0..calls.len() as u32))
@@ -146,11 +168,8 @@ fn request_of(machine: &Machine, calls: &[Call], ranks: &[u32]) -> Request {
         }
     }
     request.flows = flows(&calls, &ports);
-    request.reduction = calls[0].op.map(|op| Reduction {
-        dtype: calls[0].dtype.unwrap(),
-        op,
-        ranks: calls.len() as u32,
-    });
+    request.reduction = calls[0].reduction(calls.len());
+    request.wire = calls[0].wire;
     request
 }
 

@@ -219,6 +219,39 @@ fn every_collective_verifies_and_ends_across_unlike_processes() {
     }
 }
 
+#[test]
+fn every_collective_verifies_and_ends_with_a_wire_and_weights() {
+    for (job, what) in jobs().step_by(3) {
+        let ranks = job[0].nodes.len();
+        for calls in collectives(ranks)
+            .into_iter()
+            .chain([all_reduces(ranks, 701)])
+        {
+            let longer = Vec::from_iter(calls.iter().cloned().map(lengthened));
+            for (calls, chunk_bytes) in [(calls, 256), (longer, 16 << 10)] {
+                for choice in choices(chunk_bytes) {
+                    let outcome = run(&plans(&job, &narrowed(&calls), forced(choice)));
+                    assert!(outcome.is_ok(), "{outcome:?} {what} {choice:?} {calls:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_wire_halves_what_processes_of_one_rank_send() {
+    let narrow = narrowed(&all_reduces(4, 1 << 20));
+    let wide = Vec::from_iter(narrow.iter().map(|call| Call {
+        wire: None,
+        ..call.clone()
+    }));
+    for kind in 0..5 {
+        let sent = |calls| run(&plans(&job(&[1; 4], kind), calls, Preferences::default()));
+        assert_eq!(sent(&narrow), Ok(vec![3 << 20; 4]));
+        assert_eq!(sent(&wide), Ok(vec![6 << 20; 4]));
+    }
+}
+
 fn lengthened(mut call: Call) -> Call {
     const FACTOR: u64 = 37;
     let mut lengths = Vec::from_iter(call.input.iter_mut().chain(&mut call.output));
@@ -321,8 +354,9 @@ fn the_arena_is_bounded_across_processes() {
         for machine in spread_job(layout, kind, SPREADS[(kind + layout.len()) % 5]) {
             let mut request = request(&machine, &all_reduces(machine.nodes.len(), 1 << 33));
             // The partial results of bf16 have a second plane.
-            for dtype in [DType::F16, DType::Bf16, DType::F32] {
-                request.reduction.as_mut().unwrap().dtype = dtype;
+            let types = [DType::F16, DType::Bf16, DType::F32].map(|dtype| (dtype, None));
+            for (dtype, wire) in types.into_iter().chain([(DType::Bf16, Some(DType::Bf16))]) {
+                (request.reduction.as_mut().unwrap().dtype, request.wire) = (dtype, wire);
                 for choice in choices(1 << 30) {
                     let plan = choose(&machine, &request, forced(choice));
                     let what = format!("{layout:?} {dtype} {choice:?}");

@@ -71,6 +71,47 @@ fn every_other_collective_verifies_for_1_to_17_ranks() {
 }
 
 #[test]
+fn every_collective_verifies_with_a_wire_and_weights() {
+    for machine in [1, 2, 3, 5, 9].into_iter().flat_map(machines) {
+        let ranks = machine.nodes.len();
+        let all_reduce = |overlap_bytes| Call {
+            overlap_bytes,
+            ..call(Collective::AllReduce, Some(2501), Some(2501))
+        };
+        let all_reduces = [None, Some(0)].map(|overlap| vec![all_reduce(overlap); ranks]);
+        for calls in collectives(ranks).into_iter().chain(all_reduces) {
+            let mut request = request(&machine, &narrowed(&calls));
+            request.inexact_ranks = vec![2];
+            for choice in choices(256) {
+                let verdict = verify_passes(&machine, &request, choice);
+                assert_eq!(verdict, Ok(()), "{:?} {choice:?} on {machine:?}", calls[0]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_wire_halves_the_bytes_over_the_bus_and_leaves_them_to_the_copy_queues() {
+    let (machine, elements) = (machine(2, &[gpu(true, None, 8)]), 1 << 24);
+    let calls = vec![call(Collective::AllReduce, Some(elements), Some(elements)); 2];
+    let mut request = request(&machine, &narrowed(&calls));
+    request.buffers.iter_mut().for_each(|b| b.host = false);
+    let plan = choose(&machine, &request, Preferences::default());
+    let mut bus_bytes = 0;
+    for step in plan.steps.iter().filter(|step| step.lane.rank() == Some(0)) {
+        for access in step.action.accesses(request.reduction) {
+            if matches!(access.place, Place::Slot(it) if plan.slots[it as usize].pool.kind != SlotKind::Transit)
+            {
+                assert!(matches!(step.lane, Lane::Copy(..)), "{step:?}");
+                bus_bytes += access.bytes;
+            }
+        }
+    }
+    assert_eq!(bus_bytes, 2 * elements * DType::F16.bytes());
+    assert!(plan.arena_bytes() <= ARENA_BYTES);
+}
+
+#[test]
 fn send_and_receive_verify_for_1_to_17_ranks() {
     let pairs = |n: u32| (0..n).flat_map(move |from| (0..n).map(move |to| [from, to]));
     for machine in (1..=17).flat_map(machines) {

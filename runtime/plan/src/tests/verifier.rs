@@ -90,6 +90,33 @@ fn rejects_another_order_and_an_unfinished_result() {
 }
 
 #[test]
+fn rejects_another_ranks_weight_and_a_conversion_gone_wrong() {
+    let (machine, _, hub) = hub();
+    let calls = vec![call(Collective::AllReduce, Some(1500), Some(1500)); 3];
+    let request = request(&machine, &narrowed(&calls));
+    let right = plan(&machine, &request, hub.choice, 0);
+    assert_eq!(verify(&machine, &request, &right), Ok(()));
+    let flaw = |spoil: fn(&mut Reduce)| {
+        let mut plan = right.clone();
+        for step in &mut plan.steps {
+            if let Action::Reduce(fold) = &mut step.action {
+                spoil(fold);
+            }
+        }
+        verify(&machine, &request, &plan).unwrap_err().to_string()
+    };
+    let found = flaw(|fold| fold.inputs[0].source = 1);
+    assert!(
+        found.contains("holds widen finish ((w1 narrow b0[0] . w1 narrow b2[0])"),
+        "{found}"
+    );
+    let found = flaw(|fold| fold.conversion = fold.conversion.and(Some(DType::Bf16)));
+    assert!(found.contains("another type"), "{found}");
+    let found = flaw(|fold| fold.conversion = None);
+    assert!(found.contains("mistakes elements"), "{found}");
+}
+
+#[test]
 fn rejects_a_write_outside_the_destinations() {
     let (machine, request, mut plan) = hub();
     plan.chunks.pop();

@@ -4,8 +4,7 @@ use foldhash::HashSet;
 
 use super::Flaw;
 use crate::{
-    Access, Action, BIND_ALIGNMENT, Kernel, Lane, Machine, Place, Plan, Request, SlotKind, Step,
-    WORD_BYTES,
+    Access, Action, BIND_ALIGNMENT, Lane, Machine, Place, Plan, Request, SlotKind, Step, WORD_BYTES,
 };
 
 pub(super) fn check(machine: &Machine, request: &Request, plan: &Plan) -> Result<(), Flaw> {
@@ -89,7 +88,7 @@ fn reaches(machine: &Machine, request: &Request, plan: &Plan, step: &Step, acces
         (Place::User(at), Lane::Device(rank)) => {
             let bindable = request.buffers[at.buffer as usize].bind
                 && at.offset_bytes.is_multiple_of(BIND_ALIGNMENT)
-                && access.bytes.is_multiple_of(Kernel::UNIT_BYTES);
+                && access.bytes.is_multiple_of(request.user_unit_bytes());
             return request.rank_of(at) == rank && (bindable || !binds);
         }
         (Place::User(at), Lane::Copy(rank, _)) => {
@@ -104,7 +103,10 @@ fn reaches(machine: &Machine, request: &Request, plan: &Plan, step: &Step, acces
                 SlotKind::Pages | SlotKind::SharedPages | SlotKind::Lent => true,
                 SlotKind::Download | SlotKind::Borrowed => !access.writes,
                 SlotKind::Upload => access.writes,
-                SlotKind::Scratch | SlotKind::Exported | SlotKind::BorrowedExport => false,
+                SlotKind::Scratch
+                | SlotKind::Transit
+                | SlotKind::Exported
+                | SlotKind::BorrowedExport => false,
             };
     };
     // The kinds that only their owner touches are wgpu's own buffers.
@@ -113,6 +115,9 @@ fn reaches(machine: &Machine, request: &Request, plan: &Plan, step: &Step, acces
         && slot.devices.contains(&rank)
         && match slot.pool.kind {
             SlotKind::Scratch => owns && on_wgpu,
+            SlotKind::Transit => {
+                owns && (machine.node(rank).device).is_some_and(|device| device.has_copy_queues)
+            }
             SlotKind::Exported => machine.same_clique(slot.pool.owner, rank),
             SlotKind::Pages | SlotKind::SharedPages => {
                 machine.node(rank).reaches_pages && (owns || !machine.exported_only)

@@ -15,6 +15,11 @@ enum Expr {
     Input(u32, i128),
     Combine(Rc<Expr>, Rc<Expr>),
     Finish(Rc<Expr>),
+    /// Times the weight of this source.
+    Weighted(u32, Rc<Expr>),
+    /// From f32 to the wire's type, in half the bytes, and back.
+    Narrow(Rc<Expr>),
+    Widen(Rc<Expr>),
 }
 
 impl Expr {
@@ -42,6 +47,9 @@ impl Expr {
             Self::Input(buffer, offset) => Self::Input(*buffer, offset + bytes),
             Self::Combine(a, b) => Self::combine(a.shifted(bytes), b.shifted(bytes)),
             Self::Finish(inner) => Self::Finish(inner.shifted(bytes).into()),
+            Self::Weighted(source, inner) => Self::Weighted(*source, inner.shifted(bytes).into()),
+            Self::Narrow(inner) => Self::Narrow(inner.shifted(bytes * 2).into()),
+            Self::Widen(inner) => Self::Widen(inner.shifted(bytes / 2).into()),
         }
     }
 
@@ -49,7 +57,10 @@ impl Expr {
         match self {
             Self::Input(..) => 1,
             Self::Combine(left, right) => left.leaves() + right.leaves(),
-            Self::Finish(inner) => inner.leaves(),
+            Self::Finish(inner)
+            | Self::Weighted(_, inner)
+            | Self::Narrow(inner)
+            | Self::Widen(inner) => inner.leaves(),
         }
     }
 }
@@ -60,6 +71,9 @@ impl fmt::Display for Expr {
             Self::Input(buffer, offset) => write!(f, "b{buffer}[{offset}]"),
             Self::Combine(left, right) => write!(f, "({left} . {right})"),
             Self::Finish(inner) => write!(f, "finish {inner}"),
+            Self::Weighted(source, inner) => write!(f, "w{source} {inner}"),
+            Self::Narrow(inner) => write!(f, "narrow {inner}"),
+            Self::Widen(inner) => write!(f, "widen {inner}"),
         }
     }
 }
@@ -161,7 +175,9 @@ pub(super) fn check(
             }
             Action::Receive(message) => named(message.subtree),
             Action::Copy { .. } | Action::Write { .. } => Expr::tree(&operands),
-            Action::Reduce(fold) => folded(fold, &operands).map_err(|why| Flaw::Step(id, why))?,
+            Action::Reduce(fold) => {
+                folded(request, fold, &operands).map_err(|why| Flaw::Step(id, why))?
+            }
         };
         for write in writes {
             if let (Expr::Combine(..), Some(reduction)) = (&result, request.reduction)
@@ -178,13 +194,23 @@ pub(super) fn check(
         let (start, bytes) = (chunk.bytes.start, chunk.bytes.end - chunk.bytes.start);
         let (first, count) = (0, flow.sources.len() as u32);
         let result = expected(request, plan, chunk, Subtree { first, count });
+        let (result, bytes) = match request.wire {
+            Some(_) => (Expr::Widen(result.into()), 2 * bytes),
+            None => (result, bytes),
+        };
         for to in &flow.destinations {
             if is_here(machine, request.rank_of(*to)) {
-                wanted.write(Place::User(to.advanced(start)), bytes, &result);
+                wanted.write(Place::User(in_buffer(request, *to, start)), bytes, &result);
             }
         }
     }
     memory.compare(&mut wanted)
+}
+
+/// Where byte `start` of a flow's range lies in the user's memory.
+fn in_buffer(request: &Request, range: Endpoint, start: u64) -> Endpoint {
+    let at = range.advanced(start);
+    at.advanced(request.wire.map_or(0, |_| at.offset_bytes))
 }
 
 /// What the sources in `subtree` fold to, for `chunk`. All of them give the finished result.
@@ -196,8 +222,19 @@ fn expected(request: &Request, plan: &Plan, chunk: &Chunk, subtree: Subtree) -> 
         true => request.ring_end(flow, chunk.bytes.end - 1) + 1,
         false => subtree.first as usize,
     };
-    let sources = (flow.sources.iter().cycle().skip(first)).take(subtree.count as usize);
-    let sources = sources.map(|source| Expr::input(source.advanced(chunk.bytes.start)));
+    // A lone source travels as it is, and gets its weight where it is folded.
+    let is_weighted = is_weighted(request) && (is_result || subtree.count > 1);
+    let sources = (0..flow.sources.len()).cycle().skip(first);
+    let sources = sources.take(subtree.count as usize).map(|source| {
+        let mut leaf = Expr::input(in_buffer(request, flow.sources[source], chunk.bytes.start));
+        if request.wire.is_some() {
+            leaf = Expr::Narrow(leaf.into());
+        }
+        if is_weighted {
+            leaf = Expr::Weighted(source as u32, leaf.into());
+        }
+        leaf
+    });
     let fold = match is_ring {
         true => sources.reduce(Expr::combine).expect("a flow has a source"),
         false => Expr::tree(&Vec::from_iter(sources)),
@@ -208,13 +245,33 @@ fn expected(request: &Request, plan: &Plan, chunk: &Chunk, subtree: Subtree) -> 
     }
 }
 
-fn folded(fold: &Reduce, operands: &[Expr]) -> Result<Expr, &'static str> {
-    for (input, operand) in fold.inputs.iter().zip(operands) {
+fn is_weighted(request: &Request) -> bool {
+    request.reduction.is_some_and(|it| it.is_weighted)
+}
+
+fn folded(request: &Request, fold: &Reduce, operands: &[Expr]) -> Result<Expr, &'static str> {
+    if fold.conversion.is_some() {
+        return match (&fold.inputs[..], operands) {
+            _ if fold.conversion != request.wire => Err("converts to another type than the wire's"),
+            ([input], [wide]) if input.partial && fold.finish => {
+                Ok(Expr::Narrow(wide.clone().into()))
+            }
+            ([input], [narrow]) if !input.partial && !fold.finish => {
+                Ok(Expr::Widen(narrow.clone().into()))
+            }
+            _ => Err("neither narrows nor widens one operand"),
+        };
+    }
+    let mut operands = operands.to_vec();
+    for (input, operand) in fold.inputs.iter().zip(&mut operands) {
         if input.partial != matches!(operand, Expr::Combine(..)) {
             return Err("mistakes elements for partial results, or the reverse");
         }
+        if is_weighted(request) && !input.partial {
+            *operand = Expr::Weighted(input.source, operand.clone().into());
+        }
     }
-    let result = Expr::tree(operands);
+    let result = Expr::tree(&operands);
     if result.leaves() != fold.subtree.count {
         return Err("folds another number of ranks than its subtree has");
     }

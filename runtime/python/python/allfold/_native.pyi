@@ -32,21 +32,23 @@ class _HasDLPack(Protocol):
 _Foreign: TypeAlias = NDArray[Any] | _HasBufferProtocol | _HasDLPack
 _Array: TypeAlias = Buffer | _Foreign
 _Op: TypeAlias = Literal["sum", "prod", "min", "max", "avg", "and", "or", "xor"]
+_Wire: TypeAlias = Literal["bf16", "f16", "bfloat16", "float16"]
 _Link: TypeAlias = Literal["auto", "peer", "opaque-fd", "host-import", "staged"]
 _Engine: TypeAlias = Literal["auto", "device", "host"]
 _Algorithm: TypeAlias = Literal["auto", "one-shot", "two-shot", "hub", "ring"]
 _Memory: TypeAlias = Literal["auto", "discrete"]
 
 _T = TypeVar("_T")
-# On a group, each of these three has an entry for every rank of this process.
+# On a group, each of these four has an entry for every rank of this process.
 _Arrays = TypeVar("_Arrays")
 _Peers = TypeVar("_Peers")
 _Counts = TypeVar("_Counts")
+_Weights = TypeVar("_Weights")
 _Result = TypeVar("_Result")
 _Index = TypeVar("_Index")
 
 _GroupCalls: TypeAlias = Calls[
-    Sequence[_Array] | Sharded, Sequence[int], Sequence[Sequence[int]], _Result
+    Sequence[_Array] | Sharded, Sequence[int], Sequence[Sequence[int]], Sequence[float], _Result
 ]
 
 @type_check_only
@@ -66,17 +68,53 @@ def devices() -> list[DeviceInfo]: ...
 def _command(arguments: Sequence[str]) -> int: ...
 
 @disjoint_base
-class Calls(Generic[_Arrays, _Peers, _Counts, _Result]):
-    def all_reduce(self, x: _Arrays, op: _Op = "sum", *, out: _Arrays | None = None) -> _Result: ...
-    def all_reduce_list(self, xs: Iterable[_Arrays], op: _Op = "sum") -> _Result: ...
-    def reduce(
-        self, x: _Arrays, op: _Op = "sum", root: int = 0, *, out: _Array | None = None
+class Calls(Generic[_Arrays, _Peers, _Counts, _Weights, _Result]):
+    def all_reduce(
+        self,
+        x: _Arrays,
+        op: _Op = "sum",
+        *,
+        out: _Arrays | None = None,
+        weight: _Weights | None = None,
+        wire: _Wire | None = None,
     ) -> _Result: ...
-    def broadcast(self, x: _Arrays, root: int = 0) -> _Result: ...
-    def all_gather(self, x: _Arrays, out: _Arrays) -> _Result: ...
-    def gather(self, x: _Arrays, out: _Array | None = None, root: int = 0) -> _Result: ...
-    def reduce_scatter(self, x: _Arrays, out: _Arrays, op: _Op = "sum") -> _Result: ...
-    def scatter(self, x: _Array | None, out: _Arrays, root: int = 0) -> _Result: ...
+    def all_reduce_list(
+        self,
+        xs: Iterable[_Arrays],
+        op: _Op = "sum",
+        *,
+        weight: _Weights | None = None,
+        wire: _Wire | None = None,
+    ) -> _Result: ...
+    def reduce(
+        self,
+        x: _Arrays,
+        op: _Op = "sum",
+        root: int = 0,
+        *,
+        out: _Array | None = None,
+        weight: _Weights | None = None,
+        wire: _Wire | None = None,
+    ) -> _Result: ...
+    def broadcast(self, x: _Arrays, root: int = 0, *, wire: _Wire | None = None) -> _Result: ...
+    def all_gather(
+        self, x: _Arrays, out: _Arrays, *, axis: int = 0, wire: _Wire | None = None
+    ) -> _Result: ...
+    def gather(
+        self, x: _Arrays, out: _Array | None = None, root: int = 0, *, wire: _Wire | None = None
+    ) -> _Result: ...
+    def reduce_scatter(
+        self,
+        x: _Arrays,
+        out: _Arrays,
+        op: _Op = "sum",
+        *,
+        weight: _Weights | None = None,
+        wire: _Wire | None = None,
+    ) -> _Result: ...
+    def scatter(
+        self, x: _Array | None, out: _Arrays, root: int = 0, *, wire: _Wire | None = None
+    ) -> _Result: ...
     def all_to_all(
         self,
         x: _Arrays,
@@ -84,13 +122,16 @@ class Calls(Generic[_Arrays, _Peers, _Counts, _Result]):
         *,
         send: _Counts | None = None,
         receive: _Counts | None = None,
+        wire: _Wire | None = None,
     ) -> _Result: ...
     def barrier(self) -> _Result: ...
-    def send_receive(self, x: _Arrays, to: _Peers, out: _Arrays, source: _Peers) -> _Result: ...
+    def send_receive(
+        self, x: _Arrays, to: _Peers, out: _Arrays, source: _Peers, *, wire: _Wire | None = None
+    ) -> _Result: ...
 
-class RankCalls(Calls[_Array, int, Sequence[int], _Result]):
-    def send(self, x: _Array, to: int) -> _Result: ...
-    def receive(self, out: _Array, source: int) -> _Result: ...
+class RankCalls(Calls[_Array, int, Sequence[int], float, _Result]):
+    def send(self, x: _Array, to: int, *, wire: _Wire | None = None) -> _Result: ...
+    def receive(self, out: _Array, source: int, *, wire: _Wire | None = None) -> _Result: ...
 
 @final
 class Rank(RankCalls[Report]):
@@ -273,3 +314,5 @@ class Report:
     def engines(self) -> list[str]: ...
     @property
     def algorithm(self) -> str | None: ...
+    @property
+    def received(self) -> Any: ...

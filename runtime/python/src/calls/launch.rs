@@ -128,15 +128,17 @@ impl Request<'_> {
         epilogue: Epilogue,
         refusal: Option<&str>,
     ) -> Result<Pending> {
+        let weights = self.weights.as_deref();
         match self.target {
-            Target::Rank(rank) => self.on_rank(
-                self.prepare(rank.start(), mode, epilogue, refusal),
-                &buffers[0],
-            ),
-            Target::Group(group) => self.on_group(
-                self.prepare(group.start(), mode, epilogue, refusal),
-                buffers,
-            ),
+            Target::Rank(rank) => {
+                let start = self.prepare(rank.start(), mode, epilogue, refusal);
+                let start = weights.into_iter().fold(start, |it, own| it.weight(own[0]));
+                self.on_rank(start, &buffers[0])
+            }
+            Target::Group(group) => {
+                let start = self.prepare(group.start(), mode, epilogue, refusal);
+                self.on_group(weights.into_iter().fold(start, Start::weights), buffers)
+            }
         }
     }
 
@@ -154,6 +156,9 @@ impl Request<'_> {
         };
         if let Some(shape) = &self.shape {
             start = start.shape(shape);
+        }
+        if let Some(wire) = self.wire {
+            start = start.wire(wire);
         }
         if let Some(why) = refusal {
             start = start.refuse(why);
@@ -174,13 +179,17 @@ impl Request<'_> {
             (Kind::Reduce, [x], None) => start.reduce(x, op, root),
             (Kind::Reduce, [x], out) => start.reduce_into(x, out, op, root),
             (Kind::Broadcast, [x], _) => start.broadcast(x, root),
-            (Kind::AllGather, [x], Some(out)) => start.all_gather(x, out),
+            (Kind::AllGather, [x], Some(out)) => match self.rows {
+                Some(rows) => start.all_gather_columns(x, out, rows),
+                None => start.all_gather(x, out),
+            },
             (Kind::Gather, [x], out) => start.gather(x, out, root),
             (Kind::ReduceScatter, [x], Some(out)) => start.reduce_scatter(x, out, op),
             (Kind::Scatter, x, Some(out)) => start.scatter(x.first(), out, root),
-            (Kind::AllToAll, [x], Some(out)) => {
-                start.all_to_all_uneven(x, &part.send, out, &part.receive)
-            }
+            (Kind::AllToAll, [x], Some(out)) => match &part.receive {
+                Some(receive) => start.all_to_all_uneven(x, &part.send, out, receive),
+                None => start.all_to_all_dynamic(x, &part.send, out),
+            },
             (Kind::Barrier, ..) => start.barrier(),
             (Kind::Send, [x], _) => start.send(x, to),
             (Kind::Receive, _, Some(out)) => start.receive(out, source),
@@ -203,15 +212,19 @@ impl Request<'_> {
             (Kind::Reduce, None) => start.reduce(&x, op, root),
             (Kind::Reduce, out) => start.reduce_into(&x, out, op, root),
             (Kind::Broadcast, _) => start.broadcast(&x, root),
-            (Kind::AllGather, _) => start.all_gather(&x, &out),
+            (Kind::AllGather, _) => match self.rows {
+                Some(rows) => start.all_gather_columns(&x, &out, rows),
+                None => start.all_gather(&x, &out),
+            },
             (Kind::Gather, out) => start.gather(&x, out, root),
             (Kind::ReduceScatter, _) => start.reduce_scatter(&x, &out, op),
             (Kind::Scatter, _) => start.scatter(x.first().copied(), &out, root),
             (Kind::AllToAll, _) => {
-                let (send, receive): (Vec<_>, Vec<_>) = parts()
-                    .map(|part| (&part.send[..], &part.receive[..]))
-                    .unzip();
-                start.all_to_all_uneven(&x, &send, &out, &receive)
+                let send = Vec::from_iter(parts().map(|part| &part.send[..]));
+                match Option::<Vec<_>>::from_iter(parts().map(|part| part.receive.as_deref())) {
+                    Some(receive) => start.all_to_all_uneven(&x, &send, &out, &receive),
+                    None => start.all_to_all_dynamic(&x, &send, &out),
+                }
             }
             (Kind::Barrier, _) => start.barrier(),
             (Kind::SendReceive, _) => {

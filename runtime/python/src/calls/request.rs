@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allfold::{Buffer, Op, Rank};
+use allfold::{Buffer, Op, Rank, Wire};
 use allfold_plan::{DType, even_split};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
@@ -12,6 +12,7 @@ use smallvec::{SmallVec, smallvec};
 use super::Target;
 use crate::array::{Array, Claims, Shape, Use};
 use crate::error::{InvalidError, OrRaise};
+use crate::info::Counting;
 use crate::sharded::Sharded;
 use crate::{buffer, dtype};
 
@@ -57,7 +58,8 @@ pub(super) struct Part {
     shapes: [Option<Shape>; 2],
     /// The elements of an all-to-all for each peer.
     pub(super) send: Vec<usize>,
-    pub(super) receive: Vec<usize>,
+    /// `None` if it is to learn them.
+    pub(super) receive: Option<Vec<usize>>,
     pub(super) to: Option<usize>,
     pub(super) source: Option<usize>,
 }
@@ -70,6 +72,13 @@ pub(super) struct Request<'a> {
     pub(super) op: Op,
     pub(super) root: usize,
     pub(super) dtype: Option<DType>,
+    /// One for each rank of the target.
+    pub(super) weights: Option<Vec<f64>>,
+    pub(super) wire: Option<Wire>,
+    /// Those of an all-gather along another axis than the first.
+    pub(super) rows: Option<usize>,
+    /// The elements in a row of an all-to-all whose counts are to be learned.
+    pub(super) row_len: Option<usize>,
     /// What the other ranks must agree with.
     pub(super) shape: Option<Shape>,
     /// One for each rank of the target.
@@ -96,6 +105,10 @@ impl<'a> Request<'a> {
             op: Op::Sum,
             root: 0,
             dtype: None,
+            weights: None,
+            wire: None,
+            rows: None,
+            row_len: None,
             shape: None,
             target,
             claims,
@@ -108,6 +121,50 @@ impl<'a> Request<'a> {
             self.op = about("op", op, || op.extract::<&str>()?.parse().or_raise(op.py()))?;
         }
         Ok(())
+    }
+
+    pub(super) fn read_weights(&mut self, weights: Option<&Object<'_>>) -> PyResult<()> {
+        if let Some(weights) = weights {
+            let each = |weight: &Object<'_>| weight.extract::<f64>();
+            let read = || self.entries(weights)?.iter().map(each).collect();
+            self.weights = Some(about("weight", weights, read)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_wire(&mut self, wire: Option<&Object<'_>>) -> PyResult<()> {
+        if let Some(wire) = wire {
+            let read = || match wire.extract::<&str>()? {
+                "bfloat16" => Ok(Wire::Bf16),
+                "float16" => Ok(Wire::F16),
+                name => name.parse().or_raise(wire.py()),
+            };
+            self.wire = Some(about("wire", wire, read)?);
+        }
+        Ok(())
+    }
+
+    /// Reads the axis along which an all-gather joins, and checks the shapes for it.
+    pub(super) fn read_axis(&mut self, axis: Option<&Object<'_>>) -> PyResult<()> {
+        self.share_shape(Side::Out)?;
+        let shape = self.shape.clone().unwrap_or_default();
+        let read = |axis: &Object<'_>| {
+            let (asked, axes) = (axis.extract::<isize>()?, shape.len() as isize);
+            match asked == 0 || (-axes..axes).contains(&asked) {
+                true => Ok(asked.rem_euclid(axes.max(1)) as usize),
+                false => Err(InvalidError::new_err(format!(
+                    "`out` has shape {shape:?}, and so no axis {asked}"
+                ))),
+            }
+        };
+        let axis = axis.map_or(Ok(0), |axis| about("axis", axis, || read(axis)))?;
+        if axis == 0 {
+            return self.check_rows(Side::Out);
+        }
+        self.rows = Some(shape[..axis].iter().product());
+        self.check_shapes(&format!("they may differ only in axis {axis}"), |x, out| {
+            x.len() == out.len() && (0..x.len()).all(|it| it == axis || x[it] == out[it])
+        })
     }
 
     pub(super) fn read_root(&mut self, root: Option<&Object<'_>>) -> PyResult<()> {
@@ -176,7 +233,7 @@ impl<'a> Request<'a> {
         })
     }
 
-    /// Reads how many rows each rank sends and receives. They are even unless both are given.
+    /// Reads how many rows each rank sends and receives. They are even if neither is given.
     pub(super) fn read_rows(
         &mut self,
         send: Option<&Object<'_>>,
@@ -188,11 +245,8 @@ impl<'a> Request<'a> {
                 self.entries(counts)?.iter().map(each).collect()
             })
         };
-        let given: Option<(Vec<_>, Vec<_>)> = match (send, receive) {
-            (Some(send), Some(receive)) => Some((read("send", send)?, read("receive", receive)?)),
-            (None, None) => None,
-            _ => return Err(InvalidError::new_err("`send` and `receive` go together")),
-        };
+        let send: Option<Vec<_>> = send.map(|it| read("send", it)).transpose()?;
+        let receive: Option<Vec<_>> = receive.map(|it| read("receive", it)).transpose()?;
         for (local, (rank, part)) in self.target.ranks().iter().zip(&mut self.parts).enumerate() {
             let [Some(x), Some(out)] = &part.shapes else {
                 unreachable!("both have been read");
@@ -200,20 +254,39 @@ impl<'a> Request<'a> {
             if x.is_empty() || x.get(1..) != out.get(1..) {
                 return Err(unlike("their rows must be alike", x, out));
             }
-            let [send, receive] = match &given {
-                Some((send, receive)) => [send[local].clone(), receive[local].clone()],
-                None => {
+            let row: usize = x[1..].iter().product();
+            let (send, receive) = match (&send, &receive) {
+                (Some(send), Some(receive)) => (send[local].clone(), Some(receive[local].clone())),
+                (Some(_), None) if row == 0 => {
+                    return Err(unlike("empty rows can't be counted", x, out));
+                }
+                (Some(send), None) => {
+                    if self.shape.get_or_insert_with(|| x[1..].into())[..] != x[1..] {
+                        return Err(InvalidError::new_err("`x` has arrays with unlike rows"));
+                    }
+                    self.row_len = Some(row);
+                    (send[local].clone(), None)
+                }
+                (None, Some(_)) => return Err(InvalidError::new_err("`receive` needs `send`")),
+                (None, None) => {
                     let send = even_split(x[0], rank.size());
                     let receive = vec![send[rank.index()]; send.len()];
-                    [send, receive]
+                    (send, Some(receive))
                 }
             };
-            let row: usize = x[1..].iter().product();
             let elements =
                 |rows: Vec<usize>| rows.into_iter().map(|it| it.saturating_mul(row)).collect();
-            (part.send, part.receive) = (elements(send), elements(receive));
+            (part.send, part.receive) = (elements(send), receive.map(elements));
         }
         Ok(())
+    }
+
+    /// How its report gives the counts that it learns, if it does.
+    pub(super) fn counting(&self) -> Option<Counting> {
+        Some(Counting {
+            row_len: self.row_len?,
+            is_group: matches!(self.target, Target::Group(_)),
+        })
     }
 
     /// Requires every rank's array on this `side` to have one shape, in the other processes too.

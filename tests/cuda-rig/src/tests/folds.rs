@@ -2,7 +2,7 @@
 
 use allfold_plan::{DType, Kernel, MAX_RANKS, Op};
 use allfold_shaders::cuda::FoldParameters;
-use allfold_shaders::fold_probe;
+use allfold_shaders::{fold_probe, probe_weights};
 
 use super::*;
 use crate::inputs::{self, Random};
@@ -21,7 +21,7 @@ fn check(kernel: &Kernel, operands: &[Vec<u8>], stream: CUstream) {
     let value_bytes = size(reduction, !kernel.finish);
     let elements = reference::elements(kernel, operands);
     let units = elements as u64 * reduction.dtype.bytes() / Kernel::UNIT_BYTES;
-    let parameters = FoldParameters::new(kernel, &inputs, output, units);
+    let parameters = FoldParameters::new(kernel, &inputs, probe_weights(kernel), output, units);
     // Where that is fewer, blocks take several turns.
     launch(
         Entry::fold(kernel),

@@ -17,7 +17,7 @@ pub(super) fn copying(from: u64, to: u64, units: u64) -> (Entry, FoldParameters)
     let kernel = shapes::whole(DType::F32, Op::Sum, 1);
     (
         Entry::fold(&kernel),
-        FoldParameters::new(&kernel, &[from], to, units),
+        FoldParameters::new(&kernel, &[from], &[], to, units),
     )
 }
 

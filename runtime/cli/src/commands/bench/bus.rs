@@ -68,7 +68,10 @@ pub(super) fn run(options: &Options) -> Result<()> {
     warn_of_debug_build();
 
     let (link, memory) = (options.group.link, options.group.memory);
-    say!("# allfold bench bus: {op} of {element_type}, link {link}, memory {memory}; GB/s\n#")?;
+    let wire = options.wire_in_title();
+    say!(
+        "# allfold bench bus: {op} of {element_type}, link {link}, memory {memory}{wire}; GB/s\n#"
+    )?;
     show_ranks(&group)?;
     let mut rows = Vec::new();
     for bytes in sizes.into_iter().map(|bytes| bytes - bytes % least) {
@@ -80,6 +83,7 @@ pub(super) fn run(options: &Options) -> Result<()> {
             let case = Case {
                 in_place: collective != Collective::AllToAll,
                 count: 0,
+                wire: options.wire,
                 collective,
                 element_type,
                 op,
@@ -108,9 +112,10 @@ fn measure(group: &Group, options: &Options, case: Case, copies: &[[f64; 2]]) ->
         wrong = library.check()?.map(|more| more + wrong.unwrap_or(0));
     }
     let rate = |parts: usize| parts as f64 * case.part_bytes() as f64 / time_us / 1e3;
+    let carried = if case.wire.is_some() { 0.5 } else { 1.0 };
     let loads = (0..case.ranks).flat_map(|rank| {
         let parts = parts_over_the_bus(case, rank);
-        [DOWN, UP].map(|way| (rate(parts[way]), copies[rank][way]))
+        [DOWN, UP].map(|way| (carried * rate(parts[way]), copies[rank][way]))
     });
     let busiest = loads.max_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
     let (card_bandwidth, copy_bandwidth) = busiest.expect("there is a rank");
@@ -266,6 +271,7 @@ mod tests {
                 ranks: 4,
                 count: 2,
                 in_place: true,
+                wire: None,
             };
             let parts = [0, 2].map(|rank| parts_over_the_bus(case, rank));
             assert_eq!(parts, [of_root, of_other], "{collective}");

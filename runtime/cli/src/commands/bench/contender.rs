@@ -57,7 +57,7 @@ pub(super) fn collectives<T: Sample>(
     baseline: Option<Baseline>,
     options: &Options,
 ) -> Result<Contenders> {
-    let pattern = Rc::new(Pattern::<T>::new(case.ranks, case.op));
+    let pattern = Rc::new(Pattern::<T>::new(case.ranks, case.op).over(case.wire));
     let filled = |buffers| {
         let operands = Operands::offset(group, case, buffers, options.unalign as usize)?;
         operands.reset(&pattern, 0)?;

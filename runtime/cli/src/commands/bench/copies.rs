@@ -134,6 +134,7 @@ mod tests {
                 ranks: 3,
                 count: 2,
                 in_place,
+                wire: None,
             };
             Vec::from_iter(moves(case).remove(0))
         };

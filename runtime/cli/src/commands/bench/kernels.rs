@@ -259,11 +259,7 @@ fn fold_of_two(dtype: DType, op: Op) -> Kernel {
     let op = (allfold_plan::Op::ALL.into_iter()).find(|planned| planned.name() == op.to_string());
     let op = op.expect("the crates have the same names");
     Kernel {
-        reduction: Reduction {
-            dtype,
-            op,
-            ranks: 2,
-        },
+        reduction: Reduction::new(dtype, op, 2),
         inputs: 2,
         partial_inputs: 0,
         finish: true,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use allfold::{Group, Op};
+use allfold::{Group, Op, Wire};
 use allfold_plan::DType;
 use clap::ValueEnum;
 
@@ -90,6 +90,9 @@ pub(crate) struct Options {
     /// Who allocates the buffers
     #[arg(long, value_enum, default_value_t = Buffers::Own)]
     pub(super) buffers: Buffers,
+    /// Have f32 data travel as bf16 or f16. Sizes and rates still count the bytes of f32
+    #[arg(long, value_name = "TYPE")]
+    pub(super) wire: Option<Wire>,
     /// A baseline to time in the same run [default: blocking for keyed, by-hand for decode]
     #[arg(long, value_name = "BASELINE")]
     pub(super) against: Option<Baseline>,
@@ -158,7 +161,11 @@ fn root(text: &str) -> Result<Root, &'static str> {
 fn operations(text: &str) -> Result<Choices<Op>> {
     Ok(Choices(match text {
         "all" => OPS.into(),
-        "mulsum" => return Err(usage!("allfold has no mulsum, NCCL's premultiplied sum")),
+        "mulsum" => {
+            return Err(usage!(
+                "allfold bench has no mulsum, NCCL's premultiplied sum"
+            ));
+        }
         _ => vec![text.parse()?],
     }))
 }
@@ -183,6 +190,12 @@ impl Options {
             (self.waiting == Waiting::AtTheEnd, is_alone, "-z 0", alone),
             (self.waiting != Waiting::EachTime, has_callers, "-z", calls),
             (self.agg_iters > 1, is_alone, "-m", alone),
+            (
+                self.wire.is_some(),
+                is_alone || matches!(workload, Workload::Keyed | Workload::Bus),
+                "--wire",
+                "keyed, bus or a collective with no baseline",
+            ),
             (self.unalign > 0, is_alone, "-u", alone),
             (
                 matches!(self.root, Root::All),
@@ -199,7 +212,15 @@ impl Options {
                 ));
             }
         }
-        Ok(())
+        match (self.wire, self.types().iter().find(|&&it| it != DType::F32)) {
+            (Some(_), Some(other)) => Err(usage!("--wire is for f32, not for {other}")),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn wire_in_title(&self) -> String {
+        self.wire
+            .map_or_else(String::new, |it| format!(", wire {it}"))
     }
 
     /// Opens at least two ranks. As in nccl-tests, `-g` counts those of one thread.

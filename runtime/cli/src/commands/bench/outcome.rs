@@ -38,6 +38,7 @@ pub(super) fn finish<Row: Serialize>(
         let workload = options.workload.to_string();
         let json = serde_json::json!({
             "collective": workload, "processes": process::count(), "devices": devices, "rows": rows,
+            "wire": options.wire.map(|wire| wire.to_string()),
         });
         std::fs::write(path, format!("{json:#}\n"))
             .map_err(|error| failed!("{}: writing failed: {error}", path.display()))?;

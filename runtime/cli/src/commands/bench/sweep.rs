@@ -138,9 +138,10 @@ impl<'a> Bench<'a> {
             1 => String::new(),
             threads => format!("{threads} threads, "),
         };
+        let wire = self.options.wire_in_title();
         format!(
             "allfold bench {workload}: {threads}{buffers} buffers, link {}, engine {}, algorithm {}, \
-             memory {}; median times{each}",
+             memory {}{wire}; median times{each}",
             group.link, group.engine, group.algorithm, group.memory
         )
     }
@@ -192,6 +193,7 @@ impl<'a> Bench<'a> {
             ranks,
             count: 0,
             in_place: true,
+            wire: self.options.wire,
         };
         if self.options.workload == Workload::Decode {
             if (element_type, op) != (DType::F32, Op::Sum) {

@@ -1,12 +1,15 @@
 //! The calls that one group is put through.
 
-use allfold::{Algorithm, Group, Op, Rank, Report, Scalar, bf16};
+use allfold::{
+    Algorithm, Buffer, Group, Op, Rank, Report, Scalar, Wire, bf16, f8e4m3, f8e5m2, f16,
+};
 use allfold_plan::DType;
 use clap::ValueEnum;
 
 use super::collective::check_collective;
+use super::inference;
 use super::inputs::{Mix, values};
-use super::reference::{Number, all_reduced, tree};
+use super::reference::{Float, Number, all_reduced, tree, weighed};
 use super::report::Run;
 use crate::base::collective::Collective;
 use crate::base::element::{OPS, accepts, with_element};
@@ -20,7 +23,18 @@ const SHARE_LEN: usize = 1003;
 const LARGE_BYTES: u64 = (5 << 20) + 52;
 
 /// What ran for a call, and what was wrong in its result.
-type Outcome = (Report, Option<String>);
+pub(super) type Outcome = (Report, Option<String>);
+
+type Call = fn(&Group, Op) -> Result<Outcome>;
+
+const WEIGHTED: [(DType, Call); 6] = [
+    (DType::F8E4M3, weighted::<f8e4m3>),
+    (DType::F8E5M2, weighted::<f8e5m2>),
+    (DType::F16, weighted::<f16>),
+    (DType::Bf16, weighted::<bf16>),
+    (DType::F32, weighted::<f32>),
+    (DType::F64, weighted::<f64>),
+];
 
 /// Notes each call in `run`. An error says which call failed.
 pub(super) fn everything(group: &Group, with_sharded: bool, run: &mut Run) -> Result<()> {
@@ -52,6 +66,25 @@ pub(super) fn everything(group: &Group, with_sharded: bool, run: &mut Run) -> Re
         beyond_range(group, DType::F32, 100, |x| x as f32, &mut check)?;
         beyond_range(group, DType::F64, 1000, |x| x, &mut check)?;
     }
+    for op in [Sum, Avg] {
+        for (element_type, call) in WEIGHTED {
+            check(format!("weighted {op} of {element_type}"), &|| {
+                call(group, op)
+            })?;
+        }
+    }
+    check("sum on a bf16 wire".to_owned(), &|| {
+        on_wire::<bf16>(group, Wire::Bf16)
+    })?;
+    check("sum on a f16 wire".to_owned(), &|| {
+        on_wire::<f16>(group, Wire::F16)
+    })?;
+    check("all-gather of columns".to_owned(), &|| {
+        inference::columns(group)
+    })?;
+    check("dynamic all-to-all".to_owned(), &|| {
+        inference::dynamic(group)
+    })?;
     for &collective in Collective::value_variants() {
         for (is_plain, buffers) in [(false, "allfold's"), (true, "plain")] {
             if !is_plain || has_wgpu {
@@ -67,14 +100,51 @@ pub(super) fn everything(group: &Group, with_sharded: bool, run: &mut Run) -> Re
 }
 
 fn all_reduce<T: Number>(group: &Group, op: Op) -> Result<Outcome> {
+    let call = |buffers: &[Buffer<T>]| group.all_reduce(buffers, op);
+    on_hostile_inputs(group, call, |inputs, is_ring| {
+        all_reduced(op, inputs, is_ring)
+    })
+}
+
+fn weighted<T: Number<Wide: Float>>(group: &Group, op: Op) -> Result<Outcome> {
+    let weights = Vec::from_iter((0..group.size()).map(|rank| 0.1 + 0.6 * rank as f64));
+    let own = &weights[group.ranks()[0].index()..][..group.ranks().len()];
+    let call = |buffers: &[Buffer<T>]| group.start().weights(own).all_reduce(buffers, op)?.wait();
+    on_hostile_inputs(group, call, |inputs, is_ring| {
+        weighed(op, inputs, &weights, is_ring)
+    })
+}
+
+/// `W` is the type of `wire`.
+fn on_wire<W: Number<Wide = f32>>(group: &Group, wire: Wire) -> Result<Outcome> {
+    let call = |buffers: &[Buffer<f32>]| {
+        group
+            .start()
+            .wire(wire)
+            .all_reduce(buffers, Op::Sum)?
+            .wait()
+    };
+    on_hostile_inputs(group, call, |inputs, is_ring| {
+        let narrow = |input: &Vec<f32>| input.iter().map(|&it| W::narrow((it, 0), 1)).collect();
+        let sums = all_reduced(Op::Sum, &Vec::from_iter(inputs.iter().map(narrow)), is_ring);
+        sums.into_iter().map(W::wide).collect()
+    })
+}
+
+/// Checks a `call` in place. `expected` is told whether it went round a ring.
+fn on_hostile_inputs<T: Number>(
+    group: &Group,
+    call: impl Fn(&[Buffer<T>]) -> allfold::Result<Report>,
+    expected: impl Fn(&[Vec<T>], bool) -> Vec<T>,
+) -> Result<Outcome> {
     let len = SHARE_LEN * (group.size() | 1);
     let inputs: Vec<_> = (0..group.size())
         .map(|rank| values::<T>(Mix::Hostile, rank, len))
         .collect();
     let buffers = (group.ranks().iter()).map(|rank| rank.upload(&inputs[rank.index()]));
     let buffers = buffers.collect::<allfold::Result<Vec<_>>>()?;
-    let report = group.all_reduce(&buffers, op)?;
-    let expected = all_reduced(op, &inputs, report.algorithm() == Some(Algorithm::Ring));
+    let report = call(&buffers)?;
+    let expected = expected(&inputs, report.algorithm() == Some(Algorithm::Ring));
     for (rank, buffer) in group.ranks().iter().map(Rank::index).zip(&buffers) {
         if let Some((index, text)) = difference(&buffer.to_vec()?, &expected) {
             let operands: Vec<_> = inputs.iter().map(|input| shown(input[index])).collect();
@@ -129,7 +199,7 @@ fn outcome<T: Number>(result: &Scalar<T>, expected: T) -> Result<Outcome> {
 }
 
 /// The first element whose bits differ, and a description of all that do.
-fn difference<T: Number>(found: &[T], expected: &[T]) -> Option<(usize, String)> {
+pub(super) fn difference<T: Number>(found: &[T], expected: &[T]) -> Option<(usize, String)> {
     let differs = |&i: &usize| bytemuck::bytes_of(&found[i]) != bytemuck::bytes_of(&expected[i]);
     let mut wrong = (0..found.len()).filter(differs);
     let first = wrong.next()?;

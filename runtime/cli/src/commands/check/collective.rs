@@ -24,6 +24,7 @@ pub(super) fn check_collective(
         ranks: group.size(),
         count: 0,
         in_place: collective == Collective::Broadcast,
+        wire: None,
     }
     .sized(bytes);
     let pattern = Pattern::<u32>::new(case.ranks, case.op);

@@ -2,6 +2,7 @@
 
 mod calls;
 mod collective;
+mod inference;
 mod inputs;
 mod reference;
 mod report;

@@ -163,37 +163,95 @@ fn finish<T: Number>(op: Op, total: Partial<T>, count: usize) -> T {
     T::narrow(total, if op == Op::Avg { count } else { 1 })
 }
 
-/// Neighbours combine in pairs, level by level, and an odd one out moves up as it is.
 pub(super) fn tree<T: Number>(op: Op, values: &[T]) -> T {
-    let mut level: Vec<_> = values.iter().map(|value| (value.wide(), 0)).collect();
+    let leaves = values.iter().map(|value| (value.wide(), 0)).collect();
+    let total = by_levels(leaves, |a, b| combine::<T>(op, a, b));
+    finish(op, total, values.len())
+}
+
+/// Neighbours combine in pairs, level by level, and an odd one out moves up as it is.
+fn by_levels<A: Copy>(mut level: Vec<A>, add: impl Fn(A, A) -> A) -> A {
     while level.len() > 1 {
-        let parent = |pair: &[Partial<T>]| match *pair {
-            [a, b] => combine::<T>(op, a, b),
+        let parent = |pair: &[A]| match *pair {
+            [a, b] => add(a, b),
             _ => pair[0],
         };
         level = level.chunks(2).map(parent).collect();
     }
-    finish(op, level[0], values.len())
+    level[0]
 }
 
 /// What an all-reduce of the ranks' `inputs` leaves in each.
 pub(super) fn all_reduced<T: Number>(op: Op, inputs: &[Vec<T>], is_ring: bool) -> Vec<T> {
+    let leaf = |_, value: T| (value.wide(), 0);
+    let totals = fold_ranks(inputs, is_ring, leaf, |a, b| combine::<T>(op, a, b));
+    totals.map(|it| finish(op, it, inputs.len())).collect()
+}
+
+/// The same with `weights`.
+pub(super) fn weighed<T: Number>(
+    op: Op,
+    inputs: &[Vec<T>],
+    weights: &[f64],
+    is_ring: bool,
+) -> Vec<T>
+where
+    T::Wide: Float,
+{
+    let total = if op == Op::Avg {
+        weights.iter().sum()
+    } else {
+        1.0
+    };
+    let leaf =
+        |rank: usize, value: T| T::apply(Op::Prod, value.wide(), Float::of(weights[rank] / total));
+    let add = |a, b| match T::apply(Op::Sum, a, b) {
+        sum if op == Op::Avg && T::is_finite(a) && T::is_finite(b) => sum.saturated(),
+        sum => sum,
+    };
+    let totals = fold_ranks(inputs, is_ring, leaf, add);
+    totals.map(|it| T::narrow((it, 0), 1)).collect()
+}
+
+/// What floats accumulate in.
+pub(super) trait Float {
+    fn of(value: f64) -> Self;
+    fn saturated(self) -> Self;
+}
+
+macro_rules! accumulators {
+    ($($type:ty),*) => {$(
+        impl Float for $type {
+            fn of(value: f64) -> Self {
+                value as Self
+            }
+
+            fn saturated(self) -> Self {
+                self.clamp(Self::MIN, Self::MAX)
+            }
+        }
+    )*};
+}
+
+accumulators!(f32, f64);
+
+/// For each element, the fold of every rank's `leaf` in the order of an all-reduce.
+fn fold_ranks<T: Copy, A: Copy>(
+    inputs: &[Vec<T>],
+    is_ring: bool,
+    leaf: impl Fn(usize, T) -> A,
+    add: impl Fn(A, A) -> A,
+) -> impl Iterator<Item = A> {
     let (ranks, bytes) = (inputs.len(), size_of_val(&inputs[0][..]));
     let share_len = bytes.div_ceil(ranks).next_multiple_of(256) / size_of::<T>();
-    let element = |index: usize| {
-        let mut column: Vec<_> = inputs.iter().map(|input| input[index]).collect();
+    (0..inputs[0].len()).map(move |index| {
+        let mut column = Vec::from_iter((0..ranks).map(|rank| leaf(rank, inputs[rank][index])));
         if !is_ring {
-            return tree(op, &column);
+            return by_levels(column, &add);
         }
         column.rotate_left(index / share_len + 1);
-        let add = |total, value: &T| combine::<T>(op, total, (value.wide(), 0));
-        finish(
-            op,
-            column[1..].iter().fold((column[0].wide(), 0), add),
-            ranks,
-        )
-    };
-    (0..inputs[0].len()).map(element).collect()
+        column[1..].iter().copied().fold(column[0], &add)
+    })
 }
 
 #[cfg(test)]

@@ -28,6 +28,7 @@ pub(super) fn time_all_reduce(group: &Group, bytes: u64, iterations: u32) -> Res
         ranks: group.size(),
         count: bytes as usize / size_of::<f32>(),
         in_place: true,
+        wire: None,
     };
     let pattern = Pattern::<f32>::new(case.ranks, case.op);
     let operands = Operands::new(group, case, Buffers::Own)?;

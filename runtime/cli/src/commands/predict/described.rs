@@ -165,6 +165,7 @@ fn add_cards(model: &mut Model, table: &Spanned<format::Card>) -> Result<(), Mis
             device: Some(Device {
                 fan_in: Kernel::MAX_INPUTS,
                 max_slot_bytes: 1 << 30,
+                has_copy_queues: true,
             }),
             reaches_pages: card.host_import.unwrap_or(true),
             reaches_shared: false,

@@ -102,11 +102,11 @@ impl Trial {
             });
         }
         request.flows = plan::flows(&Vec::from_iter(&calls), &ports);
-        request.reduction = case.collective.reduces().then_some(plan::Reduction {
+        request.reduction = case.collective.reduces().then_some(plan::Reduction::new(
             dtype,
-            op: plan::Op::Sum,
-            ranks: case.ranks as u32,
-        });
+            plan::Op::Sum,
+            case.ranks as u32,
+        ));
         request
     }
 
@@ -119,6 +119,7 @@ impl Trial {
             ranks,
             count: 0,
             in_place: self.collective != AllToAll,
+            wire: None,
         };
         case.sized(self.bytes)
     }

@@ -1,5 +1,6 @@
 //! `allfold run`: a collective on files, one for each rank.
 
+mod arithmetic;
 mod destination;
 mod fold;
 mod inputs;
@@ -16,10 +17,11 @@ mod type_rules;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use allfold::{Engine, Group, Op};
+use allfold::{Engine, Group, Op, Wire};
 use allfold_plan::DType;
 use serde::Serialize;
 
+use self::arithmetic::Arithmetic;
 use self::destination::Destination;
 use self::inputs::Inputs;
 use self::interrupt::Interrupt;
@@ -60,6 +62,17 @@ pub(crate) struct Options {
     /// dot, norm [default: sum]
     #[arg(long)]
     op: Option<String>,
+    /// A weight for each input of a sum or an avg, such as 0.7,0.3. An avg divides by their total
+    #[arg(
+        long,
+        value_name = "W,W",
+        value_delimiter = ',',
+        allow_hyphen_values = true
+    )]
+    weights: Vec<f64>,
+    /// Have f32 data travel as bf16 or f16, which rounds it to that type
+    #[arg(long, value_name = "TYPE")]
+    wire: Option<Wire>,
     /// The root rank of reduce, broadcast, gather and scatter [default: 0]
     #[arg(long, value_name = "RANK")]
     root: Option<usize>,
@@ -85,6 +98,9 @@ struct Summary {
 pub(crate) fn run(options: &Options) -> Result<()> {
     match options.task {
         Task::Collective(collective) => run_collective(collective, options),
+        Task::Fold if options.wire.is_some() || !options.weights.is_empty() => Err(usage!(
+            "--weights and --wire are for collectives, not for fold"
+        )),
         Task::Fold => fold::run(options),
     }
 }
@@ -102,8 +118,16 @@ fn run_collective(collective: Collective, options: &Options) -> Result<()> {
     let rank_counts = options.rank_counts(paths.len(), is_lone_root)?;
     let (own, size) = (rank_counts.own(), rank_counts.total());
     let (op, root) = options.op_and_root(collective, size)?;
-    // In a reduction the order changes no more than the rounding, and it can't move the first input.
-    if !(collective.reduces() || (reads_only_root(collective) && root == 0)) {
+    let arithmetic = Arithmetic {
+        op,
+        weights: &options.weights,
+        wire: options.wire,
+    };
+    arithmetic.check_weights(collective, size)?;
+    // Without weights, the order changes no more than a reduction's rounding. It can't move the
+    // first input.
+    let is_even_reduction = collective.reduces() && !arithmetic.is_weighted();
+    if !(is_even_reduction || (reads_only_root(collective) && root == 0)) {
         order::check(&options.files)?;
     }
     let splits = Splits::read(options.splits.as_deref(), collective, size)?;
@@ -112,7 +136,8 @@ fn run_collective(collective: Collective, options: &Options) -> Result<()> {
         false => Inputs::open(&paths, own.clone())?,
     };
     let contents = inputs.contents.clone();
-    check_inputs(collective, op, &contents)?;
+    check_inputs(collective, arithmetic, &contents)?;
+    arithmetic.check_wire(&contents[root])?;
     let routing = routes::route(collective, root, &contents, &splits)?;
     let bytes = routing.bytes();
     let destination = Destination::new(
@@ -144,7 +169,7 @@ fn run_collective(collective: Collective, options: &Options) -> Result<()> {
     folders.add(destination.folder)?;
     let summary = job::finish(write_results(
         group,
-        (collective, op, root),
+        (collective, arithmetic, root),
         &mut inputs,
         &routing,
         (&destination, options.group.engine),
@@ -165,7 +190,7 @@ fn run_collective(collective: Collective, options: &Options) -> Result<()> {
 /// Writes the files of this process's ranks, and publishes them if every process has done so.
 fn write_results(
     group: Group,
-    (collective, op, root): (Collective, Op, usize),
+    (collective, arithmetic, root): (Collective, Arithmetic<'_>, usize),
     inputs: &mut Inputs,
     routing: &Routing,
     (destination, engine): (&Destination<'_>, Engine),
@@ -178,7 +203,7 @@ fn write_results(
         let stream = Stream {
             group: &group,
             collective,
-            op,
+            arithmetic,
             root,
             inputs,
             results: &mut results,
@@ -238,7 +263,11 @@ fn reads_only_root(collective: Collective) -> bool {
     matches!(collective, Collective::Broadcast | Collective::Scatter)
 }
 
-fn check_inputs(collective: Collective, op: Op, files: &[Contents]) -> Result<()> {
+fn check_inputs(
+    collective: Collective,
+    arithmetic: Arithmetic<'_>,
+    files: &[Contents],
+) -> Result<()> {
     if reads_only_root(collective) {
         return Ok(());
     }
@@ -246,30 +275,28 @@ fn check_inputs(collective: Collective, op: Op, files: &[Contents]) -> Result<()
         return Ok(check_agreement(files, FirstAxis::MayDiffer)?);
     }
     check_agreement(files, FirstAxis::MustMatch)?;
-    type_rules::check(&files[0], op)
+    type_rules::check(&files[0], arithmetic)
 }
 
 /// A call has one type, so the tensors of each type are streamed together. Those that must be equal
 /// come first, so that a difference is found before the work.
 fn stream_each_type(mut stream: Stream<'_>, routing: &Routing, engine: Engine) -> Result<Reports> {
     let mut all = Reports::default();
-    for (word, are_kept) in [(DType::U8, true)]
-        .into_iter()
-        .chain(DType::ALL.map(|it| (it, false)))
-    {
+    let kinds = [true, false].map(|are_kept| DType::ALL.map(|word| (word, are_kept)));
+    for (word, are_kept) in kinds.concat() {
         let belongs = |tensor: usize| {
             let element_type = &routing.outputs[0][tensor].element_type;
             let is_kept =
-                stream.collective.reduces() && type_rules::is_kept(element_type, stream.op);
+                stream.collective.reduces() && type_rules::is_kept(element_type, stream.arithmetic);
             (element_type.word(), is_kept) == (word, are_kept)
         };
         let routes = Vec::from_iter(routing.routes.iter().map(|route| route.filtered(belongs)));
-        let ran = with_element!(word, T => stream.run::<T>(routes, are_kept))?;
+        let ran = with_element!(word, T => stream.run::<T>(routes, word, are_kept))?;
         if engine == Engine::Device && ran.engine().is_some_and(|engine| engine != "device") {
             log::warn!(
                 "the host engine folded {word} data, as not every rank has an exact kernel for its \
                  {}; the result is the same",
-                stream.op
+                stream.arithmetic.op
             );
         }
         all.merge(&ran);

@@ -1,8 +1,10 @@
 //! Moves routes from the input files, through the ranks, to the output files, a piece at a time.
 
-use allfold::{Buffer, Element, Group, Op, Report};
+use allfold::{Buffer, Element, Group, Op, Pending, Start};
+use allfold_plan::DType;
 use indicatif::ProgressBar;
 
+use super::arithmetic::Arithmetic;
 use super::inputs::Inputs;
 use super::results::Results;
 use super::routes::{Route, Segment};
@@ -18,7 +20,7 @@ const PIECE_BYTES: u64 = 16 << 20;
 pub(super) struct Stream<'a> {
     pub(super) group: &'a Group,
     pub(super) collective: Collective,
-    pub(super) op: Op,
+    pub(super) arithmetic: Arithmetic<'a>,
     pub(super) root: usize,
     pub(super) inputs: &'a mut Inputs,
     pub(super) results: &'a mut Results,
@@ -51,6 +53,7 @@ impl Stream<'_> {
     pub(super) fn run<T: Element>(
         &mut self,
         mut routes: Vec<Route>,
+        word: DType,
         are_kept: bool,
     ) -> Result<Reports> {
         let (first, size) = (self.group.ranks()[0].index(), self.group.size());
@@ -90,9 +93,12 @@ impl Stream<'_> {
                 let copies = copy_side.buffers(self.group, &input_lens)?;
                 self.compare(&piece, &inputs, &copies)?;
             }
-            // The greatest of equal values is that value.
-            let op = if are_kept { Op::Max } else { self.op };
-            ran.add(self.call(&piece, &inputs, &outputs, op)?);
+            let (start, op) = match are_kept {
+                // The greatest of equal values is that value.
+                true => (self.group.start(), Op::Max),
+                false => (self.arithmetic.start(self.group, word), self.arithmetic.op),
+            };
+            ran.add(self.call(start, &piece, &inputs, &outputs, op)?.wait()?);
             for (local, rank) in ranks.clone().enumerate().filter(|it| output_lens[it.0] > 0) {
                 host.resize(output_lens[local], T::zeroed());
                 outputs[local].read(&mut host)?;
@@ -133,7 +139,7 @@ impl Stream<'_> {
                         both,
                         segment.tensor,
                         offset_bytes,
-                        self.op,
+                        self.arithmetic.op,
                     ));
                 }
                 at -= segment.len;
@@ -188,20 +194,21 @@ impl Stream<'_> {
 
     fn call<T: Element>(
         &self,
+        start: Start<'_, Group>,
         piece: &[Route],
         inputs: &[Buffer<T>],
         outputs: &[Buffer<T>],
         op: Op,
-    ) -> allfold::Result<Report> {
+    ) -> allfold::Result<Pending> {
         let Self { group, root, .. } = *self;
         match self.collective {
-            AllReduce => group.all_reduce_into(inputs, outputs, op),
-            Reduce => group.reduce_into(inputs, of_root(group, outputs, root), op, root),
-            Broadcast => group.broadcast(outputs, root),
-            AllGather => group.all_gather(inputs, outputs),
-            Gather => group.gather(inputs, of_root(group, outputs, root), root),
-            ReduceScatter => group.reduce_scatter(inputs, outputs, op),
-            Scatter => group.scatter(of_root(group, inputs, root), outputs, root),
+            AllReduce => start.all_reduce_into(inputs, outputs, op),
+            Reduce => start.reduce_into(inputs, of_root(group, outputs, root), op, root),
+            Broadcast => start.broadcast(outputs, root),
+            AllGather => start.all_gather(inputs, outputs),
+            Gather => start.gather(inputs, of_root(group, outputs, root), root),
+            ReduceScatter => start.reduce_scatter(inputs, outputs, op),
+            Scatter => start.scatter(of_root(group, inputs, root), outputs, root),
             AllToAll => {
                 let len = |route: &Route| route.len() as usize;
                 let (send, receive): (Vec<Vec<_>>, Vec<Vec<_>>) =
@@ -213,7 +220,7 @@ impl Stream<'_> {
                             )
                         })
                         .unzip();
-                group.all_to_all_uneven(inputs, &send, outputs, &receive)
+                start.all_to_all_uneven(inputs, &send, outputs, &receive)
             }
         }
     }

@@ -2,30 +2,37 @@
 
 use allfold::Op;
 
+use super::arithmetic::Arithmetic;
 use crate::base::element::accepts;
 use crate::base::error::{Result, usage};
 use crate::files::{Contents, ElementType};
 
 /// Whether the result is the tensor itself, which must then be equal in all inputs: a mask has no
-/// average, and strings have no arithmetic.
-pub(super) fn is_kept(element_type: &ElementType, op: Op) -> bool {
+/// average, integers take no weights, and strings have no arithmetic.
+pub(super) fn is_kept(element_type: &ElementType, arithmetic: Arithmetic<'_>) -> bool {
     match element_type {
-        ElementType::Number(_) | ElementType::Complex(_) => false,
-        ElementType::Bool => matches!(op, Op::Sum | Op::Avg),
+        ElementType::Number(number) => arithmetic.is_weighted() && !number.is_float(),
+        ElementType::Complex(_) => false,
+        ElementType::Bool => matches!(arithmetic.op, Op::Sum | Op::Avg),
         ElementType::Opaque { .. } => true,
     }
 }
 
-/// Requires `op` to have a meaning for every tensor.
-pub(super) fn check(input: &Contents, op: Op) -> Result<()> {
+/// Requires the `arithmetic` to have a meaning for every tensor.
+pub(super) fn check(input: &Contents, arithmetic: Arithmetic<'_>) -> Result<()> {
+    let (op, keeps) = (arithmetic.op, arithmetic.keeps_equal_values());
     for tensor in &input.tensors {
         let why = match tensor.element_type {
             ElementType::Number(number) if !accepts(number, op) => format!("{op} is for integers"),
             ElementType::Complex(_) if !matches!(op, Op::Sum | Op::Avg) => {
                 format!("complex numbers have sum and avg, but no {op}")
             }
-            // Only these give a value back that is equal everywhere.
-            ElementType::Opaque { .. } if !matches!(op, Op::Avg | Op::Min | Op::Max) => {
+            ElementType::Number(_) if is_kept(&tensor.element_type, arithmetic) && !keeps => {
+                "weights are for floats. Integers that are equal in all inputs are kept, but only \
+                 by an avg or by weights that add up to 1"
+                    .to_owned()
+            }
+            ElementType::Opaque { .. } if !keeps => {
                 format!("allfold can move that type, but has no {op} for it")
             }
             _ => continue,
@@ -50,6 +57,7 @@ pub(super) fn differs(
     let tensor = &a.tensors[tensor];
     let why = match &tensor.element_type {
         ElementType::Bool => format!("masks that differ have no {op}; `or` and `and` combine them"),
+        ElementType::Number(number) => format!("weights are for floats, not for {number}"),
         other => format!("allfold has no arithmetic for {other}"),
     };
     usage!(

@@ -1,5 +1,6 @@
 //! The collectives, each in four forms: on a rank or a whole group, blocking or started.
 
+mod dynamic;
 mod notes;
 mod part;
 mod point_to_point;
@@ -174,6 +175,25 @@ collectives! {
     fn all_gather<T>(input: Buffer<T>, output: Buffer<T>;)
         = AllGather, |part| part.data(Some(input), Some(output));
 
+    /// As [`all_gather`](Self::all_gather), along the last axis. Every input is a matrix of `rows`
+    /// rows, and each row of `output` is that row of every input, in rank order.
+    ///
+    /// The inputs may differ in width. `input` must not overlap `output`.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(2).build()?;
+    /// let joined = group.run(|rank| {
+    ///     let own = rank.upload::<u32>([&[1, 2, 4, 5][..], &[3, 6]][rank.index()])?;
+    ///     let all = rank.zeros(6)?;
+    ///     rank.all_gather_columns(&own, &all, 2)?;
+    ///     all.to_vec()
+    /// })?;
+    /// assert_eq!(joined, [[1, 2, 3, 4, 5, 6]; 2]);
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    fn all_gather_columns<T>(input: Buffer<T>, output: Buffer<T>; rows: usize)
+        = AllGather, |part| part.data(Some(input), Some(output)).rows(rows);
+
     /// As [`all_gather`](Self::all_gather), into the root's `output` alone. The other ranks need none.
     fn gather<T>(input: Buffer<T>; output: Option<&Buffer<T>>, root: usize)
         = Gather, |part| {
@@ -227,13 +247,13 @@ collectives! {
         = AllToAll, |part| {
             let send = even_split(input.len(), part.rank.size());
             let receive = vec![send[part.rank.index]; send.len()];
-            part.data(Some(input), Some(output)).counts(&send, &receive)
+            part.data(Some(input), Some(output)).counts(&send, Some(&receive))
         };
 
     /// As [`all_to_all`](Self::all_to_all), with `send[i]` elements going to rank `i` and
     /// `receive[i]` coming from it. Any count may be zero.
     fn all_to_all_uneven<T>(input: Buffer<T>, send: [usize], output: Buffer<T>, receive: [usize];)
-        = AllToAll, |part| part.data(Some(input), Some(output)).counts(send, receive);
+        = AllToAll, |part| part.data(Some(input), Some(output)).counts(send, Some(receive));
 
     /// Waits until every rank has made this call, and has finished all the work that was on its
     /// queue before.

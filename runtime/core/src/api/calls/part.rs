@@ -10,7 +10,7 @@ use crate::base::completion::Completion;
 use crate::memory::claims::Claim;
 use crate::memory::storage::View;
 use crate::memory::work::Work;
-use crate::{Buffer, Element, Error, Op, Rank, Result};
+use crate::{Buffer, Element, Error, Op, Rank, Result, Wire};
 
 pub(crate) struct Part<'a> {
     pub(super) rank: &'a Rank,
@@ -121,13 +121,15 @@ impl<'a> Part<'a> {
     }
 
     /// The elements that an all-to-all sends to and receives from each rank.
-    pub(super) fn counts(mut self, send: &[usize], receive: &[usize]) -> Self {
+    /// Without the latter, its output is room for whatever comes.
+    pub(super) fn counts(mut self, send: &[usize], receive: Option<&[usize]>) -> Self {
         let size = self.rank.size();
         let Call { input, output, .. } = self.call;
         for (counts, verb, side, len) in [
-            (send, "sends", "input", input),
+            (Some(send), "sends", "input", input),
             (receive, "receives", "output", output),
         ] {
+            let Some(counts) = counts else { continue };
             let total: u128 = counts.iter().map(|&count| count as u128).sum();
             let len = len.unwrap_or(0);
             if counts.len() != size {
@@ -142,11 +144,40 @@ impl<'a> Part<'a> {
             }
         }
         let widen = |counts: &[usize]| counts.iter().map(|&count| count as u64).collect();
-        self.call.detail = Detail::Counts {
-            send: widen(send),
-            receive: widen(receive),
+        self.call.detail = match (widen(send), receive.map(widen)) {
+            (send, Some(receive)) => Detail::Counts { send, receive },
+            (send, None) => Detail::Sends(send),
         };
         self
+    }
+
+    /// Makes an all-gather join each of so many rows by itself.
+    pub(super) fn rows(mut self, rows: usize) -> Self {
+        self.call.detail = Detail::Rows(rows as u64);
+        match self.call.input {
+            Some(len) if !len.is_multiple_of(rows as u64) => self.refuse(format_args!(
+                "its input has {len} elements, which do not make {rows} equal rows"
+            )),
+            _ => self,
+        }
+    }
+
+    /// Gives the call its weight and its wire, once it has all else.
+    pub(super) fn options(mut self, weight: Option<f64>, wire: Option<Wire>) -> Self {
+        (self.call.weight_bits, self.call.wire) =
+            (weight.map(f64::to_bits), wire.map(Wire::planned));
+        // The root's own elements are rounded too, so that all ranks end up equal.
+        if wire.is_some()
+            && self.call.collective == Collective::Broadcast
+            && self.call.output.is_none()
+        {
+            (self.call.output, self.call.overlap_bytes) = (self.call.input, Some(0));
+            self.work.outputs = self.work.inputs.clone();
+        }
+        match self.call.check_options() {
+            Ok(()) => self,
+            Err(why) => self.refuse(why),
+        }
     }
 
     pub(super) fn color(mut self, color: Option<usize>) -> Self {

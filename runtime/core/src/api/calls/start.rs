@@ -12,11 +12,11 @@ use crate::base::delays::Delays;
 use crate::executor::submit_early_marker;
 use crate::progress::Entry;
 use crate::record::Recorder;
-use crate::{Error, Pending, Rank, Report, Result};
+use crate::{Error, Group, Pending, Rank, Report, Result, Wire};
 
 pub(super) type Parts<'a> = SmallVec<[Part<'a>; 2]>;
 
-/// A call that is about to start on a [`Rank`] or on a whole [`Group`](crate::Group).
+/// A call that is about to start on a [`Rank`] or on a whole [`Group`].
 ///
 /// Its collectives return at once, whether or not the peers have arrived, and any number can be in
 /// flight. An error that this rank can see by itself is returned at once; the call still takes its
@@ -29,6 +29,44 @@ pub struct Start<'a, S> {
     will_wait: bool,
     shape: Option<Vec<u64>>,
     refusal: Option<String>,
+    /// One for each of its ranks.
+    weights: Option<Vec<f64>>,
+    wire: Option<Wire>,
+}
+
+impl Start<'_, Rank> {
+    /// Multiplies this rank's elements by `weight` before a [`Sum`](crate::Op::Sum) or an
+    /// [`Avg`](crate::Op::Avg) of floats. Every rank must give one, and needs to know only its own.
+    ///
+    /// For an average, each weight is first divided by the total of all. The weight is then rounded
+    /// to the type that the call accumulates in, and so is each product.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(2).build()?;
+    /// let means = group.run(|rank| {
+    ///     let (samples, mean) = [(30, 2.0f32), (10, 6.0)][rank.index()];
+    ///     let x = rank.upload(&[mean])?;
+    ///     rank.start().weight(samples.into()).all_reduce(&x, allfold::Op::Avg)?.wait()?;
+    ///     x.to_vec()
+    /// })?;
+    /// assert_eq!(means, [[3.0]; 2]);
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn weight(mut self, weight: f64) -> Self {
+        self.weights = Some(vec![weight]);
+        self
+    }
+}
+
+impl Start<'_, Group> {
+    /// A [`weight`](Start::weight) for each of the group's [`ranks`](Group::ranks).
+    pub fn weights(mut self, weights: &[f64]) -> Self {
+        self.weights = Some(weights.to_vec());
+        match super::wrong_length(self.on, &[("weights", weights.len())]) {
+            Some(why) => self.refuse(why),
+            None => self,
+        }
+    }
 }
 
 impl<'a, S> Start<'a, S> {
@@ -40,6 +78,8 @@ impl<'a, S> Start<'a, S> {
             will_wait: false,
             shape: None,
             refusal: None,
+            weights: None,
+            wire: None,
         }
     }
 
@@ -71,6 +111,26 @@ impl<'a, S> Start<'a, S> {
     /// ```
     pub fn shape(mut self, shape: &[usize]) -> Self {
         self.shape = Some(shape.iter().map(|&length| length as u64).collect());
+        self
+    }
+
+    /// Has the call's f32 data travel in a type of half the size. Every rank must ask for the same.
+    ///
+    /// The result is that of the same call on buffers of that type, overflow included: every input
+    /// is rounded to it, a rank's own too, and a reduction accumulates in f32 and rounds once more.
+    /// Each GPU converts its own data, so half the bytes cross its bus.
+    ///
+    /// ```
+    /// use allfold::{Op, Wire};
+    ///
+    /// # let group = allfold::Group::builder().ranks(2).build()?;
+    /// let x = group.shard(&[1.001f32, 2.0])?;
+    /// group.start().wire(Wire::Bf16).all_reduce(x.shards(), Op::Sum)?.wait()?;
+    /// assert_eq!(x.to_vec()?, [3.0, 3.0]);
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn wire(mut self, wire: Wire) -> Self {
+        self.wire = Some(wire);
         self
     }
 
@@ -194,7 +254,11 @@ impl<'a, S> Start<'a, S> {
         );
         let run = runtime.current_run().map(|run| run.id);
         let has_own_thread = parts.len() == 1;
-        for mut part in parts {
+        for (local, mut part) in parts.into_iter().enumerate() {
+            if self.weights.is_some() || self.wire.is_some() {
+                let weight = self.weights.as_ref().and_then(|all| all.get(local));
+                part = part.options(weight.copied(), self.wire);
+            }
             part.call.shape = self.shape.clone();
             part.call.invalid = self.refusal.clone().or(part.call.invalid);
             let (member, collective) = (part.rank.member(), part.call.collective);

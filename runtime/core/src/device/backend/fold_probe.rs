@@ -47,6 +47,7 @@ pub(super) fn gives_known_answers(
     device.submit(&[Command::Reduce {
         kernel,
         inputs: blocks.iter().map(Span::start).collect(),
+        weights: allfold_shaders::probe_weights(&kernel).to_vec(),
         output: Span::start(&output),
         units,
     }])?;
@@ -89,10 +90,12 @@ fn normalise(reduction: Reduction, partials: &mut [u8]) {
 fn host_fold(kernel: Kernel, inputs: &[Vec<u8>], elements: usize, bytes: usize) -> Vec<u8> {
     let aligned = |data: &Vec<u8>| bytemuck::pod_collect_to_vec::<u8, u128>(data);
     let copies: Vec<_> = inputs.iter().map(aligned).collect();
+    let weights = allfold_shaders::probe_weights(&kernel);
     let operands: Vec<_> = ((0..).zip(&copies))
         .map(|(input, data)| host::Operand {
             data: data.as_ptr().cast(),
             partial: is_partial(kernel, input),
+            weight: weights.get(usize::from(input)).copied().unwrap_or(1.0),
         })
         .collect();
     let mut result = vec![0u128; bytes.div_ceil(16)];

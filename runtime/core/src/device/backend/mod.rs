@@ -107,6 +107,8 @@ pub(crate) enum Command<'a> {
     Reduce {
         kernel: Kernel,
         inputs: SmallVec<[Span<'a>; 2]>,
+        /// One for each input, if the kernel takes weights.
+        weights: Vec<f64>,
         output: Span<'a>,
         units: u64,
     },

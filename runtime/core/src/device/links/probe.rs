@@ -138,11 +138,7 @@ pub(super) fn carry(
 /// through the host, but a kernel's loads have only the bus.
 pub(super) fn prove_loads(from: &dyn Device, to: &dyn Device, timeout: Duration) -> Result<()> {
     let kernel = Kernel {
-        reduction: Reduction {
-            dtype: DType::U32,
-            op: Op::Or,
-            ranks: MAX_RANKS,
-        },
+        reduction: Reduction::new(DType::U32, Op::Or, MAX_RANKS),
         inputs: 2,
         partial_inputs: 0,
         finish: true,
@@ -162,6 +158,7 @@ pub(super) fn prove_loads(from: &dyn Device, to: &dyn Device, timeout: Duration)
             true => Command::Reduce {
                 kernel,
                 inputs: smallvec::smallvec![from; 2],
+                weights: Vec::new(),
                 output,
                 units,
             },

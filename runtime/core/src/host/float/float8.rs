@@ -1,7 +1,7 @@
 //! Folds of 8-bit floats. A short run at a time is widened, folded by the [kernel](super::kernel)
 //! and narrowed, all in the first-level cache.
 
-use allfold_plan::{DType, Float8, Op};
+use allfold_plan::{DType, Float8};
 
 use super::kernel::MAX_INPUTS;
 use super::{NO_OPERAND, fold_at, unchecked};
@@ -79,10 +79,7 @@ unsafe fn widen(fold: &Fold, from: *const u8, to: *mut u8, count: usize) {
 ///
 /// `from` holds `count` totals in f32, and `to` has room for as many elements.
 unsafe fn narrow(fold: &Fold, from: *const u8, to: *mut u8, count: usize) {
-    let divisor = match fold.reduction.op {
-        Op::Avg => fold.reduction.ranks as f32,
-        _ => 1.0,
-    };
+    let divisor = fold.reduction.divisor() as f32;
     let e4m3 = move |total: f32| Float8::E4M3.narrow(total / divisor);
     let e5m2 = move |total: f32| Float8::E5M2.narrow(total / divisor);
     // SAFETY: the types are those of the contract.

@@ -85,9 +85,13 @@ impl Pass<'_> {
         // of a known length let the compiler drop the branches on them.
         unsafe {
             match reduction.op {
-                Op::Prod => self.sweep::<V, F>(Op::Prod, inputs, outputs, finish),
-                Op::Min => self.sweep::<V, F>(Op::Min, inputs, outputs, finish),
-                Op::Max => self.sweep::<V, F>(Op::Max, inputs, outputs, finish),
+                op if reduction.is_weighted => {
+                    let op = if op == Op::Avg { op } else { Op::Sum };
+                    self.sweep::<V, F, true>(op, inputs, outputs, finish)
+                }
+                Op::Prod => self.sweep::<V, F, false>(Op::Prod, inputs, outputs, finish),
+                Op::Min => self.sweep::<V, F, false>(Op::Min, inputs, outputs, finish),
+                Op::Max => self.sweep::<V, F, false>(Op::Max, inputs, outputs, finish),
                 Op::Avg => self.add::<V, F>(Op::Avg),
                 _ => self.add::<V, F>(Op::Sum),
             }
@@ -112,12 +116,12 @@ impl Pass<'_> {
                     let partial = false;
                     let pair = [Operand { partial, ..a }, Operand { partial, ..b }];
                     match *outputs {
-                        [one] => self.sweep::<V, F>(op, &pair, &[one], true),
-                        [one, two] => self.sweep::<V, F>(op, &pair, &[one, two], true),
+                        [one] => self.sweep::<V, F, false>(op, &pair, &[one], true),
+                        [one, two] => self.sweep::<V, F, false>(op, &pair, &[one, two], true),
                         _ => {}
                     }
                 }
-                _ => self.sweep::<V, F>(op, inputs, outputs, finish),
+                _ => self.sweep::<V, F, false>(op, inputs, outputs, finish),
             }
         }
     }
@@ -126,7 +130,7 @@ impl Pass<'_> {
     ///
     /// As for [`Self::run_as`]. The arguments equal the fold's.
     #[inline(always)]
-    unsafe fn sweep<V: Vector, F: Format<V>>(
+    unsafe fn sweep<V: Vector, F: Format<V>, const WEIGHS: bool>(
         self,
         op: Op,
         inputs: &[Operand],
@@ -138,8 +142,8 @@ impl Pass<'_> {
         } = *self.fold;
         let averages = matches!(op, Op::Avg);
         // The reciprocal of a power of two is exact, so the product rounds as the quotient does.
-        let by_reciprocal = reduction.ranks.is_power_of_two();
-        let ranks = f64::from(reduction.ranks);
+        let by_reciprocal = reduction.divisor().is_power_of_two();
+        let ranks = f64::from(reduction.divisor());
         // SAFETY: each turn touches four vectors of values below `count`, a multiple of that many.
         // It reads all before it writes any, so an output may be an input.
         unsafe {
@@ -147,9 +151,9 @@ impl Pass<'_> {
             let mut done = 0;
             while done < self.count {
                 let from = self.from.wrapping_add(done);
-                let mut values = fold_four::<V, F>(op, inputs, from);
+                let mut values = fold_four::<V, F, WEIGHS>(op, inputs, from);
                 if let Some(rest @ [_, ..]) = inputs.get(4..) {
-                    values = combine(op, values, fold_four::<V, F>(op, rest, from));
+                    values = combine(op, values, fold_four::<V, F, WEIGHS>(op, rest, from));
                 }
                 if averages {
                     // One test serves all four, and leaves no NaN to make canonical.
@@ -183,13 +187,17 @@ impl Pass<'_> {
 ///
 /// The processor has `V`, and there are inputs, each with four vectors of values at `index`.
 #[inline(always)]
-unsafe fn fold_four<V: Vector, F: Format<V>>(op: Op, inputs: &[Operand], index: usize) -> [V; 4] {
+unsafe fn fold_four<V: Vector, F: Format<V>, const WEIGHS: bool>(
+    op: Op,
+    inputs: &[Operand],
+    index: usize,
+) -> [V; 4] {
     // SAFETY: the contract is this function's own, and neither list is empty.
     unsafe {
-        let left = fold_two::<V, F>(op, inputs, index);
+        let left = fold_two::<V, F, WEIGHS>(op, inputs, index);
         match inputs {
             [_, _, rest @ ..] if !rest.is_empty() => {
-                combine(op, left, fold_two::<V, F>(op, rest, index))
+                combine(op, left, fold_two::<V, F, WEIGHS>(op, rest, index))
             }
             _ => left,
         }
@@ -200,12 +208,16 @@ unsafe fn fold_four<V: Vector, F: Format<V>>(op: Op, inputs: &[Operand], index: 
 ///
 /// As for [`fold_four`].
 #[inline(always)]
-unsafe fn fold_two<V: Vector, F: Format<V>>(op: Op, inputs: &[Operand], index: usize) -> [V; 4] {
+unsafe fn fold_two<V: Vector, F: Format<V>, const WEIGHS: bool>(
+    op: Op,
+    inputs: &[Operand],
+    index: usize,
+) -> [V; 4] {
     // SAFETY: the contract is this function's own.
     unsafe {
-        let left = read::<V, F>(inputs[0], index);
+        let left = read::<V, F, WEIGHS>(inputs[0], index);
         match inputs {
-            [_, right, ..] => combine(op, left, read::<V, F>(*right, index)),
+            [_, right, ..] => combine(op, left, read::<V, F, WEIGHS>(*right, index)),
             _ => left,
         }
     }
@@ -215,14 +227,22 @@ unsafe fn fold_two<V: Vector, F: Format<V>>(op: Op, inputs: &[Operand], index: u
 ///
 /// As for [`fold_four`].
 #[inline(always)]
-unsafe fn read<V: Vector, F: Format<V>>(input: Operand, index: usize) -> [V; 4] {
+unsafe fn read<V: Vector, F: Format<V>, const WEIGHS: bool>(
+    input: Operand,
+    index: usize,
+) -> [V; 4] {
     // SAFETY: the format is that of the operand.
     unsafe {
-        if input.partial {
+        let values: [V; 4] = if input.partial {
             Accumulator::read(input.data, index)
         } else {
             F::read(input.data, index)
+        };
+        if !WEIGHS {
+            return values;
         }
+        let weight = V::splat(input.weight);
+        four!(i => values[i].mul(weight))
     }
 }
 

@@ -20,10 +20,7 @@ const SUBTREE_BYTES: usize = 2048;
 /// A unit of the widest type.
 const UNIT_BYTES: usize = UNIT * size_of::<f64>();
 
-const NO_OPERAND: Operand = Operand {
-    data: ptr::null(),
-    partial: false,
-};
+const NO_OPERAND: Operand = Operand::new(ptr::null(), false);
 
 /// Folds the elements of `block`, and says whether it wrote to a scaled plane.
 ///
@@ -103,10 +100,7 @@ unsafe fn fold_subtrees(fold: &Fold, from: usize, to: usize, count: usize) -> us
         let count = step.min(count - done);
         for (index, inputs) in fold.inputs.chunks(run).enumerate() {
             let data = scratch.wrapping_add(index * SUBTREE_BYTES);
-            results[index] = Operand {
-                data,
-                partial: true,
-            };
+            results[index] = Operand::new(data, true);
             // A sum that is not finite stays so up to the top, and only the top need stop for it.
             let subtree = Fold {
                 inputs,

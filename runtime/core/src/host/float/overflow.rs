@@ -61,7 +61,7 @@ unsafe fn fold_as<F: Float>(fold: &Fold, values: Range<usize>) -> bool {
     let mut sums = Planes::<F>::new();
     // SAFETY: the contract is this function's own.
     unsafe { subtree(fold, fold.inputs, &values, &mut sums) };
-    if fold.finish {
+    if fold.finish && !fold.reduction.is_weighted {
         let ranks = F::of(fold.reduction.ranks.into());
         for index in 0..RUN {
             sums.rounded[index] = sums.at(index).quotient(|sum| sum / ranks);
@@ -69,7 +69,7 @@ unsafe fn fold_as<F: Float>(fold: &Fold, values: Range<usize>) -> bool {
     }
     let (data, partial) = (sums.rounded.as_ptr().cast(), true);
     let write = Fold {
-        inputs: &[Operand { data, partial }],
+        inputs: &[Operand::new(data, partial)],
         ..unchecked(fold)
     };
     // SAFETY: the outputs have room for these values, and all inputs have been read.
@@ -109,6 +109,14 @@ unsafe fn subtree<F: Float>(
     unsafe {
         subtree(fold, left, values, sums);
         subtree(fold, right, values, &mut others);
+    }
+    if fold.reduction.is_weighted {
+        for (sum, &other) in sums.rounded.iter_mut().zip(&others.rounded) {
+            let (plain, are_finite) = (*sum + other, sum.is_finite() & other.is_finite());
+            // The largest value's bits come just before the infinity's.
+            *sum = F::from_word(plain.word() - u64::from(are_finite & !plain.is_finite()));
+        }
+        return;
     }
     for index in 0..RUN {
         let sum = sums.at(index).add(others.at(index));

@@ -79,11 +79,7 @@ pub(super) struct Case {
 impl Case {
     pub(super) fn new(dtype: DType, op: Op, inputs: usize, elements: usize) -> Self {
         Self {
-            reduction: Reduction {
-                dtype,
-                op,
-                ranks: inputs as u32,
-            },
+            reduction: Reduction::new(dtype, op, inputs as u32),
             inputs,
             partial: 0,
             elements,
@@ -155,8 +151,8 @@ impl Case {
             let pointers: Vec<_> = buffers.iter_mut().map(Guarded::pointer).collect();
             let inputs: Vec<_> = (0..self.inputs)
                 .map(|i| Operand {
-                    data: pointers[i],
-                    partial: self.is_partial(i),
+                    weight: self.weight(i),
+                    ..Operand::new(pointers[i], self.is_partial(i))
                 })
                 .collect();
             let outputs: Vec<_> = (0..pointers.len())
@@ -208,7 +204,12 @@ impl Case {
             column.clear();
             column.extend(data.iter().enumerate().map(|(index, bytes)| {
                 let size = self.size(self.is_partial(index));
-                reference::decode(dtype, &bytes[element * size..][..size])
+                match reference::decode(dtype, &bytes[element * size..][..size]) {
+                    value if !self.reduction.is_weighted => value,
+                    Value::Single(x) => Value::Single(x * self.weight(index) as f32),
+                    Value::Double(x) => Value::Double(x * self.weight(index)),
+                    Value::Integer(_) => unreachable!("integers have no weights"),
+                }
             }));
             let value = reference::fold(self.reduction, &column, self.finish);
             reference::encode(dtype, value, self.size(!self.finish), &mut expected);
@@ -251,6 +252,13 @@ impl Case {
         };
         let bits = magnitude ^ (random.next() & sign);
         reference::decode(dtype, &bits.to_le_bytes()[..self.size(false)])
+    }
+
+    fn weight(self, input: usize) -> f64 {
+        match self.is_partial(input) {
+            true => 1.0,
+            false => [0.7, 0.9, -1.3, 1e-9, 0.1][input % 5],
+        }
     }
 
     fn is_partial(self, input: usize) -> bool {

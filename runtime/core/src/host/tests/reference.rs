@@ -90,6 +90,9 @@ fn float8_bits(dtype: DType, x: f32) -> u8 {
 }
 
 pub(super) fn fold(reduction: Reduction, values: &[Value], finish: bool) -> Value {
+    if reduction.is_weighted && reduction.op == Op::Avg {
+        return saturating_sum(values);
+    }
     let ranks = reduction.ranks;
     let (total, halvings) = match reduction.op {
         Op::Avg if reduction.dtype.is_float() => halved_sum(values),
@@ -102,6 +105,22 @@ pub(super) fn fold(reduction: Reduction, values: &[Value], finish: bool) -> Valu
         Value::Integer(x) => Value::Integer(x / i128::from(ranks)),
     };
     doubled(result, halvings)
+}
+
+fn saturating_sum(values: &[Value]) -> Value {
+    if let [only] = values {
+        return *only;
+    }
+    let (left, right) = values.split_at(values.len().next_power_of_two() / 2);
+    match [left, right].map(saturating_sum) {
+        [Value::Single(a), Value::Single(b)] if a.is_finite() && b.is_finite() => {
+            Value::Single((a + b).clamp(f32::MIN, f32::MAX))
+        }
+        [Value::Double(a), Value::Double(b)] if a.is_finite() && b.is_finite() => {
+            Value::Double((a + b).clamp(f64::MIN, f64::MAX))
+        }
+        sides => tree(Op::Sum, &sides),
+    }
 }
 
 fn doubled(value: Value, times: i32) -> Value {

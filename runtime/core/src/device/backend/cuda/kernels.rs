@@ -171,12 +171,13 @@ impl Kernels {
         current: &Current<'_>,
         stream: &Stream,
         kernel: Kernel,
-        inputs: &[Span<'_>],
+        (inputs, weights): (&[Span<'_>], &[f64]),
         output: Span<'_>,
         units: u64,
     ) -> Result<()> {
         let inputs: SmallVec<[_; 8]> = inputs.iter().copied().map(Memory::address_of).collect();
-        let parameters = FoldParameters::new(&kernel, &inputs, Memory::address_of(output), units);
+        let parameters =
+            FoldParameters::new(&kernel, &inputs, weights, Memory::address_of(output), units);
         let (entry, blocks) = (Entry::fold(&kernel), parameters.blocks());
         self.launch(current, stream, entry, blocks, parameters)
     }

@@ -77,6 +77,7 @@ impl Cuda {
         let traits = Traits {
             limits: allfold_plan::Device {
                 fan_in: Kernel::MAX_INPUTS,
+                has_copy_queues: true,
                 max_slot_bytes: 1 << 30,
             },
             max_invocations: MAX_INVOCATIONS,

@@ -167,9 +167,10 @@ impl Cuda {
             Command::Reduce {
                 kernel,
                 ref inputs,
+                ref weights,
                 output,
                 units,
-            } => (self.kernels).fold(current, stream, kernel, inputs, output, units),
+            } => (self.kernels).fold(current, stream, kernel, (inputs, weights), output, units),
             Command::Launch(ref launch) => self.kernels.tree(current, stream, launch),
         })
     }

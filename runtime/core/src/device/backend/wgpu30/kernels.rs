@@ -10,22 +10,28 @@ use smallvec::SmallVec;
 
 use super::Gpu;
 use super::errors::guarded;
-use super::memory::Buffers;
+use super::memory::{self, Buffers};
 use crate::device::backend::fold_probe::{gives_known_answers, is_partial, unit_bytes};
 use crate::device::backend::{Span, probe_timeout};
 use crate::{Error, ErrorKind, Result};
 
-/// `None` stands for a kernel that failed to compile or gave a wrong answer.
+/// Every chunk of a call has the same weights. Beyond so many sets of them, the old ones go.
+const KEPT_WEIGHTS: usize = 64;
+
 #[derive(Default)]
-pub(super) struct Kernels(Mutex<HashMap<Kernel, Option<wgpu::ComputePipeline>>>);
+pub(super) struct Kernels {
+    /// `None` stands for a kernel that failed to compile or gave a wrong answer.
+    pipelines: Mutex<HashMap<Kernel, Option<wgpu::ComputePipeline>>>,
+    weights: Mutex<HashMap<[[u32; 4]; Kernel::MAX_INPUTS as usize], wgpu::Buffer>>,
+}
 
 impl Kernels {
     pub(super) fn is_prepared(&self, kernel: Kernel) -> bool {
-        self.0.lock().contains_key(&kernel)
+        self.pipelines.lock().contains_key(&kernel)
     }
 
     pub(super) fn prepare(&self, gpu: &Gpu, kernel: Kernel, timeout: Duration) -> Result<bool> {
-        if let Some(known) = self.0.lock().get(&kernel) {
+        if let Some(known) = self.pipelines.lock().get(&kernel) {
             return Ok(known.is_some());
         }
         let device = &gpu.lane.device;
@@ -36,12 +42,12 @@ impl Kernels {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(error),
             Err(error) => format!("does not compile ({error})"),
             Ok(pipeline) => {
-                self.0.lock().insert(kernel, Some(pipeline));
+                self.pipelines.lock().insert(kernel, Some(pipeline));
                 match gives_known_answers(gpu, kernel, probe_timeout(timeout)) {
                     Ok(true) => return Ok(true),
                     Ok(false) => "gives inexact results".to_owned(),
                     Err(error) => {
-                        self.0.lock().remove(&kernel);
+                        self.pipelines.lock().remove(&kernel);
                         return Err(error);
                     }
                 }
@@ -49,7 +55,7 @@ impl Kernels {
         };
         let name = device.adapter_info().name;
         tracing::warn!("on {name}, {label} {problem}; the host engine takes its place");
-        self.0.lock().insert(kernel, None);
+        self.pipelines.lock().insert(kernel, None);
         Ok(false)
     }
 
@@ -58,11 +64,11 @@ impl Kernels {
         device: &wgpu::Device,
         encoder: &mut wgpu::CommandEncoder,
         kernel: Kernel,
-        inputs: &[Span<'_>],
+        (inputs, weights): (&[Span<'_>], &[f64]),
         output: Span<'_>,
         units: u64,
     ) -> Result<()> {
-        let pipeline = self.0.lock().get(&kernel).cloned().flatten();
+        let pipeline = self.pipelines.lock().get(&kernel).cloned().flatten();
         let pipeline = pipeline.ok_or_else(|| Error::device("a kernel is not exact here"))?;
         let inputs = ((0..)
             .zip(inputs)
@@ -73,9 +79,31 @@ impl Kernels {
             let (buffer, start) = Buffers::of(span.block).locate(span.offset_bytes);
             (buffer, start..start + units * unit_bytes(kernel, partial))
         });
+        let weights = (kernel.reduction.is_weighted).then(|| self.uniform(device, kernel, weights));
+        let weights = weights.transpose()?;
+        let bindings = bindings.chain(weights.iter().map(|it| (it, 0..it.size())));
         let workgroups = allfold_shaders::fold_workgroups(&kernel, units as u32);
         run(device, encoder, &pipeline, bindings, workgroups);
         Ok(())
+    }
+
+    fn uniform(
+        &self,
+        device: &wgpu::Device,
+        kernel: Kernel,
+        weights: &[f64],
+    ) -> Result<wgpu::Buffer> {
+        let vectors = allfold_shaders::weight_vectors(&kernel, weights);
+        if let Some(known) = self.weights.lock().get(&vectors) {
+            return Ok(known.clone());
+        }
+        let create = || memory::uniform(device, "allfold weights", vectors.as_flattened());
+        let (buffer, mut kept) = (guarded(device, create)?, self.weights.lock());
+        if kept.len() == KEPT_WEIGHTS {
+            kept.clear();
+        }
+        kept.insert(vectors, buffer.clone());
+        Ok(buffer)
     }
 }
 
@@ -125,7 +153,7 @@ pub(super) fn run<'a>(
             size: wgpu::BufferSize::new(bytes.end - bytes.start),
         }),
     };
-    let entries: SmallVec<[_; 9]> = (0..).zip(bindings).map(entry).collect();
+    let entries: SmallVec<[_; 10]> = (0..).zip(bindings).map(entry).collect();
     let group = device.create_bind_group(&wgpu::BindGroupDescriptor {
         label: Some("allfold operands"),
         layout: &pipeline.get_bind_group_layout(0),

@@ -37,7 +37,7 @@ pub(super) fn descriptor(bytes: u64, role: Role) -> wgpu::BufferDescriptor<'stat
     let bindable = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
     let (label, usage) = match role {
         Role::User => ("allfold buffer", bindable),
-        Role::Slot(SlotKind::Scratch) => ("allfold scratch slot", bindable),
+        Role::Slot(SlotKind::Scratch | SlotKind::Transit) => ("allfold scratch slot", bindable),
         Role::Slot(SlotKind::Exported | SlotKind::BorrowedExport) => {
             ("allfold exported slot", bindable)
         }

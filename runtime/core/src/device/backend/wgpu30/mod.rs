@@ -104,11 +104,20 @@ impl Gpu {
             )));
         }
         let vulkan = Vulkan::new(&device, spare_queues);
+        let timeline = vulkan.as_ref().map(Vulkan::timeline).transpose()?.flatten();
+        let timeline = timeline.map(Arc::new);
+        let copy_lanes = match (&vulkan, &timeline) {
+            (Some(vulkan), Some(main)) => {
+                vulkan.copy_lanes(main, queue.get_timestamp_period(), timeout)?
+            }
+            _ => None,
+        };
         let not_vulkan = || format!("it is a {} device, not a Vulkan 1.1 one", info.backend);
         let traits = Traits {
             limits: allfold_plan::Device {
                 fan_in: (bindings - 1).min(Kernel::MAX_INPUTS.into()) as u8,
                 max_slot_bytes: 1 << slot_bytes.ilog2(),
+                has_copy_queues: copy_lanes.is_some(),
             },
             max_invocations: programs::max_invocations(&limits),
             unified: matches!(
@@ -119,14 +128,6 @@ impl Gpu {
             walks_imports: vulkan.as_ref().is_some_and(Vulkan::walks_imports),
             host_import: (vulkan.as_ref().ok_or_else(not_vulkan)).and_then(Vulkan::host_import),
             export_domain: (vulkan.as_ref().ok_or_else(not_vulkan)).and_then(Vulkan::export_domain),
-        };
-        let timeline = vulkan.as_ref().map(Vulkan::timeline).transpose()?.flatten();
-        let timeline = timeline.map(Arc::new);
-        let copy_lanes = match (&vulkan, &timeline) {
-            (Some(vulkan), Some(main)) => {
-                vulkan.copy_lanes(main, queue.get_timestamp_period(), timeout)?
-            }
-            _ => None,
         };
         Ok(Self {
             copy_lanes,
@@ -259,11 +260,17 @@ impl Gpu {
                 Command::Reduce {
                     kernel,
                     ref inputs,
+                    ref weights,
                     output,
                     units,
-                } => {
-                    (self.kernels).dispatch(device, &mut encoder, kernel, inputs, output, units)?
-                }
+                } => (self.kernels).dispatch(
+                    device,
+                    &mut encoder,
+                    kernel,
+                    (inputs, weights),
+                    output,
+                    units,
+                )?,
             }
         }
         transition(&mut encoder, &hazards.to_host, wgpu::BufferUses::MAP_READ);
@@ -299,6 +306,9 @@ impl Device for Gpu {
         self.check_address_space(bytes)?;
         let allocate = || match role {
             Role::Slot(SlotKind::Exported) => self.vulkan()?.allocate_exportable(bytes),
+            Role::Slot(SlotKind::Transit) => {
+                self.block(bytes, role, |_, bytes| self.vulkan()?.allocate_local(bytes))
+            }
             Role::User if self.vulkan.is_some() => self.allocate_native(bytes),
             _ => self.block(bytes, role, |_, bytes| {
                 let descriptor = memory::descriptor(bytes, role);

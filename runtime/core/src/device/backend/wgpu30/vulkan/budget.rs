@@ -14,7 +14,7 @@ const USER_HEADROOM_BYTES: u64 = 192 << 20;
 impl Vulkan {
     /// Fails if `bytes` more for `role` would lose the device at its next submit.
     pub(crate) fn check_budget(&self, bytes: u64, role: Role) -> Result<()> {
-        use allfold_plan::SlotKind::{Exported, Scratch};
+        use allfold_plan::SlotKind::{Exported, Scratch, Transit};
         if !self.asks_budget {
             return Ok(());
         }
@@ -27,8 +27,8 @@ impl Vulkan {
         }
         let memory = answer.memory_properties;
         // The driver moves device memory to the host when it must, and an APU's heaps are one.
-        let may_be_anywhere =
-            self.is_integrated || matches!(role, Role::User | Role::Slot(Scratch | Exported));
+        let may_be_anywhere = self.is_integrated
+            || matches!(role, Role::User | Role::Slot(Scratch | Transit | Exported));
         let free_bytes: u64 = (memory.memory_heaps_as_slice().iter().enumerate())
             .filter(|(_, heap)| {
                 may_be_anywhere || !heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL)

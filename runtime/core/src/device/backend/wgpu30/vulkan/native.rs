@@ -87,7 +87,7 @@ impl Drop for Native {
 }
 
 impl Vulkan {
-    /// A buffer of the user's in device-local memory, with undefined contents.
+    /// A buffer in device-local memory, with undefined contents.
     pub(crate) fn allocate_local(&self, bytes: u64) -> Result<Part> {
         let refused = |error| match error {
             AllocationError::OutOfMemory => {
