@@ -11,6 +11,11 @@ OPS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 BITWISE = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 
 
+def here(group, entries):
+    """Those of the ranks in this process."""
+    return [entries[rank.index] for rank in group.ranks]
+
+
 @pytest.fixture(params=["blocking", "started", "keyed"])
 def call(request):
     """Makes a rank's call by its name, in one of the three forms, and waits for it."""
@@ -66,7 +71,7 @@ def test_8_bit_tensors_of_torch_are_reduced_in_place(group):
     for dtype, most in [(torch.float8_e4m3fn, 448), (torch.float8_e5m2, 57344)]:
         xs = [torch.tensor([1.0, most]).to(dtype) for _ in group.ranks]
         group.all_reduce(xs)
-        assert [x.float().tolist() for x in xs] == [[3, most]] * 3
+        assert [x.float().tolist() for x in xs] == [[3, most]] * len(xs)
 
 
 @pytest.mark.parametrize("op", ["sum", "avg"])
@@ -90,9 +95,9 @@ def test_each_product_with_a_weight_is_rounded_to_float32(group, call, op):
         same(part, np.split(expected, 3)[rank.index])
 
     group.run(work)
-    xs = list(inputs.copy())
-    group.all_reduce(xs, op, weight=weights)
-    same(xs[2], expected)
+    xs = here(group, inputs.copy())
+    group.all_reduce(xs, op, weight=here(group, weights))
+    same(xs[-1], expected)
 
 
 @pytest.mark.parametrize(("wire", "dtype"), [("bf16", ml_dtypes.bfloat16), ("float16", np.float16)])
@@ -132,9 +137,9 @@ def test_all_gather_joins_along_any_axis(group, call, axis):
         same(out, whole)
 
     group.run(work)
-    outs = [np.empty_like(whole) for _ in parts]
-    group.all_gather(parts, outs, axis=axis)
-    same(outs[1], whole)
+    outs = [np.empty_like(whole) for _ in group.ranks]
+    group.all_gather(here(group, parts), outs, axis=axis)
+    same(outs[-1], whole)
 
 
 def test_all_to_all_with_send_alone_counts_the_rows_that_come(group, call):
@@ -153,8 +158,9 @@ def test_all_to_all_with_send_alone_counts_the_rows_that_come(group, call):
         assert call(rank, "barrier").received is None
 
     group.run(work)
-    outs = [np.empty((8, 5), np.float32) for _ in send]
-    assert group.all_to_all(inputs, outs, send=send).received == np.transpose(send).tolist()
+    outs = [np.empty((8, 5), np.float32) for _ in group.ranks]
+    report = group.all_to_all(here(group, inputs), outs, send=here(group, send))
+    assert report.received == here(group, np.transpose(send).tolist())
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3), (5, 7), (300_001,)])
