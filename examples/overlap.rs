@@ -15,11 +15,13 @@ use allfold::{Buffer, Group, Memory, Op, Rank, Result};
 use self::shader::Shader;
 
 const RANKS: usize = 4;
-const STEPS: usize = 3;
+const STEPS: usize = 10;
 const LAYERS: usize = 4;
+/// Of the kernel, for each layer.
+const PASSES: usize = 3;
 const WEIGHTS: usize = 1 << 19;
 
-/// Stands for a layer's backward pass. Its result is the value that was there, doubled.
+/// Stands for a part of a layer's backward pass. Its result is the value that was there, doubled.
 const BACKWARD: &str = "
     @group(0) @binding(0) var<storage, read_write> gradient: array<vec4<f32>>;
 
@@ -38,6 +40,7 @@ fn main() -> Result<()> {
         let shader = Shader::new(rank.device()?, BACKWARD, "main", &[]);
         rank.barrier()?;
         for step in 0..STEPS {
+            let _step = rank.scope("step");
             load_batch(rank, step);
             let mut averages = Vec::new();
             for layer in (0..LAYERS).rev() {
@@ -55,7 +58,7 @@ fn main() -> Result<()> {
         }
         gradients.to_vec()
     })?;
-    let expected = (group.size() - 1) as f32 / 2.0 * (1 << STEPS) as f32;
+    let expected = (group.size() - 1) as f32 / 2.0 * (1 << (STEPS * PASSES)) as f32;
     assert!(results.iter().flatten().all(|&value| value == expected));
     println!("{STEPS} steps left {expected} in every gradient");
     Ok(())
@@ -63,15 +66,15 @@ fn main() -> Result<()> {
 
 fn load_batch(rank: &Rank, step: usize) {
     let _scope = rank.scope("load batch");
-    let is_slow = (rank.index(), step) == (2, 1);
-    std::thread::sleep(Duration::from_millis(if is_slow { 12 } else { 1 }));
+    let is_slow = (rank.index(), step) == (2, 6);
+    std::thread::sleep(Duration::from_millis(if is_slow { 200 } else { 1 }));
 }
 
 fn backward(rank: &Rank, shader: &Shader, layer: usize, gradient: &Buffer<f32>) -> Result<()> {
     let mut encoder = rank.device()?.create_command_encoder(&Default::default());
     let binding = gradient.binding()?;
     rank.device_scope(&format!("backward {layer}"), &mut encoder, |encoder| {
-        shader.dispatch(encoder, WEIGHTS / 4, [binding]);
+        (0..PASSES).for_each(|_| shader.dispatch(encoder, WEIGHTS / 4, [binding.clone()]));
     })?;
     rank.queue()?.submit([encoder.finish()]);
     Ok(())

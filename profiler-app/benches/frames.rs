@@ -55,8 +55,10 @@ fn main() -> ExitCode {
         "in view", "median", "slowest", "triangles"
     );
 
-    // With every group open, the timeline is full of rows.
-    screen.frame([true, false].map(|pressed| key(Key::E, pressed)).to_vec());
+    // With every group open, the timeline is full of rows. Counters and colours by name add to that.
+    for name in [Key::E, Key::M, Key::N] {
+        screen.frame([true, false].map(|pressed| key(name, pressed)).to_vec());
+    }
     screen.settle();
     let mut last_ns = i64::MAX;
     while in_view_ns(&screen) < last_ns / 2 {

@@ -1,9 +1,14 @@
 //! Draws each frame from the session, and carries out what the panels ask for.
 
+mod export;
 pub(crate) mod headless;
 
+use std::path::PathBuf;
+
+use allfold_trace::{Pattern, Table};
 use egui::{CentralPanel, Context, Frame, Key, Modifiers, Panel, Theme, Ui};
 
+use self::export::Export;
 use crate::panels::{self, help, overview, top_bar, welcome};
 use crate::sources::dialog::{Answer, Dialog, DialogKind};
 use crate::sources::loading::{Loader, Source};
@@ -18,6 +23,7 @@ use crate::timeline;
 pub struct App {
     session: Session,
     dialog: Option<Dialog>,
+    exports: Vec<Export>,
     shows_help: bool,
 }
 
@@ -43,6 +49,17 @@ impl App {
         self.session.commands.push(Command::Compare(baseline));
     }
 
+    /// Counts the kernels that match as communication too, in all that is opened afterwards.
+    pub fn set_pattern(&mut self, pattern: Option<Pattern>) {
+        self.session.typed_pattern = pattern.as_ref().map_or("", Pattern::as_str).to_owned();
+        self.session.options.communication = pattern;
+    }
+
+    /// Starts writing a table of the open run, or of the part to which it is limited, as CSV.
+    pub fn export(&mut self, table: Table, path: PathBuf) {
+        self.session.commands.push(Command::Export(table, path));
+    }
+
     /// The open run.
     pub fn document(&self) -> Option<&Document> {
         self.session.document.as_ref()
@@ -64,6 +81,7 @@ impl App {
     /// Whether a later frame will show more with no input and no change to any file.
     pub fn is_busy(&self) -> bool {
         !self.session.commands.is_empty()
+            || !self.exports.is_empty()
             || self.session.loading.is_some()
             || self.session.loading_baseline.is_some()
             || self
@@ -78,6 +96,9 @@ impl App {
         let ctx = ui.ctx().clone();
         self.session.poll_loaders();
         self.poll_dialog();
+        if let Some(error) = Export::collect(&ctx, &mut self.exports) {
+            self.session.error = Some(error);
+        }
         self.shortcuts(&ctx);
         top_bar::show(ui, &mut self.session);
         let canvas = Frame::new().fill(Palette::of(ui).canvas);
@@ -99,7 +120,12 @@ impl App {
                     .default_size(222.0)
                     .size_range(36.0..=(height - 160.0).max(36.0))
                     .show(ui, |ui| {
-                        panels::show(ui, document, &mut self.session.commands)
+                        panels::show(
+                            ui,
+                            document,
+                            &mut self.session.typed_pattern,
+                            &mut self.session.commands,
+                        )
                     });
                 let has_keys = !self.shows_help && !ctx.text_edit_focused();
                 (CentralPanel::default().frame(canvas))
@@ -158,17 +184,34 @@ impl App {
         match command {
             Command::Open(source) => {
                 (self.session.error, self.session.loading_baseline) = (None, None);
-                self.session.loading = Some(Loader::start(ctx, source));
+                self.session.loading =
+                    Some(Loader::start(ctx, source, self.session.options.clone()));
             }
             Command::Compare(source) => {
                 self.session.error = None;
-                self.session.loading_baseline = Some(Loader::start(ctx, source));
+                self.session.loading_baseline =
+                    Some(Loader::start(ctx, source, self.session.options.clone()));
             }
             Command::ShowDialog(kind) => {
                 _ = self.dialog.get_or_insert_with(|| Dialog::open(ctx, kind))
             }
             Command::SwapRuns => self.session.swap_runs(),
             Command::StopFollowing => self.session.following = None,
+            Command::KeepAll => self.session.following.iter().for_each(Loader::keep_all),
+            Command::SetPattern(pattern) => {
+                self.set_pattern(pattern);
+                if let Some(document) = &self.session.document {
+                    let baseline = document.baseline.as_ref().map(|it| it.source.clone());
+                    self.open(document.run.source.clone());
+                    baseline.into_iter().for_each(|source| self.compare(source));
+                }
+            }
+            Command::Export(table, path) => {
+                let figures = self.session.document.as_ref().map(Document::figures);
+                (self.exports)
+                    .extend(figures.map(|figures| Export::start(ctx, figures, table, path)));
+            }
+            Command::ShowError(error) => self.session.error = Some(error),
             Command::CancelLoading => {
                 (self.session.loading, self.session.loading_baseline) = (None, None)
             }
@@ -188,6 +231,14 @@ impl App {
             match (answer, self.dialog.take().map(|dialog| dialog.kind)) {
                 (Answer::Chosen(paths), Some(DialogKind::Files | DialogKind::Folder)) => {
                     self.open(Source::Files(paths));
+                }
+                (Answer::Chosen(mut paths), Some(DialogKind::Export(table))) => {
+                    self.export(table, paths.remove(0))
+                }
+                (Answer::NoDialog, Some(DialogKind::Export(_))) => {
+                    let error = "no file dialog opened: on Linux it needs xdg-desktop-portal or \
+                        zenity. `allfold trace summary --csv` writes the same tables";
+                    self.session.error = Some(error.to_owned());
                 }
                 (Answer::Chosen(paths), _) => self.compare(Source::Files(paths)),
                 (Answer::Cancelled, _) => {}

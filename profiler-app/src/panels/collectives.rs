@@ -5,54 +5,57 @@ use egui::Ui;
 
 use super::table::{self, Column};
 use crate::state::document::{Document, Selection};
-use crate::state::sort::SortKey;
+use crate::state::sort::CollectiveKey as By;
 use crate::style::span::lateness;
 use crate::style::theme::Palette;
 use crate::style::widgets;
 
 /// Each column, and what a click on its title sorts by.
-const COLUMNS: [(Column, SortKey); 8] = [
-    (Column::text("Collective", 19.0), SortKey::Name),
-    (Column::number("Start", 9.0), SortKey::Start),
-    (Column::number("Size", 9.0), SortKey::Size),
-    (Column::number("Duration", 10.0), SortKey::Duration),
-    (Column::number("Waiting", 9.0), SortKey::Waiting),
-    (Column::number("Transfer", 9.0), SortKey::Transfer),
-    (Column::text("Last to arrive", 17.0), SortKey::Lateness),
-    (
-        Column::text("Where the time went", 22.0),
-        SortKey::WaitingShare,
-    ),
+const COLUMNS: [(Column, By); 9] = [
+    (Column::text("Collective", 20.0), By::Name),
+    (Column::number("Start", 8.5), By::Start),
+    (Column::number("Size", 9.0), By::Size),
+    (Column::number("Duration", 9.5), By::Duration),
+    (Column::number("Waiting", 8.5), By::Waiting),
+    (Column::number("Transfer", 8.5), By::Transfer),
+    (Column::number("Bus bandwidth", 12.0), By::BusBandwidth),
+    (Column::text("Last to arrive", 16.0), By::Lateness),
+    (Column::text("Where the time went", 16.0), By::WaitingShare),
 ];
 
 pub(super) fn show(ui: &mut Ui, document: &mut Document) {
-    let (run, palette) = (document.run.clone(), Palette::of(ui));
-    if run.analysis.collectives.is_empty() {
-        return widgets::empty(
-            ui,
-            "No collectives",
-            "This trace has no allfold call and no NCCL or RCCL kernel.",
+    let Some(rows) = document.collective_rows() else {
+        return;
+    };
+    let (figures, palette) = (&rows.figures, Palette::of(ui));
+    if rows.order.is_empty() {
+        let why = format!(
+            "There is no call and no collective's kernel in {}.",
+            figures.extent()
         );
+        return widgets::empty(ui, "No collectives", &why);
     }
-    let columns = COLUMNS.map(|column| column.0);
-    let sort = &mut document.sort;
-    let sorted = COLUMNS.iter().position(|column| column.1 == sort.key);
-    if let Some(column) = table::header(ui, &columns, sorted.map(|at| (at, sort.descends))) {
-        sort.choose(COLUMNS[column].1);
-    }
-    let (order, mut clicked) = (document.collective_order(), None);
-    table::body(ui, "collectives", order.len(), |ui, row| {
-        // While a followed file grows, the order is that of the reading before.
-        let Some(collective) = run.analysis.collectives.get(order[row]) else {
-            return;
-        };
-        let is_selected =
-            matches!(document.selection, Selection::Span(id) if collective.spans.contains(&id));
-        let shares = widgets::split_shares(&collective.split, palette);
-        let response = table::button_row(ui, &columns, (&collective.name, is_selected), |cells| {
-            match collective.failed {
-                true => cells.coloured(&format!("{} (failed)", collective.name), palette.exposed),
-                false => cells.text(&collective.name),
+    let columns = table::sorting_header(ui, COLUMNS, &mut document.collective_sort);
+    let selected = match document.selection {
+        Selection::Span(id) => figures.run.carried(&document.run, id),
+        _ => None,
+    };
+    table::body(ui, "collectives", rows.order.len(), |ui, row| {
+        let collective = &figures.analysis().collectives[rows.order[row]];
+        let is_selected = selected.is_some_and(|id| collective.spans.contains(&id));
+        let (name, shares) = (
+            &collective.name,
+            widgets::split_shares(&collective.split, palette),
+        );
+        let response = table::button_row(ui, &columns, (name, is_selected), |cells| {
+            match () {
+                () if collective.failed => {
+                    cells.coloured(&format!("{name} (failed)"), palette.exposed)
+                }
+                () if collective.is_open => {
+                    cells.coloured(&format!("{name} (ongoing)"), palette.waiting)
+                }
+                () => cells.text(name),
             }
             cells.weak(&units::duration(collective.time_ns.start));
             cells.maybe(collective.bytes.map(units::bytes));
@@ -60,18 +63,13 @@ pub(super) fn show(ui: &mut Ui, document: &mut Document) {
             for ns in [collective.split.waiting_ns, collective.split.transfer_ns] {
                 cells.maybe((ns > 0).then(|| units::duration(ns)));
             }
+            cells.maybe(collective.bus_bandwidth().map(units::bandwidth));
             cells.maybe(lateness(collective));
             cells.shares(&shares, 1.0);
         });
-        if response
-            .on_hover_ui_at_pointer(|ui| widgets::share_list(ui, &shares))
-            .clicked()
-        {
-            clicked = Some(collective);
+        if (response.on_hover_ui_at_pointer(|ui| widgets::share_list(ui, &shares))).clicked() {
+            let spans = collective.late.iter().chain(&collective.spans).copied();
+            document.zoom_to(&figures.run, spans, collective.time_ns.clone());
         }
     });
-    if let Some(collective) = clicked {
-        let first = collective.late.unwrap_or(collective.spans[0]);
-        document.zoom_to(first, &collective.spans, collective.time_ns.clone());
-    }
 }

@@ -1,6 +1,6 @@
 //! What changed from a baseline to the open run.
 
-use allfold_trace::{Change, units};
+use allfold_trace::{Change, Subject, units};
 use egui::{Align, Layout, Ui, vec2};
 
 use super::table::{self, Column};
@@ -52,30 +52,36 @@ pub(super) fn show(ui: &mut Ui, document: &mut Document, commands: &mut Vec<Comm
     let Some(diff) = document.diff() else {
         return;
     };
-    let sections = [
-        ("Run", std::slice::from_ref(&diff.total)),
-        ("Collective", &diff.collectives),
-        ("Critical path", &diff.critical_path),
-        ("Rank", &diff.ranks),
-        ("Work", &diff.names),
-    ];
     table::header(ui, &COLUMNS, None);
-    let rows = sections.iter().map(|section| section.1.len()).sum();
-    table::body(ui, "comparison", rows, |ui, mut index| {
-        for (section, changes) in sections {
-            if let Some(change) = changes.get(index) {
-                return row(ui, section, change);
-            }
-            index -= changes.len();
-        }
+    let query = document.query.trim().to_lowercase();
+    let sections = [
+        std::slice::from_ref(&diff.total),
+        &diff.collectives,
+        &diff.critical_path,
+        &diff.ranks,
+        &diff.names,
+    ];
+    let is_wanted =
+        |change: &&Change| query.is_empty() || change.name.to_lowercase().contains(&query);
+    let rows = Vec::from_iter(sections.into_iter().flatten().filter(is_wanted));
+    table::body(ui, "comparison", rows.len(), |ui, index| {
+        row(ui, rows[index])
     });
 }
 
-fn row(ui: &mut Ui, section: &str, change: &Change) {
+fn row(ui: &mut Ui, change: &Change) {
+    let (section, name) = match &change.subject {
+        Subject::Total => ("Run", &*change.name),
+        Subject::Collectives { .. } => ("Collective", &*change.name),
+        Subject::Path(part) => ("Critical path", part.title()),
+        Subject::Figure { .. } => ("Rank", &*change.name),
+        Subject::Work(name) => ("Work", &**name),
+        Subject::Scope(name) => ("Host scope", &**name),
+    };
     let palette = Palette::of(ui);
     table::row(ui, &COLUMNS, |cells| {
         cells.weak(section);
-        cells.text(&change.name);
+        cells.text(name);
         cells.maybe(change.before_ns.map(units::duration));
         cells.maybe(change.after_ns.map(units::duration));
         cells.maybe(

@@ -28,6 +28,8 @@ const COLUMNS: [[Section; 2]; 2] = [
             &[
                 (&["C"], "Highlight the critical path"),
                 (&["E"], "Expand or collapse all"),
+                (&["N"], "Colour by name or by kind"),
+                (&["M"], "Show or hide the counters"),
                 (&["T"], "Light or dark"),
                 (&["?"], "This sheet"),
             ],
@@ -38,17 +40,18 @@ const COLUMNS: [[Section; 2]; 2] = [
             "Select",
             &[
                 (&["click"], "A span and its dependencies"),
-                (&["drag"], "Measure a range"),
+                (&["drag"], "Limit the tables to a range"),
+                (&["J", "K"], "Previous and next step"),
                 (&[",", "."], "Previous and next in the row"),
                 (&["[", "]"], "What it waited for, and led to"),
                 (&["double click"], "Select and fit"),
-                (&["Esc"], "Clear selection and search"),
+                (&["Esc"], "Clear selection, limit and search"),
             ],
         ),
         (
             "Find",
             &[
-                (&["/"], "Search by name"),
+                (&["/"], "Search by name or regex"),
                 (&["Enter"], "Next match"),
                 (&["Shift", "Enter"], "Previous match"),
                 (&["Ctrl", "O"], "Open files"),

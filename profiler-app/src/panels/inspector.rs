@@ -4,10 +4,11 @@ use allfold_trace::{Collective, SpanId, Timing, Trace, units};
 use egui::{Align2, Color32, Frame, Margin, Rect, RichText, Sense, Ui, Vec2, vec2};
 
 use super::table::{self, Column};
-use super::{TAB_HEIGHT, selected_range};
-use crate::sources::loading::Run;
-use crate::state::document::{Document, Selection};
-use crate::style::span::{lateness, location, size};
+use super::{TAB_HEIGHT, idle, selected_range};
+use crate::sources::run::Run;
+use crate::state::document::{Document, Selection, Tab};
+use crate::state::figures::Figures;
+use crate::style::span::{colour, lateness, length, location, size};
 use crate::style::theme::{Palette, regular, strong};
 use crate::style::{text, widgets};
 
@@ -19,22 +20,19 @@ const MOST_LISTED: usize = 24;
 pub(super) fn show(ui: &mut Ui, document: &mut Document) {
     ui.take_available_space();
     match document.selection.clone() {
-        Selection::None if document.run.analysis.collectives.is_empty() => {
+        Selection::None | Selection::Range(_) if document.tab == Tab::Idle => {
+            idle::totals(ui, document)
+        }
+        Selection::None if document.figures().analysis().collectives.is_empty() => {
             widgets::empty(ui, "Nothing selected", HINT)
         }
-        Selection::None => all_collectives(ui, &document.run),
+        Selection::None => all_collectives(ui, &document.figures()),
         Selection::Range(time_ns) => selected_range::show(ui, document, &time_ns),
         Selection::Span(id) => {
             let run = document.run.clone();
-            let span = run.trace.span(id);
-            let colour = Palette::of(ui).kind(span.kind);
-            title(
-                ui,
-                colour,
-                &run.trace.title(id),
-                &units::duration(span.duration_ns()),
-            );
-            let area = widgets::scroll_area().id_salt(id);
+            let colour = colour(&run, id, document.colours_by_name, Palette::of(ui));
+            title(ui, colour, &run.trace.title(id), &length(&run.trace, id));
+            let area = widgets::scroll_area().id_salt(run.trace.serial(id));
             let frame = Frame::new().inner_margin(Margin {
                 top: 2,
                 ..Margin::symmetric(16, 10)
@@ -68,9 +66,9 @@ pub(super) fn title(ui: &mut Ui, colour: Color32, name: &str, figure: &str) {
 }
 
 /// Also the key to the bars in the table of collectives.
-fn all_collectives(ui: &mut Ui, run: &Run) {
+fn all_collectives(ui: &mut Ui, figures: &Figures) {
     let palette = Palette::of(ui);
-    let shares = widgets::split_shares(&run.total_split, palette);
+    let shares = widgets::split_shares(&figures.total_split, palette);
     let total_ns = widgets::total_ns(&shares);
     title(
         ui,
@@ -79,17 +77,17 @@ fn all_collectives(ui: &mut Ui, run: &Run) {
         &units::duration(total_ns),
     );
     let meanings = [
-        "for a late rank or a busy queue",
+        "for a late rank or queue",
         "behind other collectives",
         "copying",
         "reducing",
-        "between one step and the next",
+        "between a collective's steps",
     ];
     let columns = [
-        Column::text("", 24.0),
-        Column::text("", 48.0),
-        Column::number("", 17.0),
-        Column::number("", 12.0),
+        Column::text("", 25.0),
+        Column::text("", 51.0),
+        Column::number("", 18.0),
+        Column::number("", 14.5),
     ];
     widgets::scroll_area().show(ui, |ui| {
         ui.spacing_mut().item_spacing.y = 0.0;
@@ -161,6 +159,9 @@ fn whole_collective(ui: &mut Ui, trace: &Trace, collective: &Collective) {
     field(ui, "Duration", &units::duration(collective.duration_ns()));
     if let Some(lateness) = lateness(collective) {
         field(ui, "Last to arrive", &lateness);
+    }
+    if let Some(rate) = collective.bus_bandwidth() {
+        field(ui, "Bus bandwidth", &units::bandwidth(rate));
     }
     if let Some(batch) = collective.batch {
         field(ui, "Algorithm", trace.name(batch));

@@ -2,20 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use allfold_trace::{FindingKind, Link, Place, SpanId, units};
+use allfold_trace::{Analysis, FindingKind, Link, Place, SpanId, units};
 use egui::{Align2, Rect, ScrollArea, Sense, Stroke, StrokeKind, Ui, vec2};
 
-use crate::sources::loading::Run;
 use crate::state::document::Document;
 use crate::style::theme::{Palette, ink_on, regular, strong};
 use crate::style::{text, widgets};
 
 pub(super) fn show(ui: &mut Ui, document: &mut Document) {
-    let run = document.run.clone();
-    let links = &run.analysis.links;
+    let figures = document.figures();
+    let links = &figures.analysis().links;
     if links.is_empty() {
-        let why = "This trace has no copies. What NCCL moves inside its kernels is not recorded.";
-        return widgets::empty(ui, "No links", why);
+        let why = format!(
+            "There is no copy in {}. What NCCL moves inside its kernels is not recorded.",
+            figures.extent()
+        );
+        return widgets::empty(ui, "No links", &why);
     }
     let places: BTreeSet<_> = links.iter().flat_map(|link| [link.from, link.to]).collect();
     let places = Vec::from_iter(places);
@@ -63,9 +65,10 @@ pub(super) fn show(ui: &mut Ui, document: &mut Document) {
                 for (&to, column) in places.iter().zip(1..) {
                     let rect = cell(row, column);
                     if ui.is_rect_visible(rect)
-                        && let Some(longest) = pair(ui, &run, rect, (from, to), fastest)
+                        && let Some(longest) =
+                            pair(ui, figures.analysis(), rect, (from, to), fastest)
                     {
-                        document.go_to(longest);
+                        document.go_to_span_of(&figures.run, longest);
                     }
                 }
             }
@@ -75,12 +78,12 @@ pub(super) fn show(ui: &mut Ui, document: &mut Document) {
 /// One cell, which shows the means that carried the most. A click returns its longest copy.
 fn pair(
     ui: &Ui,
-    run: &Run,
+    analysis: &Analysis,
     rect: Rect,
     (from, to): (Place, Place),
     fastest: f64,
 ) -> Option<SpanId> {
-    let (links, palette, painter) = (&run.analysis.links, Palette::of(ui), ui.painter());
+    let (links, palette, painter) = (&analysis.links, Palette::of(ui), ui.painter());
     let links = &links[links.partition_point(|link| (link.from, link.to) < (from, to))..];
     let links = &links[..links.partition_point(|link| (link.from, link.to) == (from, to))];
     let Some(main) = links.iter().max_by_key(|link| link.bytes) else {
@@ -99,8 +102,7 @@ fn pair(
         regular(11.5),
         ink_on(fill),
     );
-    if run
-        .analysis
+    if analysis
         .findings
         .iter()
         .any(|finding| finding.kind == FindingKind::SlowLink { from, to })

@@ -33,7 +33,8 @@ fn shares(summary: &Summary, palette: &Palette) -> [Share; 4] {
 }
 
 pub(super) fn show(ui: &mut Ui, document: &Document) {
-    let (activities, palette) = (&document.run.analysis.activities, Palette::of(ui));
+    let figures = document.figures();
+    let (activities, palette) = (&figures.analysis().activities, Palette::of(ui));
     let Some(longest_ns) = activities
         .iter()
         .map(|activity| activity.summary.span_ns)
@@ -42,7 +43,10 @@ pub(super) fn show(ui: &mut Ui, document: &Document) {
         return widgets::empty(
             ui,
             "No device work",
-            "This trace has no kernel, copy or compute scope.",
+            &format!(
+                "There is no kernel, copy or compute scope in {}.",
+                figures.extent()
+            ),
         );
     };
     table::header(ui, &COLUMNS, None);

@@ -7,9 +7,10 @@ use egui::{Frame, Margin, Ui};
 
 use super::table::{self, Column};
 use super::{inspector, overview};
+use crate::state::derived::Of;
 use crate::state::document::Document;
 use crate::style::theme::Palette;
-use crate::style::{text, widgets};
+use crate::style::{span, text, widgets};
 
 const COLUMNS: [Column; 4] = [
     Column::text("Name", 42.0),
@@ -22,13 +23,18 @@ pub(super) fn show(ui: &mut Ui, document: &mut Document, time_ns: &Range<i64>) {
     let (palette, length_ns) = (Palette::of(ui), time_ns.end - time_ns.start);
     let [start, end] =
         [time_ns.start, time_ns.end].map(|ns| text::instant(ns, length_ns / 100, time_ns.end));
+    let step = document.focus.as_ref().and_then(|focus| focus.step.clone());
     inspector::title(
         ui,
         palette.accent,
-        &format!("{start} to {end}"),
+        &step.unwrap_or_else(|| format!("{start} to {end}")),
         &units::duration(length_ns),
     );
-    let Some(statistics) = document.statistics() else {
+    let Some(Of {
+        run,
+        value: statistics,
+    }) = document.range_statistics()
+    else {
         return widgets::empty(ui, "Measuring…", "");
     };
     if statistics.names.is_empty() {
@@ -55,9 +61,12 @@ pub(super) fn show(ui: &mut Ui, document: &mut Document, time_ns: &Range<i64>) {
             table::header(ui, &COLUMNS, None);
             table::body(ui, "range", statistics.names.len(), |ui, row| {
                 let named = &statistics.names[row];
-                let name = text::shortened(document.trace().name(named.longest), 120);
+                let name = text::shortened(run.trace.name(named.longest), 120);
                 let response = table::button_row(ui, &COLUMNS, (&name, false), |cells| {
-                    cells.named(&name, palette.kind(named.kind));
+                    cells.named(
+                        &name,
+                        span::colour(run, named.longest, document.colours_by_name, palette),
+                    );
                     cells.text(&text::count(named.count));
                     cells.maybe((named.bytes > 0).then(|| units::bytes(named.bytes)));
                     cells.text(&units::duration(named.total_ns));
@@ -66,6 +75,6 @@ pub(super) fn show(ui: &mut Ui, document: &mut Document, time_ns: &Range<i64>) {
             });
         });
     if let Some(longest) = clicked {
-        document.go_to(longest);
+        document.go_to_span_of(&run.clone(), longest);
     }
 }

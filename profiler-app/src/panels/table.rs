@@ -2,6 +2,7 @@
 
 use egui::{Align2, Color32, Painter, Rect, Response, Sense, Ui, vec2};
 
+use crate::state::sort::{Key, Sort};
 use crate::style::theme::{Palette, regular, strong};
 use crate::style::widgets::{self, Share};
 
@@ -123,6 +124,11 @@ impl<'a> Cells<'a> {
         );
     }
 
+    /// A bar of one colour.
+    pub(super) fn bar(&mut self, colour: Color32, part: i64, whole: i64) {
+        self.shares(&[("", part, colour)], part as f32 / whole.max(1) as f32);
+    }
+
     /// A bar that fills `length`, from 0 to 1, of its cell.
     pub(super) fn shares(&mut self, shares: &[Share], length: f32) {
         let rect = self.next().0.shrink2(vec2(0.0, 7.5));
@@ -167,6 +173,22 @@ pub(super) fn header(
         }
     }
     clicked
+}
+
+/// Titles that sort the table when they are clicked.
+pub(super) fn sorting_header<K: Key, const N: usize>(
+    ui: &mut Ui,
+    columns: [(Column, K); N],
+    sort: &mut Sort<K>,
+) -> [Column; N] {
+    let (sorted, plain) = (
+        columns.iter().position(|it| it.1 == sort.key),
+        columns.map(|it| it.0),
+    );
+    if let Some(column) = header(ui, &plain, sorted.map(|at| (at, sort.descends))) {
+        sort.choose(columns[column].1);
+    }
+    plain
 }
 
 /// Calls `row` with the index of each row that is in view.

@@ -10,6 +10,7 @@ use crate::sources::loading::Source;
 use crate::state::document::{Document, Tab};
 use crate::state::session::{Command, Session};
 use crate::style::theme::{Palette, regular, strong};
+use crate::style::widgets::badge;
 use crate::style::{text, widgets};
 
 pub(crate) fn show(ui: &mut Ui, session: &mut Session) {
@@ -64,21 +65,44 @@ fn identity(ui: &mut Ui, session: &mut Session) {
             ui.label(file.display().to_string());
         }
     });
-    let badge = |ui: &mut Ui, text: &str, colour: egui::Color32| {
-        ui.spacing_mut().button_padding.y = 2.0;
-        let text = RichText::new(text).font(strong(11.0)).color(colour);
-        ui.add(
-            Button::new(text)
-                .fill(colour.gamma_multiply(0.16))
-                .stroke(egui::Stroke::NONE),
-        )
-    };
+    if let Some(focus) = &document.focus {
+        let length = units::duration(focus.time_ns.end - focus.time_ns.start);
+        let part = (focus.step.as_deref()).map_or(length, |step| text::shortened(step, 32).into());
+        let words = if document.is_limiting() {
+            "Limiting to"
+        } else {
+            "Limited to"
+        };
+        let hint = "The cards and tables cover only this part of the run. Click, or press Esc, for all of it";
+        if badge(ui, &format!("{words} {part}  ×"), palette.accent)
+            .on_hover_text(hint)
+            .clicked()
+        {
+            document.unlimit();
+        }
+    }
+    if run.source == Source::Sample {
+        badge(ui, "Emulated GPUs", palette.copy).on_hover_text(
+            "This was recorded on allfold's test rig, which emulates cards on a CPU. Its times say nothing about real ones",
+        );
+    }
     if session.following.is_some()
         && badge(ui, "Following", palette.hidden)
             .on_hover_text("Click to stop")
             .clicked()
     {
         session.commands.push(Command::StopFollowing);
+    }
+    if let earlier @ 1.. = run.trace.earlier_spans()
+        && session.following.is_some()
+        && badge(ui, "Show the whole run", palette.accent)
+            .on_hover_text(format!(
+                "To keep up, the view leaves out the first {}",
+                text::counted(earlier, "span")
+            ))
+            .clicked()
+    {
+        session.commands.push(Command::KeepAll);
     }
     if let warnings @ [first, ..] = run.trace.warnings()
         && badge(
@@ -201,7 +225,7 @@ fn search(ui: &mut Ui, document: &mut Document) {
         let slash = !is_typing && input.consume_key(Modifiers::NONE, Key::Slash);
         slash || input.consume_key(Modifiers::COMMAND, Key::F)
     });
-    let edit = TextEdit::singleline(&mut document.query).hint_text("Search spans  ( / )");
+    let edit = TextEdit::singleline(&mut document.query).hint_text("Search: text or regex  ( / )");
     let response = ui.add(
         edit.return_key(None)
             .desired_width(220.0)

@@ -102,8 +102,8 @@ fn start(ui: &mut Ui, session: &mut Session) {
     heading(
         ui,
         "See what every rank was waiting for",
-        "Drop a trace from allfold or PyTorch on this window. Several files, or a folder, open as \
-        the ranks of one run.",
+        "Drop a trace from allfold, PyTorch, JAX, rocprofv3 or Nsight Systems on this window. \
+        Several files, or a folder, open as the ranks of one run.",
     );
     ui.horizontal(|ui| {
         ui.spacing_mut().button_padding = vec2(16.0, 9.0);

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 use std::time::{Duration, Instant};
 
+use allfold_trace::Table;
 use egui::Context;
 use rfd::{AsyncFileDialog, FileHandle};
 
@@ -17,6 +18,8 @@ pub(crate) enum DialogKind {
     Folder,
     BaselineFiles,
     BaselineFolder,
+    /// Where to write a table.
+    Export(Table),
 }
 
 #[derive(Debug)]
@@ -42,8 +45,15 @@ impl Dialog {
             }
             DialogKind::Files | DialogKind::BaselineFiles => await_choice(
                 ctx,
-                dialog.add_filter("Traces", &["json", "gz"]).pick_files(),
+                dialog
+                    .add_filter("Traces", &["json", "gz", "sqlite"])
+                    .pick_files(),
             ),
+            DialogKind::Export(table) => {
+                let dialog = dialog.set_file_name(format!("{}.csv", table.label()));
+                let choice = dialog.add_filter("CSV", &["csv"]).save_file();
+                await_choice(ctx, async { Some(vec![choice.await?]) })
+            }
         };
         Self { kind, answer }
     }

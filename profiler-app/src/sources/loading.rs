@@ -2,11 +2,14 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
 use std::time::{Duration, Instant};
 
-use allfold_trace::{Analysis, Collective, Error, Follower, Progress, SpanId, Split, Trace};
+use allfold_trace::{Error, Follower, Options, Progress, Trace};
 use egui::Context;
+
+use super::run::Run;
 
 const SAMPLE: &[u8] = include_bytes!("../../assets/sample.json.gz");
 const POLL: Duration = Duration::from_millis(250);
@@ -45,56 +48,25 @@ impl Source {
     }
 }
 
-/// A trace and what was worked out from it.
-#[derive(Debug)]
-pub(crate) struct Run {
-    pub(crate) source: Source,
-    pub(crate) trace: Trace,
-    pub(crate) analysis: Analysis,
-    pub(crate) total_split: Split,
-    /// Each collective's spans with its index, in order of span.
-    members: Vec<(SpanId, u32)>,
-}
-
-impl Run {
-    fn new(source: Source, trace: Trace) -> Self {
-        let analysis = Analysis::new(&trace);
-        let mut members: Vec<_> = (analysis.collectives.iter().zip(0..))
-            .flat_map(|(collective, index)| collective.spans.iter().map(move |&id| (id, index)))
-            .collect();
-        members.sort_unstable();
-        Self {
-            total_split: analysis.total_split(),
-            source,
-            trace,
-            analysis,
-            members,
-        }
-    }
-
-    /// The collective of which a span is one rank's call or kernel.
-    pub(crate) fn collective_of(&self, id: SpanId) -> Option<&Collective> {
-        let found = self.members.binary_search_by_key(&id, |member| member.0);
-        Some(&self.analysis.collectives[self.members[found.ok()?].1 as usize])
-    }
-}
-
 /// A thread that reads a source. Dropping this stops it.
 #[derive(Debug)]
 pub(crate) struct Loader {
     pub(crate) source: Source,
     progress: Arc<Progress>,
+    /// Whether a followed run keeps its early spans too.
+    keeps_all: Arc<AtomicBool>,
     runs: Receiver<Result<Run, Error>>,
 }
 
 impl Loader {
-    pub(crate) fn start(ctx: &Context, source: Source) -> Self {
+    pub(crate) fn start(ctx: &Context, source: Source, options: Options) -> Self {
         // One waiting run at most, so a minimised window does not pile up copies of a trace.
         let (sender, runs) = sync_channel(1);
-        let progress = Arc::<Progress>::default();
+        let (progress, keeps_all) = (Arc::<Progress>::default(), Arc::<AtomicBool>::default());
         let loader = Self {
             source: source.clone(),
             progress: progress.clone(),
+            keeps_all: keeps_all.clone(),
             runs,
         };
         let ctx = ctx.clone();
@@ -105,8 +77,15 @@ impl Loader {
             };
             match &source {
                 Source::Sample => deliver(allfold_trace::load_bytes("the sample", SAMPLE)),
-                Source::Files(paths) => deliver(allfold_trace::load(paths, &progress)),
-                Source::Followed(paths) => follow(paths, &progress, deliver),
+                Source::Files(paths) => {
+                    deliver(allfold_trace::load_with(paths, &options, &progress))
+                }
+                Source::Followed(paths) => follow(
+                    Follower::with(paths, options),
+                    &progress,
+                    &keeps_all,
+                    deliver,
+                ),
             }
         });
         loader
@@ -114,6 +93,10 @@ impl Loader {
 
     pub(crate) fn fraction(&self) -> f32 {
         self.progress.fraction()
+    }
+
+    pub(crate) fn keep_all(&self) {
+        self.keeps_all.store(true, Ordering::Relaxed);
     }
 
     /// The next run, if one is ready. Only a followed source has more than one.
@@ -135,16 +118,21 @@ impl Drop for Loader {
     }
 }
 
-fn follow(paths: &[PathBuf], progress: &Progress, deliver: impl Fn(Result<Trace, Error>)) {
-    let mut follower = Follower::new(paths);
+fn follow(
+    mut follower: Follower,
+    progress: &Progress,
+    keeps_all: &AtomicBool,
+    deliver: impl Fn(Result<Trace, Error>),
+) {
     while !progress.is_cancelled() {
         let began = Instant::now();
+        follower.show_whole(keeps_all.load(Ordering::Relaxed));
         match follower.poll(progress) {
             Ok(Some(trace)) => deliver(Ok(trace)),
             Ok(None) => {}
             Err(error) => return deliver(Err(error)),
         }
-        // Each update lays the whole trace out. Resting as long leaves the traced program room.
+        // Resting as long as the update took leaves the traced program room.
         std::thread::sleep(began.elapsed().max(POLL));
     }
 }

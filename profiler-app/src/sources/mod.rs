@@ -3,3 +3,4 @@
 pub(crate) mod dialog;
 pub(crate) mod loading;
 pub(crate) mod recent;
+pub(crate) mod run;

@@ -3,14 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use allfold_trace::{Diff, Matches, SpanId, Statistics, Trace};
-use egui::{Context, Rect};
+use allfold_trace::{FindingKind, GroupId, SpanId, Step, Trace};
+use egui::Rect;
 
-use super::background::Derived;
-use super::sort::Sort;
+use super::derived::Derivations;
+use super::figures::{Figures, Focus};
+use super::sort::{CollectiveKey, KernelKey, Sort};
 use super::timeline::Timeline;
 use super::viewport::Viewport;
-use crate::sources::loading::Run;
+use crate::sources::run::Run;
 
 /// What the inspector describes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,10 +28,14 @@ pub enum Selection {
 /// Which table the panel beneath the timeline shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tab {
+    Findings,
+    Ongoing,
+    Steps,
     Collectives,
+    Kernels,
+    Idle,
     Links,
     Ranks,
-    Findings,
     Comparison,
     Warnings,
 }
@@ -45,46 +50,59 @@ pub struct Document {
     pub(crate) selection: Selection,
     /// The spans that belong with the selection: those of its finding or collective.
     pub(crate) related: Vec<SpanId>,
+    pub(crate) focus: Option<Focus>,
     pub(crate) critical_only: bool,
+    pub(crate) colours_by_name: bool,
     pub(crate) tab: Tab,
-    pub(crate) sort: Sort,
+    pub(crate) collective_sort: Sort<CollectiveKey>,
+    pub(crate) kernel_sort: Sort<KernelKey>,
+    /// The one group whose gaps are listed.
+    pub(crate) idle_group: Option<GroupId>,
     pub(crate) query: String,
     /// The match that was visited last.
     pub(crate) visited: Option<usize>,
     /// Steps through the matches that wait for the search to finish.
     pub(crate) pending_steps: isize,
-    /// Counts the changes of either run, and so tells what was derived from an earlier one.
-    version: u64,
-    matches: Derived<(u64, String), Matches>,
-    statistics: Derived<(u64, Range<i64>), Statistics>,
-    order: Derived<(u64, Sort), Vec<usize>>,
-    diff: Derived<u64, Option<Diff>>,
+    pub(super) whole: Arc<Figures>,
+    pub(super) derived: Derivations,
+}
+
+fn is_stuck(run: &Run) -> bool {
+    (run.analysis.findings.iter()).any(|finding| finding.kind == FindingKind::Stuck)
+}
+
+/// Where the timeline begins, which is later than 0 once a followed run has left spans behind.
+fn first_ns(run: &Run) -> i64 {
+    match run.trace.earlier_spans() {
+        0 => 0,
+        _ => run.trace.time_ns().start,
+    }
 }
 
 impl Document {
     pub(crate) fn new(run: Arc<Run>) -> Self {
-        let has_collectives = !run.analysis.collectives.is_empty();
         Self {
             baseline: None,
-            viewport: Viewport::new(run.trace.time_ns().end),
+            viewport: Viewport::new(first_ns(&run)..run.trace.time_ns().end),
             timeline: Timeline::default(),
             selection: Selection::None,
             related: Vec::new(),
+            focus: None,
             critical_only: false,
-            tab: if has_collectives {
-                Tab::Collectives
-            } else {
-                Tab::Ranks
+            colours_by_name: false,
+            tab: match () {
+                () if is_stuck(&run) => Tab::Ongoing,
+                () if run.analysis.collectives.is_empty() => Tab::Kernels,
+                () => Tab::Collectives,
             },
-            sort: Sort::default(),
+            collective_sort: Sort::default(),
+            kernel_sort: Sort::default(),
+            idle_group: None,
             query: String::new(),
             visited: None,
             pending_steps: 0,
-            version: 0,
-            matches: Derived::default(),
-            statistics: Derived::default(),
-            order: Derived::default(),
-            diff: Derived::default(),
+            whole: Arc::new(Figures::new(run.clone(), None)),
+            derived: Derivations::default(),
             run,
         }
     }
@@ -109,56 +127,38 @@ impl Document {
         self.timeline.span_rect(self.trace(), &self.viewport, id)
     }
 
-    /// What the search found, if there is one.
-    pub fn matches(&self) -> Option<&Matches> {
-        self.matches.get()
-    }
-
-    /// The figures of the selected range.
-    pub fn statistics(&self) -> Option<&Statistics> {
-        self.statistics.get()
-    }
-
-    /// The indices of the collectives, as their table is sorted.
-    pub fn collective_order(&self) -> &[usize] {
-        self.order.get().map_or(&[], Vec::as_slice)
-    }
-
-    /// What changed from the baseline to this run.
-    pub fn diff(&self) -> Option<&Diff> {
-        self.diff.get()?.as_ref()
-    }
-
-    pub(crate) fn is_busy(&self) -> bool {
-        self.matches.is_busy()
-            || self.statistics.is_busy()
-            || self.order.is_busy()
-            || self.diff.is_busy()
+    /// The time to which the tables and findings are limited.
+    pub fn limited_to_ns(&self) -> Option<Range<i64>> {
+        Some(self.focus.as_ref()?.time_ns.clone())
     }
 
     /// Takes a newer reading of a followed source.
     pub(crate) fn update(&mut self, run: Arc<Run>) {
-        let (old, new) = (self.trace(), &run.trace);
-        // A file that was replaced by a shorter one would leave ids that point at nothing.
-        if old.spans().is_empty()
-            || new.tracks().len() < old.tracks().len()
-            || new.spans().len() < old.spans().len()
-            || new.groups().len() < old.groups().len()
-        {
+        let old = self.run.clone();
+        // The file may have been replaced by another run's.
+        if old.trace.spans().is_empty() || run.ended_spans() < old.ended_spans() {
             *self = Self {
                 baseline: self.baseline.take(),
                 query: std::mem::take(&mut self.query),
                 ..Self::new(run)
             };
-        } else {
-            if let Selection::Span(id) = self.selection
-                && (old.name(id), old.span(id).track) != (new.name(id), new.span(id).track)
-            {
-                self.select(Selection::None);
-            }
-            self.run = run;
+            return self.fit_viewport();
         }
-        self.runs_changed();
+        match (is_stuck(&old), is_stuck(&run)) {
+            // The groups are folded anew, to open the one that the others wait for.
+            (false, true) => (self.tab, self.timeline.areas) = (Tab::Ongoing, None),
+            (true, false) if self.tab == Tab::Ongoing => self.tab = Tab::Collectives,
+            _ => {}
+        }
+        let carry = |id| run.carried(&old, id);
+        if let Selection::Span(id) = self.selection {
+            self.selection = carry(id).map_or(Selection::None, Selection::Span);
+        }
+        self.related = self.related.drain(..).filter_map(carry).collect();
+        self.timeline.reveal = self.timeline.reveal.and_then(carry);
+        self.whole = Arc::new(Figures::new(run.clone(), None));
+        self.run = run;
+        self.fit_viewport();
     }
 
     pub(crate) fn set_baseline(&mut self, baseline: Option<Arc<Run>>) {
@@ -168,7 +168,7 @@ impl Document {
             Tab::Collectives
         };
         self.baseline = baseline;
-        self.runs_changed();
+        self.fit_viewport();
     }
 
     /// Whether a dropped file is the baseline. A modifier key cannot say so: during a drag the
@@ -182,59 +182,19 @@ impl Document {
         self.run.analysis.time_ns.start - baseline.analysis.time_ns.start
     }
 
-    fn runs_changed(&mut self) {
-        self.version += 1;
+    fn fit_viewport(&mut self) {
         let baseline_end_ns = self.baseline.as_deref().map_or(0, |baseline| {
             (baseline.analysis.time_ns.end).saturating_add(self.baseline_shift_ns(baseline))
         });
         self.viewport
-            .set_end(self.trace().time_ns().end.max(baseline_end_ns));
+            .set_extent(first_ns(&self.run)..self.trace().time_ns().end.max(baseline_end_ns));
     }
 
-    /// Collects what other threads have worked out, and starts what is now needed.
-    pub(crate) fn derive(&mut self, ctx: &Context) {
-        let (version, query) = (self.version, self.query.trim());
-        let run = self.run.clone();
-        let key = (!query.is_empty()).then(|| (version, query.to_owned()));
-        self.matches
-            .request(ctx, key, move |key| run.trace.search(&key.1));
-
-        let run = self.run.clone();
-        let key = match &self.selection {
-            Selection::Range(time_ns) => Some((version, time_ns.clone())),
-            _ => None,
-        };
-        (self.statistics).request(ctx, key, move |key| {
-            let mut statistics = allfold_trace::statistics(&run.trace, key.1);
-            // Whatever encloses the range is longest, and says least.
-            statistics.names.sort_by_key(|named| !named.kind.is_work());
-            statistics
-        });
-
-        let run = self.run.clone();
-        let key = Some((version, self.sort));
-        self.order
-            .request(ctx, key, move |key| key.1.order(&run.analysis.collectives));
-
-        let (run, baseline) = (self.run.clone(), self.baseline.clone());
-        self.diff
-            .request(ctx, baseline.is_some().then_some(version), move |_| {
-                let mut diff = allfold_trace::diff(&baseline?.analysis, &run.analysis);
-                // What only one run has goes after what can be compared.
-                diff.collectives
-                    .sort_by_key(|change| change.percent().is_none());
-                Some(diff)
-            });
-
-        if self.pending_steps != 0 && !self.matches.is_busy() {
-            let steps = std::mem::take(&mut self.pending_steps);
-            self.step_through_matches(steps);
-            ctx.request_repaint();
-        }
-    }
-
-    fn step_through_matches(&mut self, steps: isize) {
-        let Some(matches) = self.matches().filter(|matches| !matches.spans.is_empty()) else {
+    pub(super) fn step_through_matches(&mut self, steps: isize) {
+        let Some(matches) = self
+            .fresh_matches()
+            .filter(|matches| !matches.spans.is_empty())
+        else {
             return;
         };
         let from = self
@@ -254,6 +214,44 @@ impl Document {
         self.selection = selection;
     }
 
+    /// Selects a range, and limits the tables and findings to it.
+    pub(crate) fn limit_to(&mut self, time_ns: Range<i64>, step: Option<String>) {
+        self.select(Selection::Range(time_ns.clone()));
+        self.focus = Some(Focus { time_ns, step });
+    }
+
+    /// Goes back to the figures of the whole run.
+    pub(crate) fn unlimit(&mut self) {
+        self.focus = None;
+        if let Selection::Range(_) = self.selection {
+            self.select(Selection::None);
+        }
+    }
+
+    pub(crate) fn go_to_step(&mut self, step: &Step) {
+        self.limit_to(step.time_ns.clone(), Some(step.name.clone()));
+        self.viewport.frame(step.time_ns.clone());
+    }
+
+    /// Goes to the step after the present one, or before it.
+    pub(crate) fn next_step(&mut self, is_forward: bool) {
+        let run = self.run.clone();
+        let (steps, from_ns) = (&run.analysis.steps, self.limited_to_ns().map(|it| it.start));
+        let next = match is_forward {
+            true => (steps.iter()).find(|it| from_ns.is_none_or(|ns| it.time_ns.start > ns)),
+            false => (steps.iter()).rfind(|it| from_ns.is_none_or(|ns| it.time_ns.start < ns)),
+        };
+        next.into_iter().for_each(|step| self.go_to_step(step));
+    }
+
+    /// As [`go_to`](Self::go_to), for a span of a reading that may be an earlier one.
+    pub(crate) fn go_to_span_of(&mut self, run: &Run, id: SpanId) {
+        self.run
+            .carried(run, id)
+            .into_iter()
+            .for_each(|id| self.go_to(id));
+    }
+
     /// Selects a span and moves the view no more than it takes to see it.
     pub(crate) fn go_to(&mut self, id: SpanId) {
         self.select(Selection::Span(id));
@@ -269,11 +267,21 @@ impl Document {
         }
     }
 
-    /// Zooms to the evidence of a finding or a collective, and selects `first` of it.
-    pub(crate) fn zoom_to(&mut self, first: SpanId, spans: &[SpanId], time_ns: Range<i64>) {
-        self.select(Selection::Span(first));
+    /// Zooms to the evidence of a finding or a collective of `run`, and selects the first of `spans`.
+    pub(crate) fn zoom_to(
+        &mut self,
+        run: &Run,
+        spans: impl IntoIterator<Item = SpanId>,
+        time_ns: Range<i64>,
+    ) {
+        let spans = Vec::from_iter(spans.into_iter().filter_map(|id| self.run.carried(run, id)));
+        self.timeline.reveal = spans.first().copied();
+        self.select(
+            self.timeline
+                .reveal
+                .map_or(Selection::None, Selection::Span),
+        );
         self.related.extend(spans);
-        self.timeline.reveal = Some(first);
         self.viewport.frame(time_ns);
     }
 

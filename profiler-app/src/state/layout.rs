@@ -5,11 +5,12 @@ use std::collections::{HashMap, HashSet};
 use allfold_trace::{FindingKind, Group, GroupId, SpanId, Trace, TrackId};
 use egui::Rangef;
 
-use crate::sources::loading::Run;
+use crate::sources::run::Run;
 
 pub(crate) const HEADER_HEIGHT: f32 = 28.0;
 pub(crate) const ROW_HEIGHT: f32 = 18.0;
 const BASELINE_HEIGHT: f32 = 22.0;
+const COUNTER_HEIGHT: f32 = 24.0;
 const TRACK_PADDING: f32 = 2.0;
 
 /// Which groups and tracks show all that they have.
@@ -19,10 +20,11 @@ pub(crate) struct Folds {
     groups: HashMap<String, bool>,
     open_by_default: bool,
     deep_tracks: HashSet<TrackId>,
+    pub(crate) shows_counters: bool,
 }
 
 impl Folds {
-    /// Opens as much as fits into `height`, a late rank first. Every rank's strip stays in view.
+    /// Opens as much as fits into `height`, a late or missing rank first. Every rank's strip stays in view.
     pub(crate) fn fitting(run: &Run, height: f32, compares: bool) -> Self {
         let mut folds = Self::default();
         let trace = &run.trace;
@@ -32,11 +34,12 @@ impl Folds {
             .iter()
             .find_map(|finding| match finding.kind {
                 FindingKind::LateRank(rank) => Some(rank),
+                FindingKind::Stuck | FindingKind::Failed => finding.rank,
                 _ => None,
             });
         let mut groups: Vec<_> = trace.groups().iter().collect();
         groups.sort_by_key(|group| late.is_none() || group.rank != late);
-        let mut used = Layout::new(trace, &folds, compares).height;
+        let mut used = Layout::new(run, &folds, compares).height;
         // With one group there is no other strip to push out of view.
         let is_alone = run.analysis.activities.len() <= 1;
         folds.open_by_default = true;
@@ -50,6 +53,10 @@ impl Folds {
             used += if fits { needed } else { 0.0 };
             folds.groups.insert(group.name.clone(), fits);
         }
+        let is_all_open = folds.all_open(trace);
+        folds.shows_counters = true;
+        folds.shows_counters =
+            is_alone || is_all_open && Layout::new(run, &folds, compares).height <= height;
         folds
     }
 
@@ -122,6 +129,8 @@ pub(crate) enum Content {
         id: TrackId,
         rows: usize,
     },
+    /// One of the run's counters, by its index.
+    Counter(usize),
 }
 
 /// A horizontal band of the timeline. Heights count from the top of the first.
@@ -153,7 +162,8 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    pub(crate) fn new(trace: &Trace, folds: &Folds, compares: bool) -> Self {
+    pub(crate) fn new(run: &Run, folds: &Folds, compares: bool) -> Self {
+        let (trace, mut counters) = (&run.trace, run.counters.iter().enumerate().peekable());
         let mut layout = Self {
             tracks: vec![None; trace.tracks().len()],
             ..Self::default()
@@ -164,10 +174,18 @@ impl Layout {
             if compares && group.tracks.iter().any(|&id| trace.track(id).has_work) {
                 layout.add(Content::Baseline(GroupId(index)), BASELINE_HEIGHT);
             }
-            for &id in group.tracks.iter().filter(|_| folds.is_open(group)) {
+            for &id in run.tracks[index as usize]
+                .iter()
+                .filter(|_| folds.is_open(group))
+            {
                 let rows = folds.rows(trace, id);
                 let band = layout.add(Content::Track { id, rows }, track_height(rows));
                 layout.tracks[id.0 as usize] = Some(band);
+            }
+            while let Some((counter, _)) = counters.next_if(|it| it.1.group == GroupId(index)) {
+                if folds.shows_counters && folds.is_open(group) {
+                    layout.add(Content::Counter(counter), COUNTER_HEIGHT);
+                }
             }
         }
         layout

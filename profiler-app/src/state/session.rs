@@ -1,11 +1,15 @@
 //! What is open, what is being opened, and what the user has asked for in this frame.
 
+use std::path::PathBuf;
 use std::sync::Arc;
+
+use allfold_trace::{Options, Pattern, Table};
 
 use super::document::Document;
 use crate::sources::dialog::DialogKind;
-use crate::sources::loading::{Loader, Run, Source};
+use crate::sources::loading::{Loader, Source};
 use crate::sources::recent::Recent;
+use crate::sources::run::Run;
 
 /// What a panel asks of the app. It happens at the end of the frame.
 #[derive(Debug)]
@@ -15,7 +19,13 @@ pub(crate) enum Command {
     ShowDialog(DialogKind),
     SwapRuns,
     StopFollowing,
+    /// Has a followed run keep its early spans.
+    KeepAll,
+    /// Reads the runs again, with these kernels as communication.
+    SetPattern(Option<Pattern>),
+    Export(Table, PathBuf),
     CancelLoading,
+    ShowError(String),
     DismissError,
     Close,
     SwitchTheme,
@@ -31,7 +41,9 @@ pub(crate) struct Session {
     /// Reads more of the open one.
     pub(crate) following: Option<Loader>,
     pub(crate) loading_baseline: Option<Loader>,
+    pub(crate) options: Options,
     pub(crate) typed_path: String,
+    pub(crate) typed_pattern: String,
     pub(crate) commands: Vec<Command>,
     /// Why the last thing that was asked for did not happen.
     pub(crate) error: Option<String>,
@@ -85,6 +97,13 @@ impl Session {
 
     fn show_run(&mut self, run: Run) {
         self.recent.add(run.source.paths());
-        self.document = Some(Document::new(Arc::new(run)));
+        let mut document = Document::new(Arc::new(run));
+        if let Some(old) = self
+            .document
+            .take_if(|old| old.run.source == document.run.source)
+        {
+            (document.tab, document.query) = (old.tab, old.query);
+        }
+        self.document = Some(document);
     }
 }

@@ -23,10 +23,12 @@ pub(crate) struct Viewport {
 }
 
 impl Viewport {
-    /// Shows all of a trace that ends at `end_ns`.
-    pub(crate) fn new(end_ns: i64) -> Self {
-        let end_ns = end_ns.clamp(SHORTEST_NS, LATEST_NS);
-        let limits_ns = -end_ns / 100..end_ns + end_ns / 100;
+    /// Shows all of a trace that covers `time_ns`.
+    pub(crate) fn new(time_ns: Range<i64>) -> Self {
+        let start_ns = time_ns.start.clamp(0, LATEST_NS - SHORTEST_NS);
+        let end_ns = time_ns.end.clamp(start_ns + SHORTEST_NS, LATEST_NS);
+        let margin_ns = (end_ns - start_ns) / 100;
+        let limits_ns = start_ns - margin_ns..end_ns + margin_ns;
         Self {
             start_ns: limits_ns.start,
             length_ns: limits_ns.end - limits_ns.start,
@@ -45,10 +47,10 @@ impl Viewport {
         whole
     }
 
-    /// Follows a trace that now ends at `end_ns`: a view of all of it stays that, one of its end
+    /// Follows a trace that now covers `time_ns`: a view of all of it stays that, one of its end
     /// slides along, and any other stays put.
-    pub(crate) fn set_end(&mut self, end_ns: i64) {
-        let old = std::mem::replace(self, Self::new(end_ns));
+    pub(crate) fn set_extent(&mut self, time_ns: Range<i64>) {
+        let old = std::mem::replace(self, Self::new(time_ns));
         if old.time_ns().end < old.limits_ns.end {
             self.place(old.start_ns, old.length_ns);
         } else if old.start_ns > old.limits_ns.start {
@@ -166,7 +168,7 @@ mod tests {
     #[test]
     fn a_nanosecond_is_a_pixel_even_beyond_what_an_f64_holds() {
         let late_ns = (1 << 60) + 1;
-        let mut viewport = Viewport::new(late_ns + 5_000);
+        let mut viewport = Viewport::new(0..late_ns + 5_000);
         viewport.frame(late_ns..late_ns);
         let scale = viewport.scale(X);
         assert_eq!([scale.x(late_ns), scale.x(late_ns + 1)], [700.0, 701.0]);
@@ -175,7 +177,7 @@ mod tests {
 
     #[test]
     fn zooming_keeps_the_time_under_the_pointer() {
-        let mut viewport = Viewport::new(60_000_000_000);
+        let mut viewport = Viewport::new(0..60_000_000_000);
         let under_ns = viewport.scale(X).ns(450.0);
         for _ in 0..40 {
             viewport.zoom(1.37, 0.25);
@@ -187,7 +189,7 @@ mod tests {
     #[test]
     fn no_gesture_leaves_the_trace_or_overflows() {
         for end_ns in [0, 1, 1_000_000, i64::MAX] {
-            let mut viewport = Viewport::new(end_ns);
+            let mut viewport = Viewport::new(0..end_ns);
             let whole = viewport.time_ns();
             for amount in [1e30, 1e-30, 0.0, -1e30, f64::NAN, 3.0] {
                 viewport.zoom(amount, 0.9);
@@ -205,7 +207,7 @@ mod tests {
 
     #[test]
     fn ticks_are_round_and_in_view() {
-        let mut viewport = Viewport::new(1_000_000);
+        let mut viewport = Viewport::new(0..1_000_000);
         viewport.place(12_345, 15_000);
         let (step_ns, ticks) = viewport.scale(X).ticks(200.0);
         assert_eq!(step_ns, 5_000);
@@ -215,9 +217,9 @@ mod tests {
     #[test]
     fn a_growing_trace_moves_only_a_view_of_its_end() {
         let grown = |start_ns, length_ns| {
-            let mut viewport = Viewport::new(100_000);
+            let mut viewport = Viewport::new(0..100_000);
             viewport.place(start_ns, length_ns);
-            viewport.set_end(200_000);
+            viewport.set_extent(0..200_000);
             viewport.time_ns()
         };
         assert_eq!(grown(0, i64::MAX), -2_000..202_000);

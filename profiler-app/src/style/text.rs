@@ -53,8 +53,12 @@ pub(crate) fn shortened(name: &str, chars: usize) -> Cow<'_, str> {
     }
 }
 
-/// With a capital first letter.
+/// With a capital first letter, unless it begins with a name from a program.
 pub(crate) fn sentence(text: &str) -> String {
+    let mut first_word = text.chars().take_while(|&it| it != ' ');
+    if first_word.any(|it| it == '_') {
+        return text.to_owned();
+    }
     let mut chars = text.chars();
     let first = chars.next().into_iter().flat_map(char::to_uppercase);
     first.chain(chars).collect()

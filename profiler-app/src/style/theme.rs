@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use allfold_trace::{Kind, Part};
+use allfold_trace::{Cause, FindingKind, Kind, Part};
+use egui::ecolor::HsvaGamma;
 use egui::epaint::text::VariationCoords;
 use egui::{
     Color32, Context, FontData, FontDefinitions, FontFamily, FontId, IconData, Margin, Rect,
@@ -115,6 +116,24 @@ impl Palette {
         }
     }
 
+    pub(crate) fn cause(&self, cause: Cause) -> Color32 {
+        match cause {
+            Cause::Host => self.call,
+            Cause::Ranks => self.waiting,
+            Cause::Collective => self.copy,
+            Cause::Queued => self.comm,
+            Cause::Unknown => self.relay,
+        }
+    }
+
+    pub(crate) fn finding(&self, kind: FindingKind) -> Color32 {
+        match kind {
+            FindingKind::LateRank(_) | FindingKind::UnevenRanks => self.waiting,
+            FindingKind::HostBound | FindingKind::Gap | FindingKind::Idle => self.accent,
+            _ => self.exposed,
+        }
+    }
+
     /// `colour` at `strength`, from 0 to 1, over the canvas.
     pub(crate) fn faded(&self, colour: Color32, strength: f32) -> Color32 {
         self.canvas.lerp_to_gamma(colour, strength)
@@ -133,6 +152,16 @@ impl Palette {
     pub(crate) fn hairline(&self) -> Stroke {
         Stroke::new(1.0, self.line)
     }
+}
+
+/// A colour for a name that is readable in both themes. Hues that are close differ in depth too.
+pub(crate) fn name_colour(hash: u16) -> Color32 {
+    let (h, depth) = (
+        f32::from(hash / 3) / f32::from(u16::MAX / 3),
+        f32::from(hash % 3),
+    );
+    let (s, v) = (0.5 + 0.14 * depth, 0.9 - 0.09 * depth);
+    HsvaGamma { h, s, v, a: 1.0 }.into()
 }
 
 /// The colour of text that is readable on `fill`.
@@ -182,6 +211,7 @@ pub fn install_theme(ctx: &Context) {
     }
     (fonts.families).insert(FontFamily::Monospace, vec!["regular".into()]);
     ctx.set_fonts(fonts);
+    ctx.add_font_provider(Arc::new(super::fonts::system_font_for));
     ctx.style_mut_of(Theme::Dark, |style| apply(&DARK, style));
     ctx.style_mut_of(Theme::Light, |style| apply(&LIGHT, style));
 }

@@ -1,10 +1,10 @@
 //! The small pieces from which the panels are made.
 
-use allfold_trace::{Split, units};
+use allfold_trace::{Part, Split, units};
 use egui::text::{LayoutJob, TextWrapping};
 use egui::{
-    Align2, Color32, FontId, Label, Painter, Pos2, Rect, Response, RichText, Role, ScrollArea,
-    Sense, Shape, Stroke, Ui, Vec2, WidgetInfo, vec2,
+    Align2, Button, Color32, FontId, Label, Painter, Pos2, Rect, Response, RichText, Role,
+    ScrollArea, Sense, Shape, Stroke, Ui, Vec2, WidgetInfo, vec2,
 };
 
 use super::text;
@@ -19,7 +19,7 @@ pub(crate) fn split_shares(split: &Split, palette: &Palette) -> [Share; 5] {
         ("queued", split.queued_ns, palette.call),
         ("transfer", split.transfer_ns, palette.copy),
         ("arithmetic", split.arithmetic_ns, palette.comm),
-        ("relay", split.relay_ns, palette.relay),
+        (Part::Relay.title(), split.relay_ns, palette.relay),
     ]
 }
 
@@ -156,6 +156,35 @@ pub(crate) fn row_button(ui: &mut Ui, height: f32, label: &str) -> Response {
             .rect_filled(response.rect, 4, Palette::of(ui).hover);
     }
     as_button(response, label)
+}
+
+/// A short word on a tint of its colour.
+pub(crate) fn chip(painter: &Painter, rect: Rect, text: &str, colour: Color32) {
+    painter.rect_filled(rect, 5, colour.gamma_multiply(0.16));
+    painter.text(
+        rect.center(),
+        Align2::CENTER_CENTER,
+        text,
+        strong(11.0),
+        colour,
+    );
+}
+
+/// The same as a button.
+pub(crate) fn badge(ui: &mut Ui, text: &str, colour: Color32) -> Response {
+    ui.spacing_mut().button_padding.y = 2.0;
+    let text = RichText::new(text).font(strong(11.0)).color(colour);
+    ui.add(
+        Button::new(text)
+            .fill(colour.gamma_multiply(0.16))
+            .stroke(Stroke::NONE),
+    )
+}
+
+/// A name in full, for a tooltip.
+pub(crate) fn whole_name(ui: &mut Ui, name: &str) {
+    ui.set_max_width(640.0);
+    ui.label(RichText::new(text::shortened(name, 4000)).font(regular(12.0)));
 }
 
 /// Points down when open, and else to the right.

@@ -1,6 +1,6 @@
 //! The names at the left of the tracks, which fold and unfold them.
 
-use allfold_trace::{Activity, GroupId, TrackId};
+use allfold_trace::{Activity, Counter, GroupId, TrackId};
 use egui::{Align2, Painter, Rect, Sense, Ui, pos2, vec2};
 
 use super::Scene;
@@ -17,7 +17,7 @@ pub(super) fn show(ui: &Ui, scene: &Scene<'_>, bands: &[Band]) -> Option<Content
     for band in bands {
         let whole = Rect::from_x_y_ranges(areas.body.x_range(), scene.on_screen(band.y));
         let rect = whole.with_max_x(areas.tracks.left());
-        if !matches!(band.content, Content::Track { .. }) {
+        if matches!(band.content, Content::Header(_) | Content::Baseline(_)) {
             painter.rect_filled(whole.with_max_x(areas.tracks.right()), 0, palette.panel);
         }
         let was_clicked = match band.content {
@@ -26,6 +26,10 @@ pub(super) fn show(ui: &Ui, scene: &Scene<'_>, bands: &[Band]) -> Option<Content
                 header(ui, &painter, scene, rect, id)
             }
             Content::Track { id, rows } => track(ui, &painter, scene, rect, id, rows),
+            Content::Counter(index) => {
+                counter(&painter, scene, rect, &scene.run.counters[index]);
+                false
+            }
             Content::Baseline(id) => {
                 let rect = rect.translate(vec2(0.0, -3.0));
                 let at = rect.left_center() + vec2(30.0, 0.0);
@@ -96,8 +100,8 @@ fn hidden_share(
 ) -> f32 {
     let at = rect.right_center() - vec2(10.0, 0.0);
     let Some(summary) = activity
-        .map(|a| &a.summary)
-        .filter(|s| s.compute_ns > 0 && s.hidden_ns + s.exposed_ns > 0)
+        .filter(|it| it.summary.compute_ns > 0 && it.hidden_share().is_some())
+        .map(|it| &it.summary)
     else {
         return at.x;
     };
@@ -114,6 +118,22 @@ fn hidden_share(
         .left()
 }
 
+/// Its name, and its peak, which is the top of its track.
+fn counter(painter: &Painter, scene: &Scene<'_>, rect: Rect, counter: &Counter) {
+    let (at, weak) = (rect.right_center() - vec2(10.0, 0.0), scene.palette.weak);
+    let peak = super::counters::worded(counter, counter.peak());
+    let peak = painter.text(at, Align2::RIGHT_CENTER, peak, regular(11.0), weak);
+    let at = rect.left_center() + vec2(30.0, 0.0);
+    let (width, style) = (peak.left() - at.x - 6.0, (regular(11.5), weak));
+    fitted(
+        painter,
+        (at, Align2::LEFT_CENTER),
+        width,
+        &counter.name,
+        style,
+    );
+}
+
 fn track(
     ui: &Ui,
     painter: &Painter,
@@ -128,7 +148,13 @@ fn track(
     let at = (pos2(rect.left() + 30.0, middle), Align2::LEFT_CENTER);
     let can_fold = track.rows.len() > folded_rows(&scene.run.trace, id);
     let width = rect.width() - if can_fold { 84.0 } else { 38.0 };
-    fitted(painter, at, width, &track.name, (regular(11.5), weak));
+    // The file has the executor's own word for it.
+    let name = if track.name == "relays" {
+        "handovers"
+    } else {
+        &track.name
+    };
+    fitted(painter, at, width, name, (regular(11.5), weak));
     if !can_fold {
         return false;
     }

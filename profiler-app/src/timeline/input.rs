@@ -57,7 +57,19 @@ pub(super) fn keys(ui: &Ui, document: &mut Document, areas: &Areas) {
     if pressed(Key::E) {
         document.timeline.folds.toggle_all(&document.run.trace);
     }
+    if pressed(Key::N) {
+        document.colours_by_name ^= true;
+    }
+    if pressed(Key::M) {
+        document.timeline.folds.shows_counters ^= true;
+    }
+    for (key, is_forward) in [(Key::J, false), (Key::K, true)] {
+        if pressed(key) {
+            document.next_step(is_forward);
+        }
+    }
     if pressed(Key::Escape) {
+        document.unlimit();
         document.select(Selection::None);
         document.query.clear();
     }
@@ -113,12 +125,24 @@ pub(super) fn pointer(ui: &Ui, document: &mut Document, areas: &Areas) -> Option
     if response.drag_started_by(PointerButton::Primary) && !shift {
         document.timeline.anchor_ns = origin.map(|at| scale.ns(at.x));
     }
-    match (document.timeline.anchor_ns, response.interact_pointer_pos()) {
+    // The pointer may have moved on within the frame in which it was released.
+    let released_at = ui.input(|input| {
+        input.events.iter().find_map(|event| match *event {
+            egui::Event::PointerButton {
+                pos,
+                pressed: false,
+                ..
+            } => Some(pos),
+            _ => None,
+        })
+    });
+    match (
+        document.timeline.anchor_ns,
+        released_at.or(response.interact_pointer_pos()),
+    ) {
         (Some(anchor_ns), Some(at)) => {
             let ns = scale.ns(areas.tracks.x_range().clamp(at.x));
-            document.select(Selection::Range(
-                anchor_ns.min(ns).max(0)..anchor_ns.max(ns).max(0),
-            ));
+            document.limit_to(anchor_ns.min(ns).max(0)..anchor_ns.max(ns).max(0), None);
         }
         _ if response.dragged() => {
             document
@@ -137,6 +161,9 @@ pub(super) fn pointer(ui: &Ui, document: &mut Document, areas: &Areas) -> Option
     let at = response.hover_pos().filter(|_| !response.dragged());
     let hovered = at.and_then(|at| span_at(document, areas, at));
     if response.clicked() {
+        if hovered.is_none() {
+            document.unlimit();
+        }
         document.select(hovered.map_or(Selection::None, Selection::Span));
         // The inspector was drawn before the click was known.
         ui.ctx().request_repaint();
@@ -178,7 +205,7 @@ fn span_at(document: &Document, areas: &Areas, at: Pos2) -> Option<SpanId> {
             .filter_map(|row| trace.span_at(row, at_ns, slack_ns / 3))
             .filter(|&id| trace.span(id).kind.is_work())
             .max_by_key(|&id| trace.span(id).kind),
-        Content::Baseline(_) => None,
+        Content::Baseline(_) | Content::Counter(_) => None,
     }
 }
 

@@ -7,6 +7,9 @@ use crate::state::document::Document;
 use crate::style::theme::{Palette, regular};
 use crate::style::widgets::key;
 
+/// So many keys are of spans, and the rest are of the strips.
+const KINDS: usize = 4;
+
 pub(super) fn show(ui: &mut Ui, document: &mut Document, rect: Rect) {
     let palette = Palette::of(ui);
     ui.painter()
@@ -34,6 +37,12 @@ pub(super) fn show(ui: &mut Ui, document: &mut Document, rect: Rect) {
         "E",
     ) {
         folds.toggle_all(trace);
+    }
+    if !document.run.counters.is_empty() && switch(folds.shows_counters, "Counters", "M") {
+        folds.shows_counters ^= true;
+    }
+    if switch(document.colours_by_name, "Colour by name", "N") {
+        document.colours_by_name ^= true;
     }
     if switch(document.critical_only, "Highlight critical path", "C") {
         document.critical_only ^= true;
@@ -68,8 +77,11 @@ pub(super) fn show(ui: &mut Ui, document: &mut Document, rect: Rect) {
                 "waiting",
                 "In a collective that a late rank has yet to join",
             ),
-        ] {
-            if name == "hidden" {
+        ]
+        .into_iter()
+        .skip(if document.colours_by_name { KINDS } else { 0 })
+        {
+            if name == "hidden" && !document.colours_by_name {
                 ui.add_space(16.0);
             }
             key(ui, colour, name).on_hover_text(meaning);

@@ -1,9 +1,11 @@
 //! The timeline: a minimap, a ruler and the critical path, above the groups and their tracks.
 
 mod axis;
+mod counters;
 mod gutter;
 mod input;
 mod legend;
+mod ongoing;
 mod overlay;
 mod spans;
 mod strips;
@@ -11,7 +13,7 @@ mod strips;
 use allfold_trace::{Activity, GroupId, Segment, SpanId};
 use egui::{Color32, Mesh, Painter, Rangef, Rect, Ui};
 
-use crate::sources::loading::Run;
+use crate::sources::run::Run;
 use crate::state::document::Document;
 use crate::state::layout::{Content, Folds, Layout};
 use crate::state::timeline::Areas;
@@ -133,6 +135,7 @@ pub(crate) fn show(ui: &mut Ui, document: &mut Document, has_keys: bool) {
     for band in bands {
         match band.content {
             Content::Track { id, rows } => spans::paint(&scene, band, id, rows),
+            Content::Counter(index) => counters::paint(ui, &scene, band, &run.counters[index]),
             Content::Header(group) => {
                 if let Some(activity) = run.analysis.activity(group) {
                     strips::paint(&scene, band.y.shrink(6.0), activity, 0, 1.0);
@@ -152,7 +155,7 @@ pub(crate) fn show(ui: &mut Ui, document: &mut Document, has_keys: bool) {
     match clicked {
         Some(Content::Header(group)) => folds.toggle_group(run.trace.group(group)),
         Some(Content::Track { id, .. }) => folds.toggle_track(id),
-        Some(Content::Baseline(_)) | None => {}
+        Some(Content::Baseline(_) | Content::Counter(_)) | None => {}
     }
     legend::show(ui, document, areas.legend);
 }
@@ -168,7 +171,7 @@ fn arrange(document: &mut Document, areas: Areas) {
     if let Some(id) = reveal {
         timeline.folds.uncover(&run.trace, id);
     }
-    timeline.layout = Layout::new(&run.trace, &timeline.folds, compares);
+    timeline.layout = Layout::new(run, &timeline.folds, compares);
     if let Some(y) = reveal.map(|id| timeline.layout.span_y(&run.trace, id))
         && (y.min < timeline.scroll || y.max > timeline.scroll + height)
     {

@@ -1,5 +1,7 @@
 //! What is drawn over the spans: who waited for whom, the selection and its dependencies.
 
+use std::fmt::Debug;
+use std::hash::Hash;
 use std::ops::Range;
 
 use allfold_trace::{Collective, Intervals, SpanId, units};
@@ -25,9 +27,13 @@ const WAIT_FROM_PX: f32 = 14.0;
 pub(super) fn paint(ui: &Ui, scene: &Scene<'_>, hovered: Option<SpanId>) {
     let (document, palette, trace) = (scene.document, scene.palette, &scene.run.trace);
     match document.matches() {
-        Some(matches) => outline_matches(scene, &matches.spans),
+        Some(_) => outline_matches(scene, document.fresh_matches().map_or(&[], |it| &it.spans)),
         None if document.critical_only => critical_path(scene),
         None => waits(scene),
+    }
+    super::ongoing::paint(scene);
+    if let Some(focus) = &document.focus {
+        range(ui, scene, &focus.time_ns, focus.step.is_none());
     }
     // A strip shows work, so work is all that it can stand in for.
     let is_drawn =
@@ -40,8 +46,7 @@ pub(super) fn paint(ui: &Ui, scene: &Scene<'_>, hovered: Option<SpanId>) {
         );
     }
     match &document.selection {
-        Selection::None => {}
-        Selection::Range(time_ns) => range(ui, scene, time_ns),
+        Selection::None | Selection::Range(_) => {}
         &Selection::Span(id) => {
             outline(scene, id, Stroke::new(2.0, palette.text));
             let causes = trace.causes(id).take(MOST_ARROWS).map(|cause| (cause, id));
@@ -68,15 +73,15 @@ pub(super) fn paint(ui: &Ui, scene: &Scene<'_>, hovered: Option<SpanId>) {
     }
     if let Some(id) = hovered {
         outline(scene, id, Stroke::new(1.0, palette.text));
-        Tooltip::always_open(
-            ui.ctx().clone(),
-            ui.layer_id(),
-            ui.scope_id().with(("span", id)),
-            PopupAnchor::Pointer,
-        )
-        .gap(14.0)
-        .show(|ui| tooltip(ui, scene.run, id));
+        tooltip_at_pointer(ui, id, |ui| tooltip(ui, scene.run, id));
     }
+}
+
+pub(super) fn tooltip_at_pointer(ui: &Ui, of: impl Hash + Debug, content: impl FnOnce(&mut Ui)) {
+    let id = ui.scope_id().with(("tooltip", of));
+    Tooltip::always_open(ui.ctx().clone(), ui.layer_id(), id, PopupAnchor::Pointer)
+        .gap(14.0)
+        .show(content);
 }
 
 fn outline(scene: &Scene<'_>, id: SpanId, stroke: Stroke) {
@@ -210,7 +215,7 @@ fn wait(scene: &Scene<'_>, collective: &Collective, time_ns: Range<i64>) {
         }
     }
     let rect = strip(late);
-    if x.span() >= 56.0 {
+    if x.span() >= 56.0 && x.max - scene.areas.tracks.left() >= 84.0 {
         painter.vline(
             x.max,
             scene.areas.tracks.y_range(),
@@ -228,15 +233,17 @@ fn wait(scene: &Scene<'_>, collective: &Collective, time_ns: Range<i64>) {
     }
 }
 
-fn range(ui: &Ui, scene: &Scene<'_>, time_ns: &Range<i64>) {
+/// A step mostly fills the view, so only the ruler is tinted for it.
+fn range(ui: &Ui, scene: &Scene<'_>, time_ns: &Range<i64>, is_dragged: bool) {
     let (area, accent) = (
         scene.areas.ruler.union(scene.areas.tracks),
         scene.palette.accent,
     );
     let painter = ui.painter_at(area);
     let x = scene.scale.xs(time_ns);
+    let tinted = if is_dragged { area } else { scene.areas.ruler };
     painter.rect_filled(
-        Rect::from_x_y_ranges(x, area.y_range()),
+        Rect::from_x_y_ranges(x, tinted.y_range()),
         0,
         accent.gamma_multiply(0.13),
     );
@@ -257,7 +264,7 @@ fn range(ui: &Ui, scene: &Scene<'_>, time_ns: &Range<i64>) {
     }
 }
 
-fn tag(painter: &Painter, (at, anchor): (Pos2, Align2), text: String, fill: Color32) {
+pub(super) fn tag(painter: &Painter, (at, anchor): (Pos2, Align2), text: String, fill: Color32) {
     let galley = painter.layout_no_wrap(text, strong(11.0), ink_on(fill));
     let rect = anchor.anchor_size(at, vec2(galley.size().x + 12.0, 18.0));
     painter.rect_filled(rect, 4, fill);

@@ -5,8 +5,8 @@ use egui::{Color32, Rect, pos2};
 
 use super::{Quads, Scene};
 use crate::state::layout::Band;
-use crate::style::text;
 use crate::style::theme::{ink_on, regular};
+use crate::style::{span, text};
 
 /// Spans that together are narrower than this are drawn as one.
 const RESOLUTION_PX: f32 = 3.0;
@@ -42,19 +42,26 @@ pub(super) fn paint(scene: &Scene<'_>, band: &Band, id: TrackId, rows: usize) {
                 let fill = fill(scene, &block);
                 quads.add(rect, fill);
                 if rect.width() >= LABEL_FROM_PX {
-                    labels.push((block.span, rect, fill));
+                    labels.push((block.span, rect, fill, fill != colour(scene, &block)));
                 }
             },
         );
     }
     quads.paint(&scene.painter);
-    for (id, rect, fill) in labels {
-        label(scene, id, rect, fill);
+    for (id, rect, fill, is_dimmed) in labels {
+        label(scene, id, rect, fill, is_dimmed);
+    }
+}
+
+fn colour(scene: &Scene<'_>, block: &Block) -> Color32 {
+    match scene.document.colours_by_name {
+        true => span::colour(scene.run, block.span, true, scene.palette),
+        false => scene.palette.kind(block.kind),
     }
 }
 
 fn fill(scene: &Scene<'_>, block: &Block) -> Color32 {
-    let colour = scene.palette.kind(block.kind);
+    let colour = colour(scene, block);
     let document = scene.document;
     let is_wanted = match document.matches() {
         Some(matches) => matches.contains(scene.run.trace.span(block.span)),
@@ -70,16 +77,20 @@ fn fill(scene: &Scene<'_>, block: &Block) -> Color32 {
     }
 }
 
-fn label(scene: &Scene<'_>, id: SpanId, rect: Rect, fill: Color32) {
+fn label(scene: &Scene<'_>, id: SpanId, rect: Rect, fill: Color32, is_dimmed: bool) {
     let trace = &scene.run.trace;
     let kind = trace.span(id).kind;
     let left = rect.left().max(scene.areas.tracks.left()) + 5.0;
     let chars = (((rect.right() - left - 6.0) / CHARACTER_PX) as usize).min(120);
     let text = match kind {
+        _ if trace.is_open(id) => {
+            let words = format!("{}  ·  {}", trace.title(id), span::length(trace, id));
+            text::shortened(&words, chars).into_owned()
+        }
+        Kind::Relay => text::shortened("handover", chars).into_owned(),
         Kind::Call => text::shortened(&trace.title(id), chars).into_owned(),
         _ => text::shortened(trace.name(id), chars).into_owned(),
     };
-    let is_dimmed = fill != scene.palette.kind(kind);
     let ink = if is_dimmed {
         scene.palette.faded(scene.palette.weak, 0.7)
     } else {

@@ -12,6 +12,8 @@ fn profiler(folder: &Path, arguments: &str) -> (Option<i32>, String) {
         .args(arguments.split(' '))
         .current_dir(folder)
         .env_remove("DISPLAY")
+        .env_remove("WAYLAND_DISPLAY")
+        .env_remove("WAYLAND_SOCKET")
         .output()
         .unwrap();
     (

@@ -111,7 +111,7 @@ fn copy(from: Place, to: Place) -> Action {
     }
 }
 
-fn compute(name: &str, rank: u32, time_ns: Range<u64>) -> Event {
+pub(crate) fn compute(name: &str, rank: u32, time_ns: Range<u64>) -> Event {
     Event::Compute(Compute {
         name: name.into(),
         site: Site::DeviceScope(Lane::Queue(rank)),

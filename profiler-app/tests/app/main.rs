@@ -3,5 +3,9 @@
 mod command_line;
 mod driver;
 mod exploring;
+mod foreign;
+mod hangs;
 mod made_up;
 mod opening;
+mod snapshot;
+mod tables;

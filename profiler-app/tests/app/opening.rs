@@ -18,7 +18,7 @@ fn spans(app: &App) -> usize {
 }
 
 #[test]
-fn the_start_page_offers_a_sample_with_compute_transfers_and_a_late_rank() {
+fn the_start_page_offers_a_sample_with_overlap_and_a_slow_loader() {
     let mut driver = Driver::new(App::default());
     assert!(driver.app().document().is_none());
     driver.click("Explore a sample trace");
@@ -30,7 +30,9 @@ fn the_start_page_offers_a_sample_with_compute_transfers_and_a_late_rank() {
             "no {kind:?}"
         );
     }
-    assert!(driver.shows("the other ranks waited"));
+    assert!(driver.shows("Emulated GPUs") && driver.shows("load batch"));
+    let hidden = allfold_trace::Analysis::new(trace).hidden_share();
+    assert!(hidden > Some(0.3), "{hidden:?}");
 }
 
 #[test]
@@ -152,7 +154,15 @@ fn every_panel_copes_with_odd_traces_in_a_small_window() {
         driver.drop_file(&path);
         driver.click("Comparison");
         driver.drop_file(&path);
-        for tab in ["Collectives", "Links", "Ranks", "Comparison"] {
+        for tab in [
+            "Findings",
+            "Collectives",
+            "Kernels",
+            "Idle",
+            "Links",
+            "Ranks",
+            "Comparison",
+        ] {
             driver.click(tab);
         }
         driver.harness.set_size([300.0, 200.0].into());

@@ -1,22 +1,25 @@
 //! The command line and the window.
 
+mod adapter;
 mod screenshot;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use allfold_profiler::{App, Recent, Source, icon, install_theme};
-use allfold_trace::escaped;
+use allfold_trace::{Pattern, escaped};
 use clap::Parser;
+use eframe::egui_wgpu::WgpuSetup;
 
 /// Shows whether transfers overlapped with compute, and what every rank was waiting for.
 ///
-/// Opens the traces of allfold (record one with ALLFOLD_TRACE=run.json or --trace run.json) and of
-/// PyTorch. With no file, it offers a sample.
+/// Opens the traces of allfold (record one with ALLFOLD_TRACE=run.json or --trace run.json),
+/// PyTorch, JAX, rocprofv3 and Nsight Systems. With no file, it offers a sample.
 #[derive(Debug, Parser)]
 #[command(version)]
 struct Arguments {
-    /// The traces of one run. A folder stands for the .json and .json.gz files in it
+    /// The traces of one run. A folder stands for the traces in it
     #[arg(value_name = "FILE or FOLDER")]
     paths: Vec<PathBuf>,
     /// Keep reading as the files grow
@@ -25,6 +28,9 @@ struct Arguments {
     /// An earlier run, as a file or folder, to compare against
     #[arg(long, value_name = "FILE", requires = "paths")]
     compare: Option<PathBuf>,
+    /// Count the kernels whose names match this regular expression as communication too
+    #[arg(long, value_name = "REGEX")]
+    comm: Option<Pattern>,
     /// Write a picture of the window and exit. Needs no display
     #[arg(long, value_name = "OUT.png")]
     screenshot: Option<PathBuf>,
@@ -98,6 +104,7 @@ fn run(arguments: Arguments) -> Result<(), Error> {
         Some(_) => Recent::default(),
         None => Recent::of_user(),
     });
+    app.set_pattern(arguments.comm);
     if follows {
         app.open(Source::Followed(arguments.paths));
     } else if !arguments.paths.is_empty() {
@@ -113,7 +120,7 @@ fn run(arguments: Arguments) -> Result<(), Error> {
 }
 
 fn open_window(app: App) -> Result<(), Error> {
-    let options = eframe::NativeOptions {
+    let mut options = eframe::NativeOptions {
         viewport: egui::ViewportBuilder::default()
             .with_app_id("allfold-profiler")
             .with_icon(icon())
@@ -121,6 +128,9 @@ fn open_window(app: App) -> Result<(), Error> {
             .with_min_inner_size([900.0, 560.0]),
         ..Default::default()
     };
+    if let WgpuSetup::CreateNew(setup) = &mut options.wgpu_options.wgpu_setup {
+        setup.native_adapter_selector = Some(Arc::new(adapter::choose));
+    }
     let create: eframe::AppCreator = Box::new(|creation| {
         install_theme(&creation.egui_ctx);
         Ok(Box::new(Window {

@@ -222,7 +222,8 @@ impl Collector {
     /// Each argument of a `C` event is a counter.
     fn counter(&mut self, file: usize, event: &Event<'_>) {
         for &(key, value) in &event.args {
-            let name = match key == event.name || key == b"value" {
+            let is_unit = event.args.len() == 1 && matches!(key, b"bytes" | b"count");
+            let name = match key == event.name || key == b"value" || is_unit {
                 true => event.name.to_owned(),
                 false => [event.name, b" ", key].concat(),
             };
