@@ -25,7 +25,7 @@ impl Rank {
     ///     let tokens = rank.upload(&[10 * rank.index() as u32 + 1; 3])?;
     ///     let room = rank.zeros(6)?;
     ///     let counts = rank.all_to_all_dynamic(&tokens, &send, &room)?;
-    ///     room.slice(..counts.iter().sum())?.to_vec()
+    ///     room.slice(..counts.iter().sum::<usize>())?.to_vec()
     /// })?;
     /// assert_eq!(routed, [&[1][..], &[1, 1, 11, 11, 11]]);
     /// # Ok::<(), allfold::Error>(())
