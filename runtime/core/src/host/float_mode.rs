@@ -5,19 +5,20 @@
 
 /// Runs `work` with subnormals kept, rounding to nearest even and traps off, then gives the thread
 /// its mode back. A thread that has the default mode pays for one register read.
-pub(super) fn with_default(work: impl FnOnce()) {
+pub(crate) fn with_default<T>(work: impl FnOnce() -> T) -> T {
     let mode = register::read();
     let _restore = (mode & register::CONTROL != register::DEFAULT).then(|| {
         register::write(register::DEFAULT);
         Restore(mode)
     });
-    call(work);
+    call(work)
 }
 
 /// The compiler takes the mode to be constant. Inlined, arithmetic could move across the switch.
 #[inline(never)]
-fn call(work: impl FnOnce()) {
-    work();
+fn call<T>(work: impl FnOnce() -> T) -> T {
+    // Nor may the compiler take this for a pure function, which it could move as a whole.
+    std::hint::black_box(work())
 }
 
 struct Restore(register::Mode);

@@ -22,6 +22,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use allfold_plan::{Call, MAX_RANKS, Reduction};
 
+pub(crate) use self::float_mode::with_default as with_default_mode;
 pub(crate) use self::pool::{help_until, share_cores};
 use self::simd::{LINE_BYTES, Level};
 pub(crate) use self::tree::{SecondPass, Subtrees};
@@ -69,11 +70,10 @@ impl Operand {
 /// The [`factors`](allfold_plan::factors) of `calls`, which no thread's floating-point mode changes.
 pub(crate) fn factors<'a>(calls: impl Iterator<Item = &'a Call>) -> Vec<f64> {
     let calls = Vec::from_iter(calls.take_while(|call| call.weight_bits.is_some()));
-    let mut factors = Vec::new();
-    if !calls.is_empty() {
-        float_mode::with_default(|| factors = allfold_plan::factors(&calls));
+    match calls.is_empty() {
+        true => Vec::new(),
+        false => with_default_mode(|| allfold_plan::factors(&calls)),
     }
-    factors
 }
 
 /// Folds `inputs` in tree order and writes the result to every output: as elements if `finish`,

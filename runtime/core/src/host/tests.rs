@@ -289,6 +289,10 @@ fn the_callers_floating_point_mode_is_ignored_and_kept() {
     }
 
     let caller = flushing_and_rounding_down;
+    caller(&|| {
+        let tiny = super::with_default_mode(|| std::hint::black_box(1e-40f64) as f32);
+        assert_eq!(tiny.to_bits(), 71_362);
+    });
     for (dtype, op) in every_reduction() {
         Case {
             caller,

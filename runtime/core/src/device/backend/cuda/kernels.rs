@@ -18,7 +18,7 @@ use super::context::{Context, Current, Stream};
 use super::memory::Memory;
 use crate::device::backend::program::{Launch, Program, TreeUse};
 use crate::device::backend::{Span, fold_probe, probe_timeout, tree_probe};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, host};
 
 /// These say that the driver can't compile PTX for this card, and leave the context usable.
 const REFUSALS: [CUresult; 6] = [
@@ -176,8 +176,10 @@ impl Kernels {
         units: u64,
     ) -> Result<()> {
         let inputs: SmallVec<[_; 8]> = inputs.iter().copied().map(Memory::address_of).collect();
-        let parameters =
-            FoldParameters::new(&kernel, &inputs, weights, Memory::address_of(output), units);
+        // A thread that flushes subnormals would turn a tiny weight into zero.
+        let parameters = host::with_default_mode(|| {
+            FoldParameters::new(&kernel, &inputs, weights, Memory::address_of(output), units)
+        });
         let (entry, blocks) = (Entry::fold(&kernel), parameters.blocks());
         self.launch(current, stream, entry, blocks, parameters)
     }

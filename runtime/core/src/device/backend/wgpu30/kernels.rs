@@ -13,7 +13,7 @@ use super::errors::guarded;
 use super::memory::{self, Buffers};
 use crate::device::backend::fold_probe::{gives_known_answers, is_partial, unit_bytes};
 use crate::device::backend::{Span, probe_timeout};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, host};
 
 /// Every chunk of a call has the same weights. Beyond so many sets of them, the old ones go.
 const KEPT_WEIGHTS: usize = 64;
@@ -93,7 +93,8 @@ impl Kernels {
         kernel: Kernel,
         weights: &[f64],
     ) -> Result<wgpu::Buffer> {
-        let vectors = allfold_shaders::weight_vectors(&kernel, weights);
+        // A thread that flushes subnormals would turn a tiny weight into zero.
+        let vectors = host::with_default_mode(|| allfold_shaders::weight_vectors(&kernel, weights));
         if let Some(known) = self.weights.lock().get(&vectors) {
             return Ok(known.clone());
         }
