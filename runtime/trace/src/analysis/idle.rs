@@ -125,8 +125,13 @@ pub(super) fn split(
     let rest = rest.without(&collective);
 
     let gaps = Vec::from_iter(all.iter());
-    let next = next_work(trace, group, &gaps);
-    let (unlaunched, launched) = launches(trace, &gaps, &next);
+    let mut pieces = rest.iter().peekable();
+    let is_left = |gap: &Range<i64>| {
+        std::iter::from_fn(|| pieces.next_if(|it| it.end <= gap.end)).count() > 0
+    };
+    let left = Vec::from_iter(gaps.iter().cloned().filter(is_left));
+    drop(pieces);
+    let (unlaunched, launched) = launches(trace, &left, &next_work(trace, group, &left));
     let queued = rest.intersection(&launched);
     let rest = rest.without(&queued);
     let pieces = host::pieces(trace, threads, &rest, &measured.time_ns, step_names);
@@ -157,7 +162,7 @@ pub(super) fn split(
                 .first()
                 .filter(|it| it.total_ns > (time_ns.end - time_ns.start) / 4)
                 .map(|it| it.span),
-            next: next[index],
+            next: next_work(trace, group, &gaps[index..=index])[0],
             time_ns,
         }
     };
@@ -172,39 +177,37 @@ pub(super) fn split(
 /// The first work to start at or after the end of each gap.
 fn next_work(trace: &Trace, group: GroupId, gaps: &[Range<i64>]) -> Vec<Option<SpanId>> {
     let mut next = vec![None::<SpanId>; gaps.len()];
-    let (Some(first), Some(last)) = (gaps.first(), gaps.last()) else {
-        return next;
-    };
     let tracks = trace.group(group).tracks.iter().map(|&id| trace.track(id));
     for row in tracks
         .filter(|track| track.has_work)
         .flat_map(|track| &track.rows)
     {
-        let (ids, mut ended) = (row.spans(), 1);
-        for &id in &ids[ids.partition_point(|&id| trace.span(id).start_ns < first.end)..] {
-            let span = trace.span(id);
-            if !span.kind.is_work() || span.duration_ns() == 0 {
-                continue;
-            }
-            // Most rows have a span after nearly each gap, which saves the search.
-            let has_ended = |gap: &Range<i64>| gap.end <= span.start_ns;
-            ended += gaps[ended..]
-                .iter()
-                .take(8)
-                .take_while(|gap| has_ended(gap))
-                .count();
-            if gaps.get(ended).is_some_and(has_ended) {
-                ended += gaps[ended..].partition_point(has_ended);
-            }
-            if next[ended - 1].is_none_or(|known| span.start_ns < trace.span(known).start_ns) {
-                next[ended - 1] = Some(id);
-            }
-            if span.start_ns >= last.end {
+        let (mut ids, mut ended) = (row.spans(), 0);
+        while let Some(gap) = gaps.get(ended) {
+            ids = &ids[gallop(ids, |&id| trace.span(id).start_ns < gap.end)..];
+            let Some(&id) = ids.split_off_first() else {
                 break;
+            };
+            let span = trace.span(id);
+            if span.kind.is_work() && span.duration_ns() > 0 {
+                ended += gallop(&gaps[ended..], |gap| gap.end <= span.start_ns);
+                let next = &mut next[ended - 1];
+                *next = next
+                    .filter(|&known| trace.span(known).start_ns <= span.start_ns)
+                    .or(Some(id));
             }
         }
     }
     next
+}
+
+/// As `partition_point`, in a time that grows with the answer and not with the length.
+fn gallop<T>(items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
+    let mut reach = 1;
+    while items.get(reach - 1).is_some_and(&is_before) {
+        reach *= 2;
+    }
+    reach / 2 + items[reach / 2..(reach - 1).min(items.len())].partition_point(is_before)
 }
 
 /// The parts of the gaps in which the next work is known to wait for its launch, and to be launched.

@@ -32,10 +32,11 @@ pub(super) struct Order {
 
 impl Order {
     pub(super) fn new(trace: &Trace) -> Self {
-        let (previous, entries) = follow_lanes(trace);
+        let ((previous, entries), last_steps) =
+            rayon::join(|| follow_lanes(trace), || last_steps(trace));
         Self {
             batches: batches(trace, &entries),
-            last_steps: last_steps(trace),
+            last_steps,
             previous,
             entries,
         }
@@ -100,7 +101,7 @@ fn follow_lanes(trace: &Trace) -> (Vec<SpanId>, Visited) {
             .filter(|&id| trace.span(id).kind <= Kind::Marker && !trace.is_open(id))
             .collect();
         // By end, so that a scope does not hide what it encloses.
-        ids.sort_by_key(|&id| (trace.span(id).end_ns, trace.span(id).start_ns, id));
+        ids.sort_by_cached_key(|&id| (trace.span(id).end_ns, trace.span(id).start_ns, id));
         for pair in ids.windows(2) {
             previous[pair[1].0 as usize] = pair[0];
         }

@@ -12,6 +12,8 @@ use crate::{GroupId, Kind, SpanId, Trace};
 const MIN_REPEATS: usize = 3;
 /// Of the time from its first start to its last end, a scope that holds whole steps fills this much.
 const FILLS: f64 = 0.75;
+/// One that fills this much is a step by another name.
+const WRAPS: f64 = 0.97;
 /// How many median deviations an outlier is above the median. That is about six standard ones.
 const DEVIATIONS: i64 = 9;
 /// Less than this more is the scheduler's noise.
@@ -58,6 +60,10 @@ pub(super) fn is_profiler_step(name: &str) -> bool {
 
 pub(super) fn steps(trace: &Trace, run_ns: &Range<i64>) -> Steps {
     let mut all = repeats(trace);
+    let wrappers = all
+        .iter()
+        .filter(|it| it.count() >= MIN_REPEATS && it.fills(trace, WRAPS));
+    let wrappers = Vec::from_iter(wrappers.flat_map(|it| it.groups.iter().flatten().copied()));
     let labelled = all.iter().position(|it| it.stem == "ProfilerStep");
     let Some(repeats) = labelled
         .map(|index| all.swap_remove(index))
@@ -65,7 +71,7 @@ pub(super) fn steps(trace: &Trace, run_ns: &Range<i64>) -> Steps {
     else {
         return Steps::default();
     };
-    let holds_steps = labelled.is_some() || repeats.holds_steps(trace);
+    let holds_steps = labelled.is_some() || repeats.fills(trace, FILLS);
     let mut steps = repeats.steps(trace, holds_steps, run_ns.end);
     steps.sort_by_key(|step| (step.time_ns.start, step.span));
     let usual_ns = mark_outliers(&mut steps, labelled.is_none() && !repeats.is_named_so());
@@ -73,7 +79,10 @@ pub(super) fn steps(trace: &Trace, run_ns: &Range<i64>) -> Steps {
     Steps {
         all: steps,
         usual_ns,
-        names: scopes.map(|&id| trace.span(id).name).collect(),
+        names: scopes
+            .chain(&wrappers)
+            .map(|&id| trace.span(id).name)
+            .collect(),
     }
 }
 
@@ -124,7 +133,8 @@ fn choose<'a>(trace: &Trace, mut all: Vec<Repeats<'a>>) -> Option<Repeats<'a>> {
     all.retain(|it| it.reach_ns(trace) >= longest_ns / 2);
     let most_groups = all.iter().map(|it| it.groups.len()).max()?;
     all.into_iter().min_by_key(|it| {
-        let (holds_steps, first_ns) = (it.holds_steps(trace), trace.span(it.groups[0][0]).start_ns);
+        let (holds_steps, first_ns) =
+            (it.fills(trace, FILLS), trace.span(it.groups[0][0]).start_ns);
         let is_named_so = holds_steps && it.is_named_so();
         (
             !is_named_so,
@@ -160,13 +170,13 @@ impl Repeats<'_> {
             .any(|word| stem.ends_with(word))
     }
 
-    fn holds_steps(&self, trace: &Trace) -> bool {
+    fn fills(&self, trace: &Trace, share: f64) -> bool {
         self.groups.iter().all(|ids| {
             let total_ns: f64 = ids
                 .iter()
                 .map(|&id| trace.span(id).duration_ns() as f64)
                 .sum();
-            total_ns >= FILLS * reach_ns(trace, ids) as f64
+            total_ns >= share * reach_ns(trace, ids) as f64
         })
     }
 

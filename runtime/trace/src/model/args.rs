@@ -83,7 +83,7 @@ impl Key {
 }
 
 /// Where a field's value is.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Storage {
     /// In the record.
     Number,

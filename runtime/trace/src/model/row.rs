@@ -28,8 +28,7 @@ pub struct Block {
 }
 
 impl Block {
-    fn of(id: SpanId, spans: &[Span]) -> Self {
-        let span = &spans[id.0 as usize];
+    pub(crate) fn of(id: SpanId, span: &Span) -> Self {
         Self {
             start_ns: span.start_ns,
             end_ns: span.end_ns,
@@ -53,22 +52,18 @@ impl Block {
         }
     }
 
-    fn summarise(blocks: impl Iterator<Item = Self>, spans: &[Span]) -> Self {
+    fn summarise(blocks: &[Self]) -> Self {
         let mut kinds = [(0_i64, None); Kind::ALL.len()];
         let tally = |block: &Self| {
             let (busy_ns, span) = &mut kinds[block.kind as usize];
             *busy_ns = busy_ns.saturating_add(block.busy_ns);
-            span.get_or_insert(block.span);
+            span.get_or_insert((block.span, block.kind));
         };
-        let all = blocks.inspect(tally).reduce(Self::join);
+        let all = blocks.iter().copied().inspect(tally).reduce(Self::join);
         let all = all.expect("a chunk is never empty");
         let span = kinds.into_iter().max().and_then(|(_, span)| span);
-        let span = span.unwrap_or(all.span);
-        Self {
-            span,
-            kind: spans[span.0 as usize].kind,
-            ..all
-        }
+        let (span, kind) = span.unwrap_or((all.span, all.kind));
+        Self { span, kind, ..all }
     }
 }
 
@@ -81,14 +76,14 @@ pub struct Row {
 }
 
 impl Row {
-    pub(crate) fn new(mut ids: Vec<SpanId>, spans: &[Span]) -> Self {
-        ids.shrink_to_fit();
-        let leaf =
-            |ids: &[SpanId]| Block::summarise(ids.iter().map(|&id| Block::of(id, spans)), spans);
-        let mut levels = vec![ids.chunks(LEAF_SPANS).map(leaf).collect::<Vec<_>>()];
+    /// From a block for each span.
+    pub(crate) fn new(spans: Vec<Block>) -> Self {
+        let ids = spans.iter().map(|block| block.span).collect();
+        let mut levels = vec![Vec::from_iter(
+            spans.chunks(LEAF_SPANS).map(Block::summarise),
+        )];
         while let Some(level) = levels.last().filter(|level| level.len() > 1) {
-            let node = |blocks: &[Block]| Block::summarise(blocks.iter().copied(), spans);
-            levels.push(level.chunks(FAN_OUT).map(node).collect());
+            levels.push(level.chunks(FAN_OUT).map(Block::summarise).collect());
         }
         Self { ids, levels }
     }
@@ -156,7 +151,7 @@ impl<F: FnMut(Block)> Query<'_, F> {
                 self.descend(level - 1, index * FAN_OUT);
             } else {
                 for &id in row.ids[index * LEAF_SPANS..].iter().take(LEAF_SPANS) {
-                    let block = Block::of(id, self.spans);
+                    let block = Block::of(id, &self.spans[id.0 as usize]);
                     if self.shows(block) {
                         self.add(block);
                     }

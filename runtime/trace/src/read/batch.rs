@@ -5,19 +5,17 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::collect::{Collector, is_needless_flow};
 use super::event::Event;
+use super::families::Families;
 use super::json::Scanner;
-use super::pack::Splitter;
-use crate::model::args::pack_bytes;
 
 /// Long enough for most of its events to have a family, and short enough to stay in the cache.
 pub(super) const PART_BYTES: usize = 1 << 20;
 /// How allfold's arrows begin. They are a third of its bytes, and hold no brace.
-const FLOWS: [&[u8]; 2] = [
+const FLOWS: [&[u8; 38]; 2] = [
     br#"{"ph":"s","name":"after","cat":"flow","#,
     br#"{"ph":"f","name":"after","cat":"flow","#,
 ];
@@ -82,8 +80,15 @@ fn guess_start(bytes: &[u8], from: usize) -> Option<usize> {
 /// Scans the events that start in `range`.
 fn scan(bytes: &[u8], range: Range<usize>, is_ours: bool) -> Part<'_> {
     let (mut scanner, mut event) = (Scanner::new(bytes), Event::default());
-    let (mut splitter, mut families) = (Splitter::default(), HashMap::<Box<[u8]>, u32>::default());
-    let (mut items, mut events, mut count) = (Vec::new(), Vec::new(), 0);
+    let (mut families, mut items, mut events) = (Families::new(), Vec::new(), Vec::new());
+    let like = |families: &mut Families<'_>, family, time_ns| {
+        let values_end = families.values().len() as u32;
+        Item::Like {
+            family,
+            time_ns,
+            values_end,
+        }
+    };
     scanner.position = range.start;
     let end = loop {
         while scanner.take(b',').unwrap_or(false) {}
@@ -91,54 +96,39 @@ fn scan(bytes: &[u8], range: Range<usize>, is_ours: bool) -> Part<'_> {
         if start >= range.end {
             break start;
         }
-        if is_ours
-            && FLOWS.iter().any(|flow| rest.starts_with(flow))
-            && scanner.skip_past(b'}').is_ok()
-        {
-            continue;
-        }
-        if event.scan(&mut scanner).is_err() {
+        let is_flow = is_ours
+            && rest
+                .first_chunk()
+                .is_some_and(|start| FLOWS.contains(&start));
+        if is_flow && let Some(length) = memchr::memchr(b'}', rest) {
+            scanner.position += length + 1;
+        } else if let Some((family, time_ns, length)) = families.recognise(rest) {
+            scanner.position += length;
+            items.push(like(&mut families, family, time_ns));
+        } else if event.scan(&mut scanner).is_err() {
             break start;
-        }
-        if is_needless_flow(&event, is_ours) {
-            continue;
-        }
-        let time_ns = event.time_ns().filter(|_| event.phase == b"X");
-        let is_first = time_ns.is_some();
-        if let Some(time_ns) = time_ns {
-            splitter.signature.clear();
-            for text in [event.name, event.category, event.pid, event.tid] {
-                pack_bytes(text, &mut splitter.signature);
-            }
-            let values_start = splitter.values.len();
-            event
-                .args
-                .iter()
-                .for_each(|&member| _ = splitter.add(member));
-            if let Some(&family) = families.get(&splitter.signature[..]) {
-                let values_end = splitter.values.len() as u32;
-                items.push(Item::Like {
-                    family,
-                    time_ns,
-                    values_end,
-                });
+        } else if !is_needless_flow(&event, is_ours) {
+            let time_ns = event.time_ns().filter(|_| event.phase == b"X");
+            let is_first = time_ns.is_some();
+            if let Some(time_ns) = time_ns
+                && let Some(family) = families.join(&event, &bytes[start..scanner.position])
+            {
+                items.push(like(&mut families, family, time_ns));
                 continue;
             }
-            splitter.values.truncate(values_start);
-            families.insert(splitter.signature[..].into(), count);
-            count += 1;
-        } else if event.phase == b"M" && is_ours && !families.is_empty() {
-            // A thread's name decides its track.
-            families = HashMap::default();
+            // The name of one of allfold's threads decides its track.
+            if is_ours && event.phase == b"M" {
+                families.forget();
+            }
+            items.push(Item::Whole { is_first });
+            events.push((start, std::mem::take(&mut event)));
         }
-        items.push(Item::Whole { is_first });
-        events.push((start, std::mem::take(&mut event)));
     };
     Part {
         bytes: range.start..end,
         items,
         events,
-        values: splitter.values,
+        values: std::mem::take(families.values()),
     }
 }
 

@@ -63,14 +63,6 @@ impl<'a> Scanner<'a> {
         Ok(found)
     }
 
-    /// Steps over all up to and including the next `byte`.
-    #[inline(always)]
-    pub(super) fn skip_past(&mut self, byte: u8) -> Scan<()> {
-        self.position +=
-            1 + either(&self.bytes[self.position..], [byte; 2]).ok_or(Stop::Incomplete)?;
-        Ok(())
-    }
-
     /// A member's name, without its quotes, and the colon.
     #[inline(always)]
     pub(super) fn key(&mut self) -> Scan<&'a [u8]> {
@@ -153,7 +145,7 @@ impl<'a> Scanner<'a> {
         let (start, mut at) = (self.position, self.position);
         loop {
             let rest = self.bytes.get(at..).ok_or(Stop::Incomplete)?;
-            at += either(rest, *b"\"\\").ok_or(Stop::Incomplete)?;
+            at += quote_or_backslash(rest).ok_or(Stop::Incomplete)?;
             if self.bytes[at] == b'"' {
                 self.position = at + 1;
                 return Ok(&self.bytes[start..at]);
@@ -163,9 +155,9 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// The place of the first of two bytes. It tests eight at once. Most strings are too short for a call to `memchr` to pay.
+/// Tests eight bytes at once. Most strings are too short for a call to `memchr` to pay.
 #[inline(always)]
-fn either(bytes: &[u8], wanted: [u8; 2]) -> Option<usize> {
+fn quote_or_backslash(bytes: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::MAX / 255;
     let (words, tail) = bytes.as_chunks::<8>();
     for (index, &word) in words.iter().enumerate() {
@@ -173,12 +165,12 @@ fn either(bytes: &[u8], wanted: [u8; 2]) -> Option<usize> {
             let difference = u64::from_le_bytes(word) ^ (ONES * u64::from(byte));
             difference.wrapping_sub(ONES) & !difference & (ONES << 7)
         };
-        let found = equal(wanted[0]) | equal(wanted[1]);
+        let found = equal(b'"') | equal(b'\\');
         if found != 0 {
             return Some(index * 8 + found.trailing_zeros() as usize / 8);
         }
     }
-    let found = tail.iter().position(|byte| wanted.contains(byte));
+    let found = tail.iter().position(|b| matches!(b, b'"' | b'\\'));
     found.map(|index| words.len() * 8 + index)
 }
 

@@ -10,6 +10,7 @@ mod collect;
 mod document;
 mod error;
 mod event;
+mod families;
 mod file;
 mod follow;
 mod formats;

@@ -92,3 +92,45 @@ fn parts_that_begin_within_an_event_lose_and_repeat_nothing() {
             .contains(&format!("at byte {place}: expected a colon"))
     );
 }
+
+#[test]
+fn an_event_reads_the_same_after_others_of_its_form() {
+    let event = |[ts, dur, number, list, word]: [&str; 5]| {
+        format!(
+            r#"{{"ph":"X","name":"k","ts":{ts},"dur":{dur},"args":{{"n":{number},"after":{list},"w":{word}}}}}"#
+        )
+    };
+    let usual = ["0.000", "1.000", "7", "[1,2]", "0.5"];
+    let odd = [
+        "0",
+        "5",
+        "1.5",
+        "1.2345",
+        "2.000e1",
+        "-1",
+        "007",
+        "\"12\"",
+        "\"a\"",
+        "[]",
+        "[3]",
+        "null",
+        "18446744073709551615",
+        "9223372036854775.807",
+    ];
+    for (place, value) in (0..usual.len()).flat_map(|place| odd.map(|value| (place, value))) {
+        let mut values = usual;
+        values[place] = value;
+        let last = |events: [String; 3]| {
+            let trace = load_bytes("test", format!("[{}]", events.join(",")).as_bytes()).unwrap();
+            let (id, span) = trace.iter().last().unwrap();
+            (id, span.time_ns(), trace.args(id))
+        };
+        let other = || event(usual).replace("\"k\"", "\"other\"");
+        let expected = last([other(), other(), event(values)]);
+        assert_eq!(
+            last([other(), event(usual), event(values)]),
+            expected,
+            "{values:?}"
+        );
+    }
+}

@@ -77,3 +77,20 @@ fn the_planted_cause_comes_first_in_allfolds_traces() {
 fn the_planted_cause_comes_first_in_pytorchs_traces() {
     check(&USUAL, 0..40, Run::save_as_pytorch);
 }
+
+/// More ranks, shorter kernels, more noise and milder causes.
+const WIDE: Ranges = Ranges {
+    ranks: 2..13,
+    steps: 5..40,
+    layers: 2..10,
+    kernel_ns: 100 * US..4 * MS,
+    noise: 0.0..0.12,
+    severity: 0.22..3.0,
+};
+
+#[test]
+#[ignore = "takes a minute"]
+fn the_planted_cause_comes_first_over_wide_ranges() {
+    check(&WIDE, 1000..1100, Run::save_as_allfold);
+    check(&WIDE, 2000..2100, Run::save_as_pytorch);
+}

@@ -7,24 +7,28 @@ use crate::model::args::Key;
 use crate::read::collect::{Collector, FlowPhase, FlowPoint};
 use crate::{Kind, SpanId, Trace};
 
+/// A step depends on others whose ids are close to its own, so runs of this many are kept together.
+const PAGE: u64 = 16;
+
 pub(super) fn from_arguments(trace: &Trace, collector: &Collector) -> Vec<(SpanId, SpanId)> {
     let file_of = |id| collector.sources[trace.span(id).track.0 as usize].file;
     let in_file = |id, key| Some((file_of(id), trace.number(id, key)?));
     let recording_of = |id| trace.owner(id).recording;
-    let mut steps = HashMap::<_, Vec<(u64, SpanId)>>::default();
+    let mut steps = HashMap::<_, [Option<SpanId>; PAGE as usize]>::default();
     let (mut batches, mut launches) = (HashMap::default(), HashMap::default());
     for (id, span) in trace.iter() {
         match span.kind {
             Kind::Batch => batches.extend(in_file(id, Key::Batch).map(|key| (key, id))),
             Kind::Launch => launches.extend(in_file(id, Key::Correlation).map(|key| (key, id))),
             _ if trace.is_step(id) => {
-                let step = trace.number(id, Key::Id).map(|number| (number, id));
-                steps.entry(recording_of(id)).or_default().extend(step);
+                if let Some(number) = trace.number(id, Key::Id) {
+                    let page = steps.entry((recording_of(id), number / PAGE)).or_default();
+                    page[(number % PAGE) as usize] = Some(id);
+                }
             }
             _ => {}
         }
     }
-    steps.values_mut().for_each(|steps| steps.par_sort());
 
     let add = |mut pairs: Vec<_>, id| {
         let span = trace.span(id);
@@ -35,8 +39,10 @@ pub(super) fn from_arguments(trace: &Trace, collector: &Collector) -> Vec<(SpanI
             }
             return pairs;
         }
-        let steps = steps.get(&recording_of(id)).map_or(&[][..], Vec::as_slice);
-        let step = |number| find_step(steps, number).filter(|&step| step != id);
+        let step = |number: u64| {
+            let page = steps.get(&(recording_of(id), number / PAGE))?;
+            page[(number % PAGE) as usize].filter(|&step| step != id)
+        };
         let batch = || batches.get(&in_file(id, Key::Batch)?).copied();
         let count = pairs.len();
         let after = trace.args.numbers(span.args, Key::After);
@@ -63,16 +69,6 @@ pub(super) fn from_arguments(trace: &Trace, collector: &Collector) -> Vec<(SpanI
         .fold(Vec::new, add)
         .collect::<Vec<_>>()
         .concat()
-}
-
-fn find_step(steps: &[(u64, SpanId)], number: u64) -> Option<SpanId> {
-    // Ids count up, so unless some were dropped an id gives its own position.
-    let guess = number.checked_sub(steps.first()?.0)?;
-    let index = match steps.get(guess as usize) {
-        Some(step) if step.0 == number => guess as usize,
-        _ => steps.binary_search_by_key(&number, |step| step.0).ok()?,
-    };
-    Some(steps[index].1)
 }
 
 /// Needs the rows, since a flow event names a time on a thread and not a span.

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rayon::prelude::*;
 
 use crate::read::limits::MAX_ROWS;
-use crate::{Row, Span, SpanId, Trace};
+use crate::{Block, Row, SpanId, Trace};
 
 pub(super) fn lay_out(trace: &mut Trace) {
     let mut members = vec![Vec::new(); trace.tracks.len()];
@@ -15,13 +15,13 @@ pub(super) fn lay_out(trace: &mut Trace) {
     let spans = &trace.spans;
     let lay_out = |ids: Vec<SpanId>| {
         // A track's spans lie all over the trace, so they are fetched once.
-        let mut own = Vec::from_iter(ids.into_iter().map(|id| (spans[id.0 as usize], id)));
-        own.sort_by_key(|(span, _)| (span.start_ns, Reverse(span.end_ns)));
-        let (rows, hidden) = deal(&own);
-        (
-            Vec::from_iter(rows.into_iter().map(|ids| Row::new(ids, spans))),
-            hidden,
-        )
+        let mut own = Vec::from_iter(
+            ids.into_iter()
+                .map(|id| Block::of(id, &spans[id.0 as usize])),
+        );
+        own.sort_by_key(|span| (span.start_ns, Reverse(span.end_ns)));
+        let (rows, hidden) = deal(own);
+        (Vec::from_iter(rows.into_iter().map(Row::new)), hidden)
     };
     let tracks: Vec<_> = members
         .into_par_iter()
@@ -46,11 +46,11 @@ pub(super) fn lay_out(trace: &mut Trace) {
 }
 
 /// Gives each span the first free row below all that enclose it. Also counts those that found none.
-fn deal(spans: &[(Span, SpanId)]) -> (Vec<Vec<SpanId>>, usize) {
-    let (mut rows, mut hidden) = (Vec::<Vec<SpanId>>::new(), 0);
+fn deal(spans: Vec<Block>) -> (Vec<Vec<Block>>, usize) {
+    let (mut rows, mut hidden) = (Vec::<Vec<Block>>::new(), 0);
     // When each row is free again, as far down as any is taken.
     let mut ends_ns = Vec::<i64>::new();
-    for &(span, id) in spans {
+    for span in spans {
         while ends_ns.pop_if(|end| *end <= span.start_ns).is_some() {}
         let encloses = |&end: &i64| end >= span.end_ns && end > span.start_ns;
         let below = ends_ns.iter().rposition(encloses).map_or(0, |row| row + 1);
@@ -61,7 +61,7 @@ fn deal(spans: &[(Span, SpanId)]) -> (Vec<Vec<SpanId>>, usize) {
         ends_ns.resize(ends_ns.len().max(row + 1), 0);
         ends_ns[row] = ends_ns[row].max(span.end_ns);
         rows.resize_with(rows.len().max(row + 1), Vec::new);
-        rows[row].push(id);
+        rows[row].push(span);
     }
     (rows, hidden)
 }
