@@ -24,9 +24,10 @@ pub struct Counter {
 /// Those that the files recorded, and for each rank whose launches they did, how much work was
 /// launched and not complete. It takes a pass over all spans.
 pub fn counters(trace: &Trace) -> Vec<Counter> {
-    let depths = trace
+    let others = trace
         .group_ids()
-        .filter_map(|group| queue_depth(trace, group));
+        .filter(|&id| trace.group(id).recording.is_none());
+    let depths = others.filter_map(|group| queue_depth(trace, group));
     let recorded = trace.series.iter().map(Counter::new);
     let mut all = Vec::from_iter(recorded.chain(depths.map(|series| Counter::new(&series))));
     all.sort_by(|a, b| (a.group, &a.name).cmp(&(b.group, &b.name)));

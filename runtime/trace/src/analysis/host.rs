@@ -15,6 +15,9 @@ use crate::{Group, GroupId, Kind, SpanId, Trace, TrackId};
 /// whose spans hold nothing up. Where no launch is recorded, any thread that the group may use counts.
 pub(super) fn threads(trace: &Trace, group: GroupId) -> Vec<TrackId> {
     let own = trace.group(group);
+    if own.recording.is_none() && !own.tracks.iter().any(|&id| trace.track(id).has_work) {
+        return own.tracks.clone();
+    }
     let shares_code = |other: &Group| match own.recording {
         Some(_) => other.file == own.file && (own.is_host || other.is_host),
         None => other.file == own.file && !other.tracks.iter().any(|&id| trace.track(id).has_work),

@@ -6,8 +6,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::agreement::checked;
-use super::parse;
 use super::run::{Hub, bytes_of};
+use super::{event, of_ranks, parse};
 use crate::{Analysis, Follower, Progress, load_bytes};
 
 const CATEGORIES: [(&str, &str); 5] = [
@@ -37,6 +37,27 @@ fn json(spans: &[Made]) -> String {
         "{:#}",
         serde_json::json!({"traceEvents": events.collect::<Vec<_>>()})
     )
+}
+
+/// Of PyTorch's, from a microsecond to a good part of the trace long.
+fn any_event() -> impl Strategy<Value = serde_json::Value> {
+    let host = [
+        ("cuda_runtime", "launch"),
+        ("user_annotation", "step"),
+        ("user_annotation", "load"),
+        ("Trace", "PyTorch Profiler"),
+    ];
+    let kind = prop::sample::select([&CATEGORIES[..], &host].concat());
+    let length = prop_oneof![0..50_u64, 0..3000_u64, 0..40_000_u64];
+    (kind, 0..50_000_u64, length, 0..30_u32).prop_map(|((category, name), start, length, id)| {
+        let args = serde_json::json!({"correlation": id, "bytes": 1 << 20});
+        let name = if name == "Memcpy" {
+            "Memcpy HtoD"
+        } else {
+            name
+        };
+        event(category, name, start..start + length, args)
+    })
 }
 
 proptest! {
@@ -117,6 +138,13 @@ proptest! {
             last = follower.poll(&Progress::default()).unwrap().or(last);
         }
         assert_eq!(last.unwrap().spans(), parse(&json).spans());
+    }
+
+    #[test]
+    fn findings_agree_with_the_tables_whatever_the_ranks_did(
+        ranks in prop::collection::vec(prop::collection::vec(any_event(), 0..40), 1..4),
+    ) {
+        of_ranks(ranks);
     }
 
     #[test]

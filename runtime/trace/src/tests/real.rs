@@ -90,7 +90,7 @@ fn each_trace_gets_its_verdict() {
         ("gloo-3-ranks", "late-rank", "in \"load batch\""),
         ("jax-mi300.json.gz", "host-bound", "and 7 more"),
         ("mi250-rocm.json.gz", "gap", "hipLaunchKernel"),
-        ("mi300-rccl.json.gz", "comm-bound", "communication"),
+        ("mi300-rccl.json.gz", "comm-bound", "ncclDevKernel_Generic"),
         ("nsys-2-h100.sqlite.gz", "comm-bound", "copies"),
         ("rocprofv3.json.gz", "idle", "10.9 s"),
     ] {

@@ -89,6 +89,13 @@ fn p12_pytorch_on_other_accelerators_has_kernels_and_launches() {
 }
 
 #[test]
+fn p12_a_device_that_is_not_understood_does_not_pass_for_none() {
+    let task = json!({"ph": "X", "name": "MatMul", "pid": "Accelerator", "ts": 1, "dur": 5});
+    let trace = of_ranks([vec![event("cpu_op", "aten::mm", 0..9, json!({})), task]]);
+    assert!(trace.warnings()[0].contains("process \"Accelerator\" are of no known device"));
+}
+
+#[test]
 fn p12_jax_has_a_rank_for_each_device_and_counts_only_its_streams() {
     let name = |what, pid, tid, name| json!({"ph": "M", "name": what, "pid": pid, "tid": tid, "args": {"name": name}});
     let span = |pid, tid, name, ts, id: &str| json!({"ph": "X", "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": 5, "args": {"correlation_id": id}});

@@ -136,12 +136,12 @@ impl Run<'_> {
         };
         let own = trace.group_ids().find(is_its);
         // Scopes that belong to no rank are on the host of its process.
-        let file = own.map_or(trace.owner(collective.spans[0]).file, |id| {
-            trace.group(id).file
-        });
+        let file = own
+            .map(|id| trace.group(id).file)
+            .or((trace.files.len() == 1).then_some(0));
         let host = trace
             .group_ids()
-            .find(|&id| trace.group(id).is_host && trace.group(id).file == file);
+            .find(|&id| trace.group(id).is_host && Some(trace.group(id).file) == file);
         let ends_ns = collective.spans.iter().map(|&id| trace.span(id).end_ns);
         let at_ns = ends_ns.min().unwrap_or(0);
         let place = own

@@ -196,7 +196,8 @@ impl<'a> Run<'a> {
         let (who, amount) = (worst.who(), self.amount(worst.cost_ns));
         let summary = &worst.activity.summary;
         let is_ours = self.trace.group(summary.group).recording.is_some();
-        let (what, advice) = match is_ours || summary.comm_ns >= summary.copy_ns {
+        let is_comm = is_ours || summary.comm_ns >= summary.copy_ns;
+        let (what, advice) = match is_comm {
             true => (
                 "communication",
                 "compare the bus bandwidth with what the links can do; then move fewer bytes, or compute more between collectives",
@@ -206,10 +207,19 @@ impl<'a> Run<'a> {
                 "keep data on the device, and copy the rest from pinned memory on a stream of its own",
             ),
         };
-        let text = match hideable_ns {
+        let mut text = match hideable_ns {
             0 => format!("{who} ran {what} and no compute for {amount}"),
             _ => format!("even with full overlap, {what} would hold {who} up for {amount}"),
         };
+        let kind = if is_comm { Kind::Comm } else { Kind::Copy };
+        if let Some(row) = self
+            .analysis
+            .kernels
+            .iter()
+            .find(|row| row.kind == kind && !is_ours)
+        {
+            text += &format!("; {} took longest", words::quoted(self.trace, row.longest));
+        }
         self.about(&worst, FindingKind::CommBound, text, advice)
     }
 

@@ -1,6 +1,7 @@
 //! Decides which spans are work, and which of those are communication, where a category does not say.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::Role;
 use crate::read::Options;
@@ -124,6 +125,14 @@ fn find_operators(trace: &mut Trace, collector: &Collector) -> Vec<bool> {
         operators.map(|(id, span)| (span.track, span.start_ns, Reverse(span.end_ns), id)),
     );
     operators.sort_unstable();
+    let hosts = operators
+        .iter()
+        .map(|it| &collector.sources[it.0.0 as usize]);
+    warn_of_other_processes(
+        trace,
+        collector,
+        &hosts.map(|it| (it.file, &*it.pid)).collect(),
+    );
     let mut outer = None;
     for (track, start_ns, Reverse(end_ns), id) in operators {
         if outer.is_some_and(|(its, free_ns)| its == track && start_ns < free_ns) {
@@ -137,4 +146,28 @@ fn find_operators(trace: &mut Trace, collector: &Collector) -> Vec<bool> {
         }
     }
     is_cpu
+}
+
+/// PyTorch gives each device a process. One whose events are not known would pass for no device at all.
+/// `hosts` are the files and pids whose operators count as compute.
+fn warn_of_other_processes(
+    trace: &mut Trace,
+    collector: &Collector,
+    hosts: &BTreeSet<(usize, &str)>,
+) {
+    let files = BTreeSet::from_iter(hosts.iter().map(|host| host.0));
+    let others = trace
+        .spans
+        .iter()
+        .filter(|span| !files.is_empty() && span.kind == Kind::Host);
+    let others = others.map(|span| &collector.sources[span.track.0 as usize]);
+    let others =
+        others.filter(|it| files.contains(&it.file) && !hosts.contains(&(it.file, &it.pid)));
+    for (file, pid) in BTreeMap::from_iter(others.map(|it| (it.file, &it.pid))) {
+        let file = &collector.files[file];
+        let name = file.process_names.get(pid).unwrap_or(pid);
+        trace.warnings.push(file.warning(&format!(
+            "PyTorch's events of process \"{name}\" are of no known device, so the figures are the CPU's alone"
+        )));
+    }
 }
