@@ -126,10 +126,10 @@ pub(super) fn split(
 
     let gaps = Vec::from_iter(all.iter());
     let mut pieces = rest.iter().peekable();
-    let is_left = |gap: &Range<i64>| {
+    let is_left = |gap: &&Range<i64>| {
         std::iter::from_fn(|| pieces.next_if(|it| it.end <= gap.end)).count() > 0
     };
-    let left = Vec::from_iter(gaps.iter().cloned().filter(is_left));
+    let left = Vec::from_iter(gaps.iter().filter(is_left).cloned());
     drop(pieces);
     let (unlaunched, launched) = launches(trace, &left, &next_work(trace, group, &left));
     let queued = rest.intersection(&launched);

@@ -72,16 +72,16 @@ pub(super) fn from_arguments(trace: &Trace, collector: &Collector) -> Vec<(SpanI
 }
 
 /// Needs the rows, since a flow event names a time on a thread and not a span.
-pub(super) fn add_flows(
-    trace: &Trace,
-    mut points: Vec<FlowPoint>,
-    pairs: &mut Vec<(SpanId, SpanId)>,
-) {
-    points.sort_by_key(|point| (point.flow, point.at_ns, point.phase));
-    for flow in points.chunk_by(|a, b| a.flow == b.flow) {
+pub(super) fn add_flows(trace: &Trace, points: Vec<FlowPoint>, pairs: &mut Vec<(SpanId, SpanId)>) {
+    // In the file's order, each search finds in the cache what the one before it touched.
+    let mut points: Vec<_> = points
+        .into_par_iter()
+        .map(|it| (it, bind(trace, &it)))
+        .collect();
+    points.sort_by_key(|(point, _)| (point.flow, point.at_ns, point.phase));
+    for flow in points.chunk_by(|a, b| a.0.flow == b.0.flow) {
         let mut cause = None;
-        for point in flow {
-            let span = bind(trace, point);
+        for &(point, span) in flow {
             if point.phase != FlowPhase::Start {
                 pairs.extend(span.zip(cause).filter(|(effect, cause)| effect != cause));
             }
