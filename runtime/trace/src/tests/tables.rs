@@ -141,7 +141,7 @@ fn counters_hold_their_value_and_know_their_peaks() {
     };
     assert_eq!(
         (&*pool.name, pool.is_bytes, pool.at(500), pool.at(2500)),
-        ("pool bytes", true, None, Some(74.0))
+        ("pool", true, None, Some(74.0))
     );
     for (from, length) in (1..900)
         .step_by(7)
