@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use allfold_trace::{Analysis, Collective, Counter, Span, SpanId, Trace, TrackId};
+use allfold_trace::{Analysis, Collective, Counter, SpanId, Trace, TrackId};
 
 use super::loading::Source;
 
@@ -88,8 +88,8 @@ impl Run {
     }
 
     /// The same for a name in every run.
-    pub(crate) fn name_hash(&self, span: &Span) -> u16 {
-        self.name_hashes[self.trace.name_id(span) as usize].unwrap_or(0)
+    pub(crate) fn name_hash(&self, name_id: u32) -> u16 {
+        self.name_hashes[name_id as usize].unwrap_or(0)
     }
 
     /// What span `id` of an `earlier` reading of the same files is in this one.

@@ -11,7 +11,7 @@ use crate::sources::run::Run;
 pub(crate) fn colour(run: &Run, id: SpanId, by_name: bool, palette: &Palette) -> Color32 {
     let span = run.trace.span(id);
     match by_name {
-        true => name_colour(run.name_hash(span)),
+        true => name_colour(run.name_hash(run.trace.name_id(span))),
         false => palette.kind(span.kind),
     }
 }

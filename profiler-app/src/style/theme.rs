@@ -3,7 +3,7 @@
 //! The hues follow Okabe and Ito's palette, which stays distinct under the common kinds of colour
 //! blindness. Work is saturated and everything around it is grey.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use allfold_trace::{Cause, FindingKind, Kind, Part};
 use egui::ecolor::HsvaGamma;
@@ -156,12 +156,17 @@ impl Palette {
 
 /// A colour for a name that is readable in both themes. Hues that are close differ in depth too.
 pub(crate) fn name_colour(hash: u16) -> Color32 {
-    let (h, depth) = (
-        f32::from(hash / 3) / f32::from(u16::MAX / 3),
-        f32::from(hash % 3),
-    );
-    let (s, v) = (0.5 + 0.14 * depth, 0.9 - 0.09 * depth);
-    HsvaGamma { h, s, v, a: 1.0 }.into()
+    const COUNT: u16 = 360;
+    // A frame asks for thousands, and each conversion takes several powers.
+    static COLOURS: LazyLock<Vec<Color32>> = LazyLock::new(|| {
+        let colour = |index: u16| {
+            let (h, depth) = (f32::from(index) / f32::from(COUNT), f32::from(index % 3));
+            let (s, v) = (0.5 + 0.14 * depth, 0.9 - 0.09 * depth);
+            HsvaGamma { h, s, v, a: 1.0 }.into()
+        };
+        (0..COUNT).map(colour).collect()
+    });
+    COLOURS[usize::from(hash % COUNT)]
 }
 
 /// The colour of text that is readable on `fill`.

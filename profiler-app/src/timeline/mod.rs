@@ -62,10 +62,12 @@ impl Scene<'_> {
             path.segments_in(self.scale.time_ns()),
             self.scale.length_of(px),
         );
+        let mut skipped = 0;
         std::iter::from_fn(move || {
             let (segment, later) = rest.split_first()?;
             let drawn_ns = segment.start_ns.saturating_add(step_ns);
-            rest = &later[later.partition_point(|next| next.end_ns <= drawn_ns)..];
+            skipped = partition_near(later, skipped, |next| next.end_ns <= drawn_ns);
+            rest = &later[skipped..];
             Some(segment)
         })
     }
@@ -81,6 +83,20 @@ impl Scene<'_> {
             .find(|a| a.name == *name)?;
         Some((activity, self.document.baseline_shift_ns(baseline)))
     }
+}
+
+/// As `partition_point`, but it searches outwards from `guess`. A search of a whole long slice would
+/// miss the cache at every step.
+fn partition_near<T>(items: &[T], guess: usize, is_before: impl Fn(&T) -> bool) -> usize {
+    let guess = guess.min(items.len());
+    let (mut start, mut end, mut reach) = (guess, guess, 4);
+    while start > 0 && !is_before(&items[start - 1]) {
+        (start, end, reach) = (start.saturating_sub(reach), start, reach * 4);
+    }
+    while end < items.len() && is_before(&items[end]) {
+        (start, end, reach) = (end, items.len().min(end + reach), reach * 4);
+    }
+    start + items[start..end].partition_point(is_before)
 }
 
 /// Plain rectangles in one mesh. One that continues the last in the same colour only widens it.
@@ -176,5 +192,19 @@ fn arrange(document: &mut Document, areas: Areas) {
         && (y.min < timeline.scroll || y.max > timeline.scroll + height)
     {
         timeline.scroll = y.center() - height / 2.0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_search_finds_the_same_from_any_guess() {
+        let items = Vec::from_iter(0..100);
+        for (answer, guess) in (0..=100).flat_map(|it| (0..110).map(move |guess| (it, guess))) {
+            assert_eq!(
+                super::partition_near(&items, guess, |&it| it < answer),
+                answer
+            );
+        }
     }
 }

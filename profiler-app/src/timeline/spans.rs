@@ -5,7 +5,7 @@ use egui::{Color32, Rect, pos2};
 
 use super::{Quads, Scene};
 use crate::state::layout::Band;
-use crate::style::theme::{ink_on, regular};
+use crate::style::theme::{ink_on, name_colour, regular};
 use crate::style::{span, text};
 
 /// Spans that together are narrower than this are drawn as one.
@@ -55,7 +55,7 @@ pub(super) fn paint(scene: &Scene<'_>, band: &Band, id: TrackId, rows: usize) {
 
 fn colour(scene: &Scene<'_>, block: &Block) -> Color32 {
     match scene.document.colours_by_name {
-        true => span::colour(scene.run, block.span, true, scene.palette),
+        true => name_colour(scene.run.name_hash(block.name_id)),
         false => scene.palette.kind(block.kind),
     }
 }

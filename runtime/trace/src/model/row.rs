@@ -25,6 +25,8 @@ pub struct Block {
     pub span: SpanId,
     /// That span's kind, so that drawing need not fetch it.
     pub kind: Kind,
+    /// Likewise the [id of its name](super::Trace::name_id).
+    pub name_id: u32,
 }
 
 impl Block {
@@ -36,6 +38,7 @@ impl Block {
             count: 1,
             span: id,
             kind: span.kind,
+            name_id: span.name,
         }
     }
 
@@ -57,13 +60,18 @@ impl Block {
         let tally = |block: &Self| {
             let (busy_ns, span) = &mut kinds[block.kind as usize];
             *busy_ns = busy_ns.saturating_add(block.busy_ns);
-            span.get_or_insert((block.span, block.kind));
+            span.get_or_insert((block.span, block.kind, block.name_id));
         };
         let all = blocks.iter().copied().inspect(tally).reduce(Self::join);
         let all = all.expect("a chunk is never empty");
         let span = kinds.into_iter().max().and_then(|(_, span)| span);
-        let (span, kind) = span.unwrap_or((all.span, all.kind));
-        Self { span, kind, ..all }
+        let (span, kind, name_id) = span.unwrap_or((all.span, all.kind, all.name_id));
+        Self {
+            span,
+            kind,
+            name_id,
+            ..all
+        }
     }
 }
 
