@@ -1,7 +1,7 @@
-//! Finds the fingerprints most like a query, by Tanimoto and cosine similarity, in a library four
-//! times as large as the memory that it may use. Each batch is sharded over the devices. The
-//! broadcast, two kernels and the gather chain on their queues with no sync call, while another
-//! thread keeps those queues busy.
+//! Finds the fingerprints most like a query, by Tanimoto similarity, in a library four times as large
+//! as the memory that it may use. Each batch is sharded over the devices, a fingerprint to a row. The
+//! broadcast and the reductions chain on their queues with no sync call, while another thread keeps
+//! those queues busy.
 //!
 //! ```sh
 //! cargo run --release --example similarity -- [DEVICES]
@@ -13,47 +13,27 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use allfold::wgpu30::{BufferExt, RankExt};
-use allfold::{Buffer, Group, Result};
+use allfold::{Group, Kernel, Result};
 
 const WORDS: usize = 32;
 const CAP_BYTES: usize = 64 << 20;
 const LIBRARY: usize = 4 * CAP_BYTES / (4 * WORDS);
 const BATCH: usize = LIBRARY / 32;
-/// A rank's list of matches: their number, and then three words for each.
-const LIST_WORDS: usize = 1 + 3 * 256;
+const MATCHES: usize = 10;
 
-/// The bits that each fingerprint shares with the query, and those that it has.
+/// The bits that a word shares with the query's, and in the upper half those that either has.
 const COUNT: &str = "
     @group(0) @binding(0) var<storage> query: array<u32>;
-    @group(0) @binding(1) var<storage> batch: array<u32>;
 
-    fn each(both: ptr<function, u32>, own: ptr<function, u32>, per_rank: u32) {
-        let words = arrayLength(&query);
-        var counts = vec2u();
-        for (var i = 0u; i < words; i++) {
-            let word = batch[global_index().x % per_rank * words + i];
-            counts += countOneBits(vec2u(word & query[i], word));
-        }
-        *both = counts.x;
-        *own = counts.y;
+    fn each(word: u32) -> u32 {
+        return countOneBits(word & query[column()]) + (countOneBits(word | query[column()]) << 16u);
     }";
 
-/// Lists those whose Tanimoto similarity is at least a half.
-const SELECT: &str = "
-    @group(0) @binding(0) var<storage, read_write> list: array<atomic<u32>>;
+const TANIMOTO: &str =
+    "fn each(counts: u32) -> f32 { return f32(counts & 0xffffu) / f32(counts >> 16u); }";
 
-    fn each(both: u32, own: u32, wanted: u32, first: u32) {
-        let either = own + wanted - both;
-        if 2u * both < either { return; }
-        let at = 1u + 3u * atomicAdd(&list[0], 1u);
-        if at >= arrayLength(&list) { return; }
-        atomicStore(&list[at], first + global_index().x);
-        atomicStore(&list[at + 1u], bitcast<u32>(f32(both) / f32(either)));
-        atomicStore(&list[at + 2u], bitcast<u32>(f32(both) / sqrt(f32(own * wanted))));
-    }";
-
-/// A fingerprint's number, and its Tanimoto and cosine similarity.
-type Match = (usize, [f32; 2]);
+/// A fingerprint's similarity, and its number.
+type Match = (f32, usize);
 
 fn main() -> Result<()> {
     let builder = match std::env::args().nth(1) {
@@ -61,84 +41,57 @@ fn main() -> Result<()> {
         None => Group::builder().ranks(3),
     };
     let group = builder.one_process().build()?;
+    let kernels = [group.kernel(COUNT)?, group.kernel(TANIMOTO)?];
     // A driver's compiler takes memory of its own, so that runs before the count begins.
-    search(&group, 0..1, 64)?;
+    search(&group, &kernels, BATCH)?;
     let (before_bytes, is_done) = (resident_bytes("VmRSS:"), AtomicBool::new(false));
 
-    let (mut found, device_bytes) = std::thread::scope(|scope| {
+    let found = std::thread::scope(|scope| {
         let other_work = scope.spawn(|| keep_busy(&group, &is_done));
-        let outcome = search(&group, 0..LIBRARY, BATCH / group.size());
+        let outcome = search(&group, &kernels, LIBRARY);
         is_done.store(true, Ordering::Relaxed);
         other_work.join().expect("it does not panic").and(outcome)
     })?;
     // On a software driver this counts the devices' buffers twice.
-    let peak_bytes = device_bytes + resident_bytes("VmHWM:") - before_bytes;
+    let peak_bytes = 4 * BATCH * (WORDS + 1) + resident_bytes("VmHWM:") - before_bytes;
     assert!(peak_bytes <= CAP_BYTES, "it took {peak_bytes} bytes");
 
-    found.sort_by_key(|found| found.0);
-    let expected = Vec::from_iter((0..LIBRARY).filter_map(on_host));
-    assert_eq!(found.len(), expected.len());
-    for (a, b) in found.iter().zip(&expected) {
-        let is_close = (0..2).all(|i| (a.1[i] - b.1[i]).abs() < 1e-5);
-        assert!(a.0 == b.0 && is_close, "{a:?} is not {b:?}");
-    }
     println!(
-        "{} of {LIBRARY} fingerprints match, found in {} MiB",
-        found.len(),
+        "the best of {LIBRARY} fingerprints, found in {} MiB:",
         peak_bytes >> 20
     );
-    found.sort_by(|a, b| b.1[0].total_cmp(&a.1[0]));
-    for (number, [tanimoto, cosine]) in &found[..5] {
-        println!("{number:8}  Tanimoto {tanimoto:.3}  cosine {cosine:.3}");
+    for ((tanimoto, number), (expected, _)) in
+        found.into_iter().zip(best((0..LIBRARY).map(on_host)))
+    {
+        assert!((tanimoto - expected).abs() < 1e-5 && (on_host(number).0 - expected).abs() < 1e-5);
+        println!("{number:8}  Tanimoto {tanimoto:.3}");
     }
     Ok(())
 }
 
-/// The matches among `numbers`, and the bytes that this allocated on the devices for its batches.
-fn search(
-    group: &Group,
-    numbers: std::ops::Range<usize>,
-    per_rank: usize,
-) -> Result<(Vec<Match>, usize)> {
-    let on_each = |len| -> Result<Vec<Buffer<u32>>> {
-        group.ranks().iter().map(|rank| rank.zeros(len)).collect()
-    };
-    let (queries, batches) = (on_each(WORDS)?, on_each(per_rank * WORDS)?);
-    let (both, own) = (
-        group.join(&on_each(per_rank)?)?,
-        group.join(&on_each(per_rank)?)?,
-    );
-    let (lists, all_lists) = (
-        on_each(LIST_WORDS)?,
-        group.ranks()[0].zeros(LIST_WORDS * group.size())?,
-    );
-    let (count, select) = (group.kernel(COUNT)?, group.kernel(SELECT)?);
-
+/// The best matches among the first `len` fingerprints.
+fn search(group: &Group, [count, tanimoto]: &[Kernel; 2], len: usize) -> Result<Vec<Match>> {
+    let queries = group.ranks().iter().map(|rank| rank.zeros(WORDS));
+    let queries = queries.collect::<Result<Vec<_>>>()?;
     queries[0].write(&fingerprint(0))?;
     group.broadcast(&queries, 0)?;
-    let wanted: u32 = fingerprint(0).iter().map(|word| word.count_ones()).sum();
-    for first in numbers.clone().step_by(per_rank * group.size()) {
-        for (batch, start) in batches.iter().zip((first..).step_by(per_rank)) {
-            let mut words =
-                Vec::from_iter((start..numbers.end).take(per_rank).flat_map(fingerprint));
-            words.resize(batch.len(), 0);
-            batch.write(&words)?;
-        }
-        count.run((&both, &own, per_rank as u32, &queries, &batches))?;
-        select.run((&both, &own, wanted, first as u32, &lists))?;
-    }
-    group.gather(&lists, Some(&all_lists), 0)?;
-
     let mut matches = Vec::new();
-    for list in all_lists.to_vec()?.chunks(LIST_WORDS) {
-        let entries = &list[1..].as_chunks().0[..list[0] as usize];
+    for first in (0..len).step_by(BATCH) {
+        let words = Vec::from_iter((first..first + BATCH).flat_map(fingerprint));
+        let batch = group.shard_rows(&words, WORDS)?;
+        let counts = count.map::<u32>((&batch, &queries))?.each_row().sum()?;
+        let top = tanimoto.map::<f32>(&counts)?.top_k(MATCHES)?;
         matches.extend(
-            entries
-                .iter()
-                .map(|&[n, a, b]| (n as usize, [a, b].map(f32::from_bits))),
+            (top.values.into_iter()).zip(top.indices.iter().map(|&row| first + row as usize)),
         );
     }
-    Ok((matches, 4 * group.size() * per_rank * (WORDS + 2)))
+    Ok(best(matches))
+}
+
+fn best(matches: impl IntoIterator<Item = Match>) -> Vec<Match> {
+    let mut matches = Vec::from_iter(matches);
+    matches.sort_by(|a, b| b.0.total_cmp(&a.0));
+    matches[..MATCHES].to_vec()
 }
 
 /// The query is number 0, and every 20,011th is a more or less distant copy of it.
@@ -157,16 +110,12 @@ fn fingerprint(number: usize) -> [u32; WORDS] {
     })
 }
 
-fn on_host(number: usize) -> Option<Match> {
+fn on_host(number: usize) -> Match {
     static QUERY: std::sync::LazyLock<[u32; WORDS]> = std::sync::LazyLock::new(|| fingerprint(0));
-    let (mut both, mut own, mut wanted) = (0.0, 0.0, 0.0);
-    for (word, query) in fingerprint(number).into_iter().zip(*QUERY) {
-        both += (word & query).count_ones() as f32;
-        own += word.count_ones() as f32;
-        wanted += query.count_ones() as f32;
-    }
-    let tanimoto = both / (own + wanted - both);
-    (tanimoto >= 0.5).then(|| (number, [tanimoto, both / (own * wanted).sqrt()]))
+    let words = fingerprint(number).into_iter().zip(*QUERY);
+    let both: u32 = words.clone().map(|(a, b)| (a & b).count_ones()).sum();
+    let either: u32 = words.map(|(a, b)| (a | b).count_ones()).sum();
+    (both as f32 / either as f32, number)
 }
 
 fn keep_busy(group: &Group, is_done: &AtomicBool) -> Result<()> {

@@ -13,31 +13,28 @@ use allfold::{Buffer, Group, Kernel, Rank, Result, Sharded};
 const SIDE: usize = 192;
 const TOLERANCE: f32 = 1e-6;
 
-/// `band` is a rank's rows between their halos, and `first` the global index at which they start.
+/// `band` is a rank's rows between their halos.
 const STENCIL: &str = "
     @group(0) @binding(0) var<storage> band: array<f32>;
 
-    fn each(result: f32, first: u32, side: u32) -> f32 {
-        let at = global_index().x - first + side;
-        let row = at - at % side;
-        let beside = band[row + (at + 1u) % side] + band[row + (at + side - 1u) % side];
+    fn each(result: f32) -> f32 {
+        let side = row_length();
+        let at = local_index() + side;
+        let beside = band[at - column() + (at + 1u) % side] + band[at - column() + (at - 1u) % side];
         return 4.05 * band[at] - beside - band[at - side] - band[at + side];
     }";
 
 const COMBINE: &str = "fn each(y: f32, a: f32, x: f32, b: f32) -> f32 { return a * y + b * x; }";
 
-const BUMPS: &str = "
-    fn each(value: f32, side: u32) -> f32 {
-        let at = global_index().x;
-        return f32((at / side) % 17u) - f32((at % side) % 11u);
-    }";
+const BUMPS: &str =
+    "fn each(x: f32) -> f32 { return f32(global_row().x % 17u) - f32(column() % 11u); }";
 
 /// The matrix, and the one vector that it can be applied to.
 struct Operator<'a> {
     group: &'a Group,
     stencil: Kernel,
     bands: Vec<Buffer<f32>>,
-    firsts: Vec<Buffer<u32>>,
+
     /// The bands without their halos.
     operand: Sharded<f32>,
 }
@@ -45,20 +42,19 @@ struct Operator<'a> {
 impl<'a> Operator<'a> {
     fn new(group: &'a Group) -> Result<Self> {
         let start = |rank: usize| rank * SIDE / group.size() * SIDE;
-        let (mut bands, mut firsts, mut shards) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut bands, mut shards) = (Vec::new(), Vec::new());
         for rank in group.ranks() {
             let len = start(rank.index() + 1) - start(rank.index());
             let band = rank.zeros(len + 2 * SIDE)?;
             shards.push(band.slice(SIDE..SIDE + len)?);
-            firsts.push(rank.upload(&[start(rank.index()) as u32])?);
+
             bands.push(band);
         }
         Ok(Self {
             stencil: group.kernel(STENCIL)?,
-            operand: group.join(&shards)?,
+            operand: group.join(&shards)?.with_rows(SIDE)?,
             group,
             bands,
-            firsts,
         })
     }
 
@@ -78,7 +74,7 @@ impl<'a> Operator<'a> {
         let up = (group.start()).send_receive(&top, &above, &bottom_halo, &below)?;
         group.send_receive(&bottom, &below, &top_halo, &above)?;
         up.wait()?;
-        (self.stencil).run((result, &self.firsts, SIDE as u32, &self.bands))
+        (self.stencil).run((result, &self.bands))
     }
 }
 
@@ -90,7 +86,7 @@ fn main() -> Result<()> {
     let (x, r, q, truth) = (vector()?, vector()?, vector()?, vector()?);
 
     // The right-hand side is made from a known solution. From x = 0, it is the first residual.
-    group.kernel(BUMPS)?.run((&truth, SIDE as u32))?;
+    group.kernel(BUMPS)?.run(&truth)?;
     combine.run((p, 0f32, &truth, 1f32))?;
     matrix.apply(&r)?;
     combine.run((p, 0f32, &r, 1f32))?;
@@ -108,8 +104,8 @@ fn main() -> Result<()> {
         assert!(iterations < 500, "it does not converge");
     }
 
-    combine.run((&x, 1f32, &truth, -1f32))?;
-    let error = x.norm()? / truth.norm()?;
+    let difference = group.kernel("fn each(x: f32, truth: f32) -> f32 { return x - truth; }")?;
+    let error = difference.map::<f32>((&x, &truth))?.norm()? / truth.norm()?;
     assert!(error < 1e-4, "the solution is off by {error}");
     if group.ranks()[0].index() == 0 {
         println!("{iterations} iterations left a relative error of {error:e}");

@@ -15,6 +15,9 @@ template <> struct Unsigned<16> { using Type = u128; };
 // A value of so many bytes, extended with zeros if it has fewer than four.
 template <int BYTES> using Bits = typename Unsigned<BYTES>::Type;
 
+template <bool TAKES_FIRST, class First, class Second> struct Choice { using Type = First; };
+template <class First, class Second> struct Choice<false, First, Second> { using Type = Second; };
+
 struct Vector {
     u32 words[4];
 };

@@ -10,6 +10,12 @@
         __VA_ARGS__(p);                                                                  \
     }
 
+// For a kernel that the compiler would spill to fit one more block onto a multiprocessor.
+#define ROOMY_ENTRY(name, Parameters, ...)                                                    \
+    extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 2) name(const Parameters p) { \
+        __VA_ARGS__(p);                                                                       \
+    }
+
 DEVICE u32 thread_index() { return threadIdx.x; }
 DEVICE u32 block_index() { return blockIdx.x; }
 DEVICE u32 block_count() { return gridDim.x; }
@@ -55,6 +61,10 @@ template <int BYTES = VECTOR_BYTES> DEVICE void store(u64 array, u64 offset_byte
     }
 }
 
+DEVICE void add_atomically(u64 array, u64 offset_bytes, u32 count) {
+    asm volatile("red.global.add.u32 [%0], %1;" : : "l"(array + offset_bytes), "r"(count));
+}
+
 // With an explicit rounding mode the driver's compiler may not fuse an instruction, and without
 // `.ftz` it keeps subnormals. A NaN result has any sign and payload.
 #define FLOAT_OPERATION(name, instruction)                                        \
@@ -75,6 +85,14 @@ FLOAT_OPERATION(float_divide, "div")
 
 DEVICE u32 f32_from_count(u32 count) { return __float_as_uint(__uint2float_rn(count)); }
 DEVICE u64 f64_from_count(u32 count) { return __double_as_longlong(__uint2double_rn(count)); }
+
+DEVICE u64 f64_from_u64(u64 whole) { return __double_as_longlong(__ull2double_rn(whole)); }
+
+DEVICE u64 f64_from_f32(u32 single) {
+    u64 wide;
+    asm("cvt.f64.f32 %0, %1;" : "=l"(wide) : "r"(single));
+    return wide;
+}
 
 DEVICE u32 f32_from_f16(u32 half) {
     u32 single;

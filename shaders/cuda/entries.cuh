@@ -75,3 +75,24 @@ TREE(sum_u128, Value<Integer<16>>, Add)
 TREE(least_u32, Value<Integer<4>>, Least<>)
 TREE(least_u64, Value<Integer<8>>, Least<>)
 TREE(least_u128, Value<Integer<16>>, Least<>)
+
+#define LINES(name, Job, ...) ROOMY_ENTRY(lines_##name, LineParameters, run_lines<Job, __VA_ARGS__>)
+
+#define LINES_OF_SIZE(bits)                                           \
+    LINES(sum_f##bits, FoldRun, Plain<u##bits, FloatAdd>)             \
+    LINES(prod_f##bits, FoldRun, Plain<u##bits, FloatMultiply>)       \
+    LINES(squares_f##bits, FoldRun, Squares<u##bits>)                 \
+    LINES(moments_f##bits, FoldRun, Moments<u##bits>)                 \
+    LINES(logsumexp_f##bits, FoldRun, LogSumExp<u##bits>)             \
+    LINES(summary_f##bits, FoldRun, Summary<u##bits>)                 \
+    LINES(scan_f##bits, ScanRun, Plain<u##bits, FloatAdd>)            \
+    LINES(sum_u##bits, FoldRun, Plain<u##bits, Add>)                  \
+    LINES(prod_u##bits, FoldRun, Plain<u##bits, Multiply>)            \
+    LINES(scan_u##bits, ScanRun, Plain<u##bits, Add>)                 \
+    LINES(key_u##bits, FoldRun, LeastKey<u##bits>)                    \
+    LINES(first_key_u##bits, FoldRun, FirstLeastKey<u##bits>)         \
+    LINES(count_u##bits, CountRun, LeastKey<u##bits>)
+
+LINES_OF_SIZE(32)
+LINES_OF_SIZE(64)
+LINES(key_sum_u64, FoldRun, KeySum<u64>)

@@ -4,7 +4,7 @@ use allfold_plan::{DType, Op, Reduction};
 
 macro_rules! wgsl {
     ($($name:literal),+) => {
-        &[$(include_str!(concat!("../wgsl/", $name, ".wgsl"))),+]
+        &[$(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/wgsl/", $name, ".wgsl"))),+]
     };
 }
 pub(crate) use wgsl;

@@ -1,18 +1,98 @@
 //! The entry point that calls a user's function `each` once for every element.
 //!
 //! It is appended to the user's source, so that an error's line is the user's own. Every name
-//! that it declares, but for `global_index`, starts with `allfold_`.
+//! that it declares, but for the helpers, starts with `allfold_`.
 
 use allfold_plan::DType;
 
 use crate::arithmetic::wgsl;
 use crate::tree::LAUNCH_WORKGROUP_SIZE;
 
-/// What a user's source may refer to.
-pub const EACH_PRELUDE: &str = "
-var<private> allfold_index: vec2<u32>;
-fn global_index() -> vec2<u32> { return allfold_index; }
+/// The functions that a user's source may call, each with its name. One that the source declares
+/// itself is left out.
+pub const EACH_HELPERS: [(&str, &str); 8] = [
+    ("global_index", "() -> vec2<u32> { return allfold_index; }"),
+    ("local_index", "() -> u32 { return allfold_local; }"),
+    (
+        "local_row",
+        "() -> u32 { return allfold_local / allfold_rows.z; }",
+    ),
+    (
+        "global_row",
+        "() -> vec2<u32> {
+            let low = allfold_rows.x + allfold_local / allfold_rows.z;
+            return vec2(low, allfold_rows.y + u32(low < allfold_rows.x));
+        }",
+    ),
+    (
+        "column",
+        "() -> u32 { return allfold_local % allfold_rows.z; }",
+    ),
+    ("row_length", "() -> u32 { return allfold_rows.z; }"),
+    (
+        "f16_at",
+        "(word: u32, index: u32) -> f32 {
+            return bitcast<f32>(allfold_f16_widen(word >> (index % 2u * 16u)));
+        }",
+    ),
+    (
+        "bf16_at",
+        "(word: u32, index: u32) -> f32 {
+            return bitcast<f32>((word >> (index % 2u * 16u)) << 16u);
+        }",
+    ),
+];
+
+/// What follows a user's source: those of [`EACH_HELPERS`] that are `wanted`, and all that they need.
+pub fn each_prelude(wanted: impl Fn(&str) -> bool) -> String {
+    let helpers = EACH_HELPERS.iter().filter(|(name, _)| wanted(name));
+    let helpers: String = helpers
+        .map(|(name, rest)| format!("fn {name}{rest}\n"))
+        .collect();
+    format!(
+        "var<private> allfold_index: vec2<u32>;\n\
+         var<private> allfold_local: u32;\n\
+         var<private> allfold_rows: vec4<u32>;\n\
+         {helpers}{SMALL_FLOATS}"
+    )
+}
+
+pub(crate) const SMALL_FLOATS: &str = wgsl!("each_small_floats")[0];
+
+/// Gives the prelude the place of the element at an index within the launch.
+pub(crate) const LOCATE: &str = "
+fn allfold_locate(at: u32) {
+    let low = allfold_launch.first.x + at;
+    allfold_index = vec2(low, allfold_launch.first.y + u32(low < at));
+    allfold_local = allfold_launch.local + at;
+    allfold_rows = allfold_launch.rows;
+}
 ";
+
+/// The members of the uniform that say where the launch is, and that have the `parameters`.
+pub(crate) fn uniform_members(parameters: &[Parameter]) -> String {
+    let slot = |(number, parameter): (_, &Parameter)| {
+        format!("    slot{number}: {},\n", parameter.uniform_type())
+    };
+    let slots: String = parameters.iter().enumerate().map(slot).collect();
+    format!(
+        "    first: vec2<u32>,\n    count: u32,\n    local: u32,\n    rows: vec4<u32>,\n{slots}"
+    )
+}
+
+/// The bits of an f32, an i32 or a u32, given an expression with those of an element at the bottom.
+pub(crate) fn widened_bits(dtype: DType, bits: &str) -> String {
+    let spare = 32 - 8 * dtype.bytes();
+    match dtype {
+        _ if spare == 0 => bits.to_owned(),
+        DType::Bf16 => format!("({bits} << 16u)"),
+        _ if dtype.is_float() => format!("allfold_{dtype}_widen({bits})"),
+        DType::I8 | DType::I16 => {
+            format!("bitcast<u32>(bitcast<i32>({bits} << {spare}u) >> {spare}u)")
+        }
+        _ => format!("(({bits} << {spare}u) >> {spare}u)"),
+    }
+}
 
 /// The entry point in [`each_source`].
 pub const EACH_ENTRY_POINT: &str = "allfold_main";
@@ -49,7 +129,7 @@ impl Parameter {
         self.dtype.bytes() < 4
     }
 
-    fn wgsl_type(&self) -> String {
+    pub(crate) fn wgsl_type(&self) -> String {
         match self.lanes {
             1 => self.scalar.to_owned(),
             lanes => format!("vec{lanes}<{}>", self.scalar),
@@ -65,43 +145,51 @@ impl Parameter {
         }
     }
 
-    /// The parameter's value, given an expression with the element's bits at the bottom.
-    fn unpacked(&self, bits: &str) -> String {
-        let spare = 32 - 8 * self.dtype.bytes();
-        let value = match self.dtype {
-            DType::F16 => format!("bitcast<f32>(allfold_f16_widen({bits}))"),
-            DType::Bf16 => format!("bitcast<f32>({bits} << 16u)"),
-            DType::I8 | DType::I16 => format!("bitcast<i32>({bits} << {spare}u) >> {spare}u"),
-            _ => format!("({bits} << {spare}u) >> {spare}u"),
+    /// The parameter's value, given an expression with the bits of an element of up to 32 at the bottom.
+    pub(crate) fn unpacked(&self, bits: &str) -> String {
+        let kind = match (self.dtype.is_float(), self.dtype.is_signed_integer()) {
+            (true, _) => "f32",
+            (_, true) => "i32",
+            _ => "u32",
         };
-        format!("{}({value})", self.scalar)
+        format!(
+            "{}(bitcast<{kind}>({}))",
+            self.scalar,
+            widened_bits(self.dtype, bits)
+        )
+    }
+
+    /// The value of parameter `number`, which is in the uniform.
+    pub(crate) fn given(&self, number: usize) -> String {
+        match self.is_packed() {
+            true => self.unpacked(&format!("allfold_launch.slot{number}.x")),
+            false => format!("allfold_launch.slot{number}.{}", &"xyzw"[..self.lanes]),
+        }
     }
 
     /// The element's bits at the bottom of a word, and anything above them.
     fn packed(&self, value: &str) -> String {
-        match self.dtype {
-            DType::F16 | DType::Bf16 => {
-                format!("allfold_{}_narrow(bitcast<u32>(f32({value})))", self.dtype)
-            }
-            _ => format!("bitcast<u32>({value})"),
+        match self.dtype.is_float() {
+            true => format!("allfold_{}_narrow(bitcast<u32>(f32({value})))", self.dtype),
+            false => format!("bitcast<u32>({value})"),
         }
     }
 }
 
-/// The text to append to a user's source and [`EACH_PRELUDE`]. With `returns`, the function's
+/// The text to append to a user's source and [`each_prelude`]. With `returns`, the function's
 /// result replaces the first parameter's element.
 ///
 /// The parameters that are not values have read-write bindings from `first_binding` on, and a
-/// uniform of 16-byte slots follows them. Its first slot is the 64-bit global index of the first
-/// element, and the count. Then each parameter has one: its value, or its first element's index
-/// in its binding.
+/// uniform of 16-byte slots follows them. The first has the 64-bit global index of the first
+/// element, the count, and that element's index in its shard. The second has the 64-bit number of
+/// the shard's first row, and the length of a row. Then each parameter has one: its value, or its
+/// first element's index in its binding.
 pub fn each_source(parameters: &[Parameter], returns: bool, first_binding: usize) -> String {
-    let [mut globals, mut slots, mut loads, mut stores] = [const { String::new() }; 4];
+    let [mut globals, mut loads, mut stores] = [const { String::new() }; 3];
     let (mut arguments, mut binding) = (Vec::new(), first_binding);
     for (number, parameter) in parameters.iter().enumerate() {
         let value = format!("allfold_value{number}");
         let writes = parameter.is_pointer || (returns && number == 0);
-        slots += &format!("    slot{number}: {},\n", parameter.uniform_type());
         if parameter.source != Source::Value {
             let stored = match parameter.is_packed() {
                 true if writes => "atomic<u32>".to_owned(),
@@ -124,20 +212,16 @@ pub fn each_source(parameters: &[Parameter], returns: bool, first_binding: usize
             ["", "&"][usize::from(parameter.is_pointer)]
         ));
     }
-    let converts = |p: &Parameter| matches!(p.dtype, DType::F16 | DType::Bf16);
-    if parameters.iter().any(converts) {
-        globals += wgsl!("each_halves")[0];
-    }
+    let members = uniform_members(parameters);
     let result = if returns { "allfold_value0 = " } else { "" };
     format!(
-        "struct allfold_Launch {{\n    first: vec2<u32>,\n    count: u32,\n    unused: u32,\n{slots}}}\n\
+        "struct allfold_Launch {{\n{members}}}\n\
          @group(0) @binding({binding}) var<uniform> allfold_launch: allfold_Launch;\n\
-         {globals}\n\
+         {globals}{LOCATE}\n\
          @compute @workgroup_size({LAUNCH_WORKGROUP_SIZE})\n\
          fn {EACH_ENTRY_POINT}(@builtin(global_invocation_id) invocation: vec3<u32>) {{\n    \
              if invocation.x >= allfold_launch.count {{ return; }}\n    \
-             let low = allfold_launch.first.x + invocation.x;\n    \
-             allfold_index = vec2(low, allfold_launch.first.y + u32(low < invocation.x));\n\
+             allfold_locate(invocation.x);\n\
              {loads}    {result}each({});\n{stores}}}\n",
         arguments.join(", "),
     )
@@ -154,10 +238,7 @@ fn access(parameter: &Parameter, number: usize, writes: bool) -> (String, String
         Source::Element => format!("({slot}.x + invocation.x)"),
         Source::Scalar => format!("{slot}.x"),
         Source::Value => {
-            let given = match parameter.is_packed() {
-                true => parameter.unpacked(&format!("{slot}.x")),
-                false => format!("{slot}.{}", &"xyzw"[..parameter.lanes]),
-            };
+            let given = parameter.given(number);
             return (format!("    let {value} = {given};\n"), String::new());
         }
     };

@@ -1,6 +1,9 @@
 //! Sharded arrays: their layouts here, and what is computed over them in the modules.
 
 mod kernels;
+mod line_reference;
+mod lines;
+mod maps;
 mod optional_types;
 mod range;
 mod reductions;

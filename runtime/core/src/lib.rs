@@ -50,7 +50,10 @@ pub use self::api::group::Group;
 pub use self::api::internal;
 pub use self::api::pending::Pending;
 pub use self::api::rank::Rank;
-pub use self::api::sharded::{Arguments, Kernel, OnDevices, Scalar, Sharded};
+pub use self::api::sharded::{
+    Arguments, Axis, Columns, Histogram, Kernel, OnDevices, Rows, Scalar, Sharded, Summary, Top,
+    Values, Whole,
+};
 pub use self::api::shrink::Survivors;
 #[cfg(feature = "wgpu-30")]
 pub use self::api::wgpu30;

@@ -20,6 +20,9 @@ pub enum Measure {
     ArgMax,
     Dot,
     Norm,
+    Var,
+    Std,
+    LogSumExp,
 }
 
 impl fmt::Display for Measure {

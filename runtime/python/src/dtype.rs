@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use allfold::Element;
 use allfold_plan::DType;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::PyByteArray;
 
 use crate::error::InvalidError;
 
@@ -84,9 +84,14 @@ pub(crate) fn to_numpy(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyAny
 
 /// `value` as a scalar of NumPy's, with the same bits.
 pub(crate) fn scalar<T: Element>(py: Python<'_>, value: T) -> PyResult<Bound<'_, PyAny>> {
-    let bytes = PyBytes::new(py, bytemuck::bytes_of(&value));
-    let arguments = (bytes, to_numpy(py, T::DTYPE)?);
-    (py.import("numpy")?.call_method1("frombuffer", arguments)?).get_item(0)
+    array(py, &[value])?.get_item(0)
+}
+
+/// A NumPy array with a copy of `values`.
+pub(crate) fn array<'py, T: Element>(py: Python<'py>, values: &[T]) -> PyResult<Bound<'py, PyAny>> {
+    let bytes = PyByteArray::new(py, bytemuck::cast_slice(values));
+    py.import("numpy")?
+        .call_method1("frombuffer", (bytes, to_numpy(py, T::DTYPE)?))
 }
 
 /// The elements that `bytes` hold, which are copied only if they are not aligned.

@@ -169,7 +169,7 @@ impl Group {
 
     /// A copy of the elements of a host array, spread over the ranks evenly or by `weights`.
     ///
-    /// In a job, every process passes the whole array, and takes its own ranks' parts.
+    /// One of two axes keeps its rows, and any other becomes flat. In a job, every process passes the whole array, and takes its own ranks' parts.
     #[pyo3(signature = (data, weights=None))]
     fn shard(&self, data: &Bound<'_, PyAny>, weights: Option<Vec<f64>>) -> PyResult<Py<Sharded>> {
         Sharded::upload(self.group.get()?, data, weights.as_deref(), &self.root)

@@ -42,7 +42,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<rank::Rank>()?;
     module.add_class::<scope::Scope>()?;
     module.add_class::<sharded::Kernel>()?;
-    module.add_class::<sharded::Reductions>()?;
+    module.add_class::<sharded::OnDevices>()?;
+    module.add_class::<sharded::Values>()?;
     module.add_class::<sharded::Sharded>()?;
     module.add_function(wrap_pyfunction!(info::devices, module)?)?;
     module.add_function(wrap_pyfunction!(command::_command, module)?)?;

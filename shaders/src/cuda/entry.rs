@@ -3,7 +3,9 @@
 use std::ffi::CString;
 use std::sync::LazyLock;
 
-use allfold_plan::{Combine, Factors, Kernel, Leaf, Op, Reduction, TreeKernel};
+use allfold_plan::{
+    Combine, Factors, Job, Kernel, Leaf, LineKernel, Op, Reduction, Statistic, TreeKernel,
+};
 
 const PTX: &str = include_str!("../../cuda/kernels.ptx");
 const ENTRY_START: &str = ".visible .entry ";
@@ -52,6 +54,21 @@ impl Entry {
             _ => "u",
         };
         Self::named(&format!("tree_{job}_{kind}{}", 8 * kernel.element_bytes))
+    }
+
+    /// The one that runs `kernel`, whatever its block, given its [`LineParameters`](super::LineParameters).
+    pub fn lines(kernel: &LineKernel) -> Self {
+        let value = kernel.fold.value;
+        let number = if value.is_float() { "f" } else { "u" };
+        let job = match (kernel.job, kernel.fold.statistic) {
+            (Job::Count, _) => "count_u".to_owned(),
+            (Job::Scan | Job::ExclusiveScan, _) => format!("scan_{number}"),
+            (_, Statistic::Min | Statistic::Max) => "key_u".to_owned(),
+            (_, Statistic::ArgMin | Statistic::ArgMax) => "first_key_u".to_owned(),
+            (_, Statistic::ExactSum) => "key_sum_u".to_owned(),
+            (_, statistic) => format!("{statistic:?}_{number}").to_lowercase(),
+        };
+        Self::named(&format!("lines_{job}{}", 8 * value.bytes()))
     }
 
     fn named(name: &str) -> Self {

@@ -7,7 +7,7 @@ mod entry;
 mod parameters;
 
 pub use entry::Entry;
-pub use parameters::{FoldParameters, TreeParameters};
+pub use parameters::{FoldParameters, LineParameters, TreeParameters};
 
 /// The threads in a block of any kernel.
 pub const BLOCK_THREADS: u32 = 256;

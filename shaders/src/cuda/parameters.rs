@@ -1,6 +1,6 @@
-//! The kernels' parameters. `cuda/fold.cuh` and `cuda/tree.cuh` describe the fields.
+//! The kernels' parameters. `cuda/fold.cuh`, `cuda/tree.cuh` and `cuda/lines.cuh` describe the fields.
 
-use allfold_plan::{Kernel, KeyOrder, TreeKernel};
+use allfold_plan::{DType, Grid, Job, Kernel, KeyOrder, LineKernel, Statistic, TreeKernel};
 
 use super::BLOCK_THREADS;
 
@@ -109,6 +109,72 @@ impl TreeParameters {
     }
 }
 
+/// The parameter of a kernel on lines.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct LineParameters {
+    input: u64,
+    scratch: u64,
+    output: u64,
+    flip: u64,
+    negative_flip: u64,
+    infinity: u64,
+    grid: [[u32; 4]; Grid::SLOTS],
+    input_encoding: u32,
+    input_bytes: u32,
+    output_encoding: u32,
+    output_bytes: u32,
+    has_floats: u32,
+    is_exclusive: u32,
+}
+
+impl LineParameters {
+    /// For the [slots](Grid::slots) of a grid. The addresses are those of its element 0 in the input,
+    /// of the scratch, and of the output's binding.
+    pub fn new(
+        kernel: &LineKernel,
+        grid: [[u32; 4]; Grid::SLOTS],
+        [input, scratch, output]: [u64; 3],
+    ) -> Self {
+        let order = kernel.fold.key_order();
+        let is_reversed = matches!(kernel.fold.statistic, Statistic::Max | Statistic::ArgMax);
+        let [input_bytes, output_bytes] =
+            [kernel.input, kernel.output].map(|it| it.map_or(0, DType::bytes));
+        let [.., output_lead, _] = grid[3];
+        Self {
+            input,
+            scratch,
+            output: output + u64::from(output_lead) * output_bytes,
+            flip: if is_reversed { !order.flip } else { order.flip },
+            negative_flip: order.negative_flip,
+            infinity: order.infinity,
+            grid,
+            input_encoding: kernel.input.map_or(0, encoding),
+            input_bytes: input_bytes as u32,
+            output_encoding: kernel.output.map_or(0, encoding),
+            output_bytes: output_bytes as u32,
+            has_floats: kernel.fold.value.is_float().into(),
+            is_exclusive: (kernel.job == Job::ExclusiveScan).into(),
+        }
+    }
+
+    /// How many blocks to launch. Each thread takes one run.
+    pub fn blocks(&self) -> u32 {
+        let [lines, _, _, runs] = self.grid[0];
+        (lines * runs).div_ceil(BLOCK_THREADS)
+    }
+}
+
+fn encoding(dtype: DType) -> u32 {
+    match dtype {
+        DType::F8E5M2 => 5,
+        DType::F8E4M3 => 4,
+        DType::Bf16 => 3,
+        _ if dtype.is_float() => 2,
+        _ => dtype.is_signed_integer().into(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::mem::offset_of;
@@ -152,6 +218,18 @@ mod tests {
             inputs weights output units input_count partial_inputs finish divisor);
         assert_layout!(TreeParameters in "tree":
             inputs output vectors flip negative_flip infinity first_index tile_levels);
+    }
+
+    #[test]
+    fn the_grid_lies_where_the_cuda_source_has_its_fields() {
+        let (fields, size) = layout_in_c(include_str!("../../cuda/lines.cuh"), "LineParameters");
+        let offset = |name: &str| fields.iter().find(|field| field.0 == name).unwrap().1;
+        assert_eq!(size, size_of::<LineParameters>());
+        assert_eq!(offset("lines"), offset_of!(LineParameters, grid));
+        assert_eq!(
+            offset("input_encoding"),
+            offset_of!(LineParameters, input_encoding)
+        );
     }
 
     #[test]

@@ -12,7 +12,7 @@ use half::{bf16, f16};
 
 use crate::layout::is_partial;
 use random::Random;
-pub use tiles::tree_probe;
+pub use tiles::{line_probe, tree_probe};
 
 /// A whole number of units of every type.
 const COLUMNS: usize = 2048;

@@ -1,7 +1,7 @@
 //! The probe of a tree kernel. Each tile keeps to one kind of value, since in a mixed one the
 //! large values and the NaNs would hide what happens to the rest.
 
-use allfold_plan::{Combine, Factors, Leaf, TreeKernel};
+use allfold_plan::{Aggregate, Combine, DType, Factors, Leaf, Measure, Statistic, TreeKernel};
 
 use super::random::Random;
 
@@ -28,6 +28,27 @@ pub fn tree_probe(kernel: &TreeKernel) -> Vec<Vec<u8>> {
         bytes
     };
     (0..kernel.inputs()).map(|_| input()).collect()
+}
+
+/// The elements of the known-answer probe for a kernel on lines. Each 512 bytes keep to one kind.
+pub fn line_probe(statistic: Statistic, dtype: DType) -> Vec<u8> {
+    let measure = match statistic {
+        Statistic::Prod => Measure::Prod,
+        Statistic::Squares | Statistic::Moments | Statistic::Summary => Measure::Norm,
+        _ => Measure::Sum,
+    };
+    // Every value of an 8-bit float comes up among random bytes.
+    let dtype = if dtype.float8().is_some() {
+        DType::U8
+    } else {
+        dtype
+    };
+    let measure = if dtype.is_float() {
+        measure
+    } else {
+        Measure::Sum
+    };
+    tree_probe(&Aggregate { dtype, measure }.kernel(false)).swap_remove(0)
 }
 
 fn float(kernel: &TreeKernel, tile: u64, random: &mut Random) -> u64 {

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use allfold_plan::{Aggregate, DType, Kernel, Measure};
-use allfold_shaders::{Access, REALIGN_SOURCE, Words, fold_source, tree_source};
+use allfold_shaders::{Access, REALIGN_SOURCE, Words, fold_source, lines_source, tree_source};
 
 use crate::radv::{Built, Compiler, with_compiler};
 use crate::shapes;
@@ -36,7 +36,7 @@ fn faults(built: &Built, wide: Wide) -> BTreeSet<&str> {
     let mnemonics: BTreeSet<_> = mnemonics.map(without_encoding).collect();
     let has = |start| mnemonics.iter().any(|name| name.starts_with(start));
     assert!(
-        has("s_endpgm") && has("buffer_load") && has("buffer_store"),
+        has("s_endpgm") && has("buffer_load") && (has("buffer_store") || has("buffer_atomic")),
         "this is not the machine code that the rules are written for:\n{}",
         built.assembly
     );
@@ -60,13 +60,17 @@ fn without_encoding(mnemonic: &str) -> &str {
     stems.next().unwrap_or(mnemonic)
 }
 
+/// The first guess of an integer division, which the compiler then corrects in integers.
+const INTEGER_DIVISION: [&str; 2] = ["v_rcp_f32", "v_cvt_u32_f32"];
+
 /// Checks each kernel, given by its name, its source and what must be wide.
-fn all_are_clean(compiler: &Compiler, kernels: Vec<(String, String, Wide)>) {
+fn all_are_clean(compiler: &Compiler, kernels: Vec<(String, String, Wide)>, allowed: &[&str]) {
     let (mut failures, mut most_registers) = (Vec::new(), 0);
     for (name, source, wide) in &kernels {
         let built = compiler.build(source);
         most_registers = built.vector_registers.max(most_registers);
-        let faults = faults(&built, *wide);
+        let mut faults = faults(&built, *wide);
+        faults.retain(|name| !allowed.contains(name));
         failures.extend((!faults.is_empty()).then(|| format!("{faults:?} in {name}")));
     }
     println!(
@@ -98,7 +102,7 @@ fn folds_and_realign_are_exact_wide_and_without_scratch() {
     let mut steps = shapes::steps();
     steps.retain(|kernel| kernel.inputs > 1 || kernel.in_place.is_none());
     let kernels = whole.chain(steps).map(fold).chain([realign]);
-    with_compiler(|compiler| all_are_clean(compiler, kernels.collect()));
+    with_compiler(|compiler| all_are_clean(compiler, kernels.collect(), &[]));
 }
 
 #[test]
@@ -124,7 +128,21 @@ fn trees_are_exact_wide_and_without_scratch() {
             }
         }
     }
-    with_compiler(|compiler| all_are_clean(compiler, kernels));
+    with_compiler(|compiler| all_are_clean(compiler, kernels, &[]));
+}
+
+#[test]
+fn kernels_on_lines_are_exact_and_without_scratch() {
+    let kernel = |kernel| {
+        (
+            format!("{kernel:?}"),
+            lines_source(&kernel, Words::Narrow),
+            Wide::None,
+        )
+    };
+    let kernels = crate::lines::kernels().into_iter().map(kernel);
+    // They divide no float, but find their lines by a division of integers.
+    with_compiler(|compiler| all_are_clean(compiler, kernels.collect(), &INTEGER_DIVISION));
 }
 
 #[test]

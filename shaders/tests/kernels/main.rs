@@ -5,6 +5,7 @@ mod amd;
 mod fold;
 mod gpu;
 mod inputs;
+mod lines;
 mod probe;
 mod ptx;
 mod radv;

@@ -9,9 +9,11 @@ use allfold_shaders::cuda::{Entry, OLDEST_DRIVER};
 
 use crate::{shapes, skip};
 
-/// The only float instructions that a kernel may have. Widening an f16 is exact, and the others
+/// The only float instructions that a kernel may have. Widening a float is exact, and the others
 /// name their rounding, which also forbids fusing them.
-const EXACT: [&str; 10] = [
+const EXACT: [&str; 12] = [
+    "cvt.rn.f64.u64",
+    "cvt.f64.f32",
     "add.rn.f32",
     "add.rn.f64",
     "mul.rn.f32",
@@ -99,7 +101,8 @@ fn every_kernel_has_an_entry_and_every_entry_a_kernel() {
     let kernels = shapes::aggregates().map(|aggregate| aggregate.kernel(false));
     let trees =
         kernels.flat_map(|kernel| [kernel, kernel.next()].map(|kernel| Entry::tree(&kernel)));
-    let used: HashSet<_> = folds.chain(trees).collect();
+    let lines = Vec::from_iter(crate::lines::kernels().iter().map(Entry::lines));
+    let used: HashSet<_> = folds.chain(trees).chain(lines).collect();
     assert_eq!(used, Entry::all().collect());
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use allfold_shaders::{Access, REALIGN_SOURCE, Words, fold_source, tree_source};
+use allfold_shaders::{Access, REALIGN_SOURCE, Words, fold_source, lines_source, tree_source};
 use naga::back::{hlsl, msl};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
@@ -31,6 +31,13 @@ fn kernels_translate_to_msl_and_hlsl() {
     translate(REALIGN_SOURCE);
     for kernel in shapes::steps() {
         translate(&fold_source(&kernel, Words::Narrow));
+    }
+}
+
+#[test]
+fn kernels_on_lines_translate_to_msl_and_hlsl() {
+    for kernel in crate::lines::kernels() {
+        translate(&lines_source(&kernel, Words::Narrow));
     }
 }
 

@@ -229,6 +229,16 @@ fn f1_sharded_calls_that_differ_fail_in_every_process_and_the_group_goes_on() {
                 x.sum().map(drop)
             };
             expect_error(result, Mismatch, &["rank 2 called barrier"]);
+            let k = 1 + usize::from(odd);
+            expect_error(x.top_k(k), Mismatch, &["top_k of 1", "top_k of 2"]);
+            expect_error(x.top_k(4 * k), Invalid, &["k is 8"]);
+            expect_error(
+                x.histogram(4, 0.0..=k as f64),
+                Mismatch,
+                &["histogram of 4 bins"],
+            );
+            let result = x.with_rows(k)?.each_column().sum();
+            expect_error(result, Mismatch, &["on 1 columns", "on 2 columns"]);
             let shards = if odd { &[] } else { x.shards() };
             expect_error(group.join(shards), Invalid, &["0 buffers"]);
             assert_eq!(x.sum()?, 6);

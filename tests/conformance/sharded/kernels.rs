@@ -288,10 +288,6 @@ fn a_mistake_in_the_wgsl_is_an_error_with_its_line() {
                 "line ",
             ),
             (
-                "\nfn each(x: f32) -> u32 { return 1; }",
-                "line 2: the result of `each` replaces",
-            ),
-            (
                 "fn each(x: mat2x2f) {}",
                 "line 1: the parameter `x` must be",
             ),
@@ -364,7 +360,9 @@ fn arguments_that_do_not_fit_are_refused() {
 
         let lookup = "@group(0) @binding(0) var<storage> t: array<f32>; fn each(y: f32) {}";
         let lookup = group.kernel(lookup)?;
-        assert_invalid(lookup.run((&y, &y)), "(`t`) is a table");
+        assert_invalid(lookup.run((&y, 1f32)), "(`t`) is a table");
+        let converts = group.kernel("fn each(x: f32) -> u32 { return 1; }")?;
+        assert_invalid(converts.run(&y), "the result of `each` replaces");
         assert_invalid(
             lookup.run((&y, &upload(&group, |_| vec![0u32])?)),
             "given u32",

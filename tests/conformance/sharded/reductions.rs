@@ -19,10 +19,10 @@ use crate::harness::values::{Random, assert_same};
 const BYTES: usize = 80_044;
 
 /// How many kinds of array [`values`] has.
-const FLAVOURS: usize = 6;
+pub(super) const FLAVOURS: usize = 6;
 
 /// In one array of all sorts, a NaN or a large value would hide the rest.
-fn values<T: Scalar>(random: &mut Random, flavour: usize, len: usize) -> Vec<T> {
+pub(super) fn values<T: Scalar>(random: &mut Random, flavour: usize, len: usize) -> Vec<T> {
     if T::EXPONENT_BITS == 0 {
         let odd = |x: T| T::finish(Op::Or, T::combine(Op::Or, x.widen(), T::of(1.0).widen()), 1);
         let narrow = |x: T| {

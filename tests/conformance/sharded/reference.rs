@@ -37,7 +37,7 @@ fn sum_of_products<T: Scalar>(x: &[T], y: &[T]) -> T::Accumulator {
     T::combine(Op::Sum, left, sum_of_products(&x[half..], &y[half..]))
 }
 
-fn norm<T: Scalar>(x: &[T]) -> T {
+pub(super) fn norm<T: Scalar>(x: &[T]) -> T {
     if x.iter().any(|value| !value.to_f64().is_finite()) {
         return T::finish(Op::Sum, sum_of_products(x, x), 1);
     }
@@ -60,7 +60,7 @@ fn norm<T: Scalar>(x: &[T]) -> T {
 }
 
 /// The first index whose element, alone, has the same `op` as the whole array.
-fn first_index<T: Scalar>(op: Op, x: &[T]) -> u64 {
+pub(super) fn first_index<T: Scalar>(op: Op, x: &[T]) -> u64 {
     let best = tree(op, x);
     let is_best = |&x: &T| bytemuck::bytes_of(&tree(op, &[x])) == bytemuck::bytes_of(&best);
     x.iter().position(is_best).unwrap() as u64

@@ -92,6 +92,13 @@ template <int BYTES = VECTOR_BYTES> __attribute__((noinline)) void store(u64 arr
     memcpy(access(array, offset_bytes, BYTES, true), &v, BYTES);
 }
 
+// Threads run one after another.
+static void add_atomically(u64 array, u64 offset_bytes, u32 count) {
+    Vector sum = load<4>(array, offset_bytes);
+    sum.words[0] += count;
+    store<4>(array, offset_bytes, sum);
+}
+
 template <class To, class From> To cast(From from) {
     To to;
     memcpy(&to, &from, sizeof to);
@@ -112,6 +119,8 @@ FLOAT_OPERATION(float_divide, /)
 
 static u32 f32_from_count(u32 count) { return bits((float)count); }
 static u64 f64_from_count(u32 count) { return bits((double)count); }
+static u64 f64_from_u64(u64 whole) { return bits((double)whole); }
+static u64 f64_from_f32(u32 single) { return bits((double)cast<float>(single)); }
 
 static u32 f32_from_f16(u32 half) {
     const u32 sign = half >> 15 << 31, size = half & 0x7fff;
@@ -144,12 +153,15 @@ struct Kernel {
 
 #define ENTRY(name, Parameters, ...) \
     static const Kernel name(#name, sizeof(Parameters), [](const void* p) { __VA_ARGS__(*(const Parameters*)p); });
+#define ROOMY_ENTRY ENTRY
 
 #include "arithmetic.cuh"
 #include "fold.cuh"
 #include "tree.cuh"
 // These need the others.
 #include "average.cuh"
+#include "statistics.cuh"
+#include "lines.cuh"
 #include "entries.cuh"
 
 extern "C" const Kernel* card_find(const char* name, u32* parameter_bytes, u32* block_threads) {

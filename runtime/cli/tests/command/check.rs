@@ -6,8 +6,8 @@ use crate::program::{Folder, Outcome, has_adapter};
 
 /// Each type with each of its operations, and each collective.
 const CALLS: u64 = 8 * 8 + 6 * 5 + 6 * 2 + 2 + 2 + 8;
-/// Each type with five reductions, and three types with three that leave their range.
-const SHARDED_CALLS: u64 = 12 * 5 + 3 * 3;
+/// Each type with five reductions, three types with three that leave their range, and those on lines.
+const SHARDED_CALLS: u64 = 14 * 5 + 3 * 3 + 24;
 
 /// Each run's link, engine, devices and status, then the links and the engine that really ran.
 fn runs(report: &Value) -> Vec<String> {

@@ -259,7 +259,8 @@ fn bad_input_is_refused() {
 #[test]
 fn bench_has_every_type_and_operation() {
     let (rows, _) = bench("fold --devices cpu -g 3 -d all -o all -b 1000");
-    assert_eq!(rows.len(), 12 * 8 + 4);
+    // Integers lack four operations, and the 8-bit floats lack `dot`.
+    assert_eq!(rows.len(), 14 * 14 - 8 * 4 - 2);
     assert!((rows.iter()).all(|row| row["bytes"] == 960 && row["read_us"].is_null()));
 }
 

@@ -9,6 +9,7 @@ mod cuda;
 mod escapes;
 mod first_use;
 mod fold;
+mod fold_lines;
 #[cfg(target_os = "linux")]
 mod jobs;
 #[cfg(target_os = "linux")]

@@ -9,6 +9,7 @@
 mod float;
 mod float_mode;
 mod integer;
+pub(crate) mod lines;
 mod pool;
 mod simd;
 #[cfg(test)]

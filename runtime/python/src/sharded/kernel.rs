@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use allfold::{Arguments, Element};
+use allfold_plan::DType;
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyInt, PyList, PyTuple};
 
-use super::{Sharded, cast_all, each_rank};
+use super::query::AnyValues;
+use super::{Sharded, Values, cast_all, each_rank};
 use crate::array::Array;
 use crate::calls::about;
-use crate::dtype::{elements, with_type};
+use crate::dtype::{self, elements, with_type};
 use crate::error::{InvalidError, OrRaise};
 use crate::fork::Owned;
 use crate::lifetime::Root;
@@ -23,21 +25,21 @@ type Argument = Box<dyn Arguments + Send>;
 /// queue, without waiting. A value that `each` returns replaces the element of the first argument.
 ///
 /// An argument is one of these:
-///     A `Sharded`, for a parameter that is each element in turn.
+///     A `Sharded`, for a parameter that is each element in turn, or for a table.
 ///     A `float` for an `f32`, an `int` for an `i32`, or a NumPy scalar for any type.
 ///     A NumPy array of 2 to 4 elements, for a vector.
 ///     A list with a `Buffer` for each rank, for a table, or for a value that is on the devices.
 #[pyclass(frozen, module = "allfold")]
 pub(crate) struct Kernel {
     kernel: Owned<allfold::Kernel>,
-    _root: Arc<Root>,
+    root: Arc<Root>,
 }
 
 impl Kernel {
     pub(crate) fn new(kernel: allfold::Kernel, root: &Arc<Root>) -> Self {
         Self {
             kernel: Owned::new(kernel),
-            _root: root.clone(),
+            root: root.clone(),
         }
     }
 }
@@ -47,17 +49,38 @@ impl Kernel {
     #[pyo3(signature = (*arguments))]
     fn __call__(&self, arguments: &Bound<'_, PyTuple>) -> PyResult<()> {
         let (py, kernel) = (arguments.py(), self.kernel.get()?);
-        let read = |(number, it)| about(&format!("argument {number}"), &it, || argument(&it));
-        let arguments: Vec<_> = arguments
-            .iter()
-            .enumerate()
-            .map(read)
-            .collect::<PyResult<_>>()?;
+        let arguments = list(arguments)?;
         released(py, || {
             let list = arguments.into_iter().map(|it| it as Box<dyn Arguments>);
             kernel.run(&Vec::from_iter(list)[..])
         })
     }
+
+    /// What `each` returns for every element, as `Values` to reduce in the same pass, with no temporary.
+    ///
+    /// `dtype` is the type that it returns: float32, int32 or uint32. It may not write to an argument.
+    #[pyo3(signature = (*arguments, dtype=None))]
+    fn map(
+        &self,
+        arguments: &Bound<'_, PyTuple>,
+        dtype: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Values> {
+        let (py, kernel) = (arguments.py(), self.kernel.get()?);
+        let list = Vec::from_iter(
+            list(arguments)?
+                .into_iter()
+                .map(|it| it as Box<dyn Arguments>),
+        );
+        let values = with_type!(dtype.map_or(Ok(DType::F32), dtype::from_numpy)?, T => {
+            AnyValues::new(kernel.map::<T>(&list[..]).or_raise(py)?)
+        });
+        Ok(Values::new(values, &self.root))
+    }
+}
+
+fn list(arguments: &Bound<'_, PyTuple>) -> PyResult<Vec<Argument>> {
+    let read = |(number, it)| about(&format!("argument {number}"), &it, || argument(&it));
+    arguments.iter().enumerate().map(read).collect()
 }
 
 fn argument(value: &Bound<'_, PyAny>) -> PyResult<Argument> {

@@ -1,7 +1,9 @@
-//! Arrays that are spread over the ranks, with their [reductions] and [kernel]s.
+//! Arrays that are spread over the ranks, with their [reductions](values) and [kernel]s.
 
 mod kernel;
-mod reductions;
+mod on_devices;
+mod query;
+mod values;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -12,12 +14,14 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 pub(crate) use self::kernel::Kernel;
-pub(crate) use self::reductions::Reductions;
+pub(crate) use self::on_devices::OnDevices;
+use self::query::AnyValues;
+pub(crate) use self::values::Values;
 use crate::array::Array;
 use crate::buffer::{Buffer, as_requested};
 use crate::calls::about;
 use crate::dtype::{self, elements, with_type};
-use crate::error::InvalidError;
+use crate::error::{InvalidError, OrRaise};
 use crate::fork::Owned;
 use crate::lifetime::Root;
 use crate::wait::released;
@@ -30,6 +34,10 @@ struct Erased {
 }
 
 impl Erased {
+    fn row_len(&self) -> PyResult<Option<usize>> {
+        with_type!(self.dtype, T => Ok(self.typed::<T>()?.row_len()))
+    }
+
     fn typed<T: Element>(&self) -> PyResult<&allfold::Sharded<T>> {
         self.array.get()?.downcast_ref().ok_or_else(|| {
             let [wanted, own] = [T::DTYPE, self.dtype].map(dtype::name);
@@ -38,11 +46,11 @@ impl Erased {
     }
 }
 
-/// One flat array, with a contiguous shard on each rank of a group. `Group.shard` makes it.
+/// An array of one or two axes, with a contiguous shard of whole rows on each rank of a group.
 ///
-/// It reduces to one value with the same bits on every device, however it is sharded. One thread
+/// `Group.shard` makes it, and `Values` has its reductions. One thread
 /// drives all ranks. In a job, every process makes the same reductions.
-#[pyclass(frozen, extends = Reductions, module = "allfold")]
+#[pyclass(frozen, extends = Values, module = "allfold")]
 pub(crate) struct Sharded(Arc<Erased>);
 
 impl Sharded {
@@ -51,13 +59,16 @@ impl Sharded {
         array: allfold::Sharded<T>,
         root: &Arc<Root>,
     ) -> PyResult<Py<Self>> {
+        let values = Values::new(AnyValues::new(array.values()), root);
         let array = Arc::new(Erased {
             array: Owned::new(Box::new(array)),
             dtype: T::DTYPE,
             root: root.clone(),
         });
-        let reductions = PyClassInitializer::from(Reductions::on_host(&array));
-        Py::new(py, reductions.add_subclass(Self(array)))
+        Py::new(
+            py,
+            PyClassInitializer::from(values).add_subclass(Self(array)),
+        )
     }
 
     pub(crate) fn upload(
@@ -70,9 +81,12 @@ impl Sharded {
         with_type!(array.dtype, T => {
             let upload = || {
                 let bytes = array.host_bytes()?;
-                match weights {
-                    Some(weights) => group.shard_weighted(&elements::<T>(&bytes), weights),
-                    None => group.shard(&elements::<T>(&bytes)),
+                let data = elements::<T>(&bytes);
+                match (&array.layout.shape[..], weights) {
+                    (&[_, row_len @ (1..)], Some(weights)) => group.shard_rows_weighted(&data, row_len, weights),
+                    (&[_, row_len @ (1..)], None) => group.shard_rows(&data, row_len),
+                    (_, Some(weights)) => group.shard_weighted(&data, weights),
+                    (_, None) => group.shard(&data),
                 }
             };
             Self::new(py, released(py, upload)?, root)
@@ -113,10 +127,35 @@ impl Sharded {
         with_type!(self.0.dtype, T => Ok(self.0.typed::<T>()?.offsets().to_vec()))
     }
 
-    /// The same reductions, each of which leaves its result on every rank, for the next kernel.
+    /// The reductions to one value that leave it on every rank, for the next kernel.
     #[getter]
-    fn on_devices(&self) -> Reductions {
-        Reductions::on_devices(&self.0)
+    fn on_devices(&self) -> OnDevices {
+        OnDevices(self.0.clone())
+    }
+
+    /// The length of each axis, on all ranks together.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(
+            py,
+            [self.__len__()?]
+                .into_iter()
+                .chain(self.0.row_len()?)
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    /// The same memory, with rows of `row_len` elements. Each shard must have whole ones.
+    fn with_rows(&self, py: Python<'_>, row_len: usize) -> PyResult<Py<Self>> {
+        with_type!(self.0.dtype, T => Self::new(py, self.0.typed::<T>()?.with_rows(row_len).or_raise(py)?, &self.0.root))
+    }
+
+    /// The sum of the products of all elements with those of an array of the same type that is sharded alike.
+    fn dot<'py>(&self, py: Python<'py>, other: &Self) -> PyResult<Bound<'py, PyAny>> {
+        with_type!(self.0.dtype, T => {
+            let (x, y) = (self.0.typed::<T>()?, other.0.typed::<T>()?);
+            dtype::scalar(py, released(py, || x.dot(y))?)
+        })
     }
 
     /// An array of zeros that is sharded alike, of the same type or of `dtype`.
@@ -139,7 +178,10 @@ impl Sharded {
             (shards.iter())
                 .try_for_each(|it| it.read(rest.split_off_mut(..it.len()).expect("it has room")))
         };
-        released(py, || array.fill_host(read)).map(|()| copy)
+        released(py, || array.fill_host(read))?;
+        (self.0.row_len()?).map_or(Ok(copy.clone()), |row_len| {
+            copy.call_method1("reshape", (-1, row_len))
+        })
     }
 
     #[pyo3(signature = (dtype=None, copy=None))]
@@ -152,9 +194,10 @@ impl Sharded {
         as_requested(self.to_numpy(py)?, dtype, copy)
     }
 
-    /// The number of elements, on all ranks together.
+    /// The length of the first axis, on all ranks together.
     fn __len__(&self) -> PyResult<usize> {
-        with_type!(self.0.dtype, T => Ok(self.0.typed::<T>()?.len() as usize))
+        let len = with_type!(self.0.dtype, T => self.0.typed::<T>()?.len() as usize);
+        Ok(len / self.0.row_len()?.unwrap_or(1))
     }
 
     fn __repr__(&self) -> PyResult<String> {

@@ -17,6 +17,7 @@ pub struct Row {
     pub copies_us: Option<f64>,
     pub blocking_us: Option<f64>,
     pub read_us: Option<f64>,
+    pub copy_us: Option<f64>,
     pub engine: Option<String>,
     #[serde(default)]
     pub links: Vec<String>,

@@ -34,6 +34,7 @@ enum Part {
     Own,
     Plain,
     Sum,
+    Lines,
     Scaling,
     Small,
     Baselines,
@@ -60,6 +61,7 @@ fn main() -> Result<()> {
                 ("plain", (table, Some(plot)))
             }
             Part::Sum => ("sum", (parts::sum::take(rounds)?, None)),
+            Part::Lines => ("lines", (parts::lines::take(rounds)?, None)),
             Part::Scaling => ("scaling", (parts::scaling::take(rounds)?, None)),
             Part::Small => ("small", (parts::small::take(rounds)?, None)),
             Part::Baselines => ("baselines", (parts::baselines::take(rounds)?, None)),

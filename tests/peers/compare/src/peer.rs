@@ -18,16 +18,20 @@ const FINALISTS: usize = 2;
 /// A peer at one size.
 pub struct Peer {
     program: PathBuf,
+    /// Those that come before the usual ones.
+    arguments: Vec<String>,
     ranks: usize,
     bytes: usize,
     finalists: Vec<(String, Series)>,
 }
 
 impl Peer {
-    /// Tries all settings of `program`, a path in `tests/peers`, and keeps the fastest.
+    /// Tries all settings of `program`, a path in `tests/peers` and any arguments, and keeps the fastest.
     pub fn tune(program: &str, ranks: usize, bytes: usize, iterations: usize) -> Result<Self> {
+        let mut words = program.split(' ').map(String::from);
         let mut peer = Self {
-            program: Path::new(HOME).join(program),
+            program: Path::new(HOME).join(words.next().unwrap_or_default()),
+            arguments: words.collect(),
             ranks,
             bytes,
             finalists: Vec::new(),
@@ -67,6 +71,7 @@ impl Peer {
     /// The median time of each finalist, or before the trial of each setting.
     fn time(&self, iterations: usize) -> Result<Vec<(String, f64)>> {
         let mut command = Command::new(&self.program);
+        command.current_dir(HOME).args(&self.arguments);
         command.args([self.ranks, self.bytes, iterations].map(|number| number.to_string()));
         command.args(self.finalists.iter().map(|(name, _)| name));
         let parse = |line: &str| {

@@ -3,6 +3,8 @@
 //! A time lasts until the value is on the host. cubecl has no tensor above the device's largest
 //! binding, so the data lies in as few as will hold it, and the host adds their sums.
 
+mod along;
+
 use std::time::Instant;
 use std::{env, fmt};
 
@@ -22,14 +24,23 @@ const F32: ElemType = ElemType::Float(FloatKind::F32);
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
-    let [ranks, bytes, iterations, chosen @ ..] = &arguments[..] else {
-        bail!("usage: 1 BYTES ITERATIONS [SETTING...]");
+    let (along, arguments) = match &arguments[..] {
+        [flag, axis, len, rest @ ..] if flag == "--along" => {
+            (Some([axis.parse()?, len.parse()?]), rest)
+        }
+        all => (None, all),
+    };
+    let [ranks, bytes, iterations, chosen @ ..] = arguments else {
+        bail!("usage: [--along AXIS ROW_LEN] 1 BYTES ITERATIONS [SETTING...]");
     };
     let (bytes, iterations): (usize, usize) = (bytes.parse()?, iterations.parse()?);
     ensure!(ranks == "1", "cubek-reduce has one rank, not {ranks}");
     ensure!(bytes.is_power_of_two(), "{bytes} is no power of two");
 
     let client = cubecl::Device::Wgpu(WgpuDevice::default().on(WgpuBackend::Vulkan)).client();
+    if let Some([axis, row_len]) = along {
+        return along::time(&client, [axis, row_len, bytes, iterations], chosen);
+    }
     let largest_bytes = 1 << client.properties().memory.max_page_size.ilog2();
     let values: Vec<_> = (0..bytes as u64 / 4).map(value).collect();
     let expected: f64 = values.iter().copied().map(f64::from).sum();

@@ -123,7 +123,10 @@ impl<'a> Bench<'a> {
             rows.push(self.fold::<T>(element_type, op)?);
         }
         let named = self.options.op.parse::<Fold>().ok();
-        for &fold in Fold::value_variants() {
+        for &fold in Fold::value_variants()
+            .iter()
+            .filter(|it| !it.gives_arrays())
+        {
             if fold.accepts(element_type) && (self.options.op == "all" || named == Some(fold)) {
                 rows.push(self.tree::<T>(element_type, fold)?);
             }
@@ -196,7 +199,9 @@ impl<'a> Bench<'a> {
             if !report.engines().contains(&Engine::Device) {
                 log::warn!("the tree's {fold} of {element_type} ran on the host engine");
             }
-            Ok(u64::from(found != fold.evaluate(&same_x, &same_y)?.0))
+            Ok(u64::from(
+                found.own_bytes()? != fold.evaluate(&same_x, &same_y)?.0.own_bytes()?,
+            ))
         };
         let (name, streams) = (Some(fold.to_string()), 1 + u64::from(fold == Fold::Dot));
         let run = || Ok(fold.call(&x, &y)?);

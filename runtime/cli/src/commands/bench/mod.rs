@@ -25,7 +25,7 @@ collective_or! {
     Workload {
         Keyed = "keyed": "Many small keyed all-reduces in flight together",
         Decode = "decode": "Dependent rounds of a small kernel and an all-reduce",
-        Fold = "fold": "The reduction of a sharded array to one value",
+        Fold = "fold": "A reduction of a sharded array",
         Kernels = "kernels": "Each kernel, beside a copy within its device",
         Bus = "bus": "Each collective, beside copies between the cards and the host",
     }

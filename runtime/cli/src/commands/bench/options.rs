@@ -31,8 +31,8 @@ pub(crate) struct Options {
     pub(super) workload: Workload,
     #[command(flatten)]
     sizes: SizeOptions,
-    /// sum, prod, min, max, avg, and, or, xor, or all; for fold also mean, argmin, argmax, dot and
-    /// norm, and no bitwise one
+    /// sum, prod, min, max, avg, and, or, xor, or all; for fold also mean, argmin, argmax, dot,
+    /// norm, var, std, logsumexp, cumsum and top-k, and no bitwise one
     #[arg(short = 'o', long, default_value = "sum")]
     pub(super) op: String,
     /// A type such as float, half, bfloat16, int32, f32 or u8, or all
@@ -102,6 +102,8 @@ pub(crate) struct Options {
     /// Also write the rows to this file, as JSON
     #[arg(short = 'J', long, alias = "output_file", value_name = "FILE")]
     pub(super) output_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) fold: super::fold::FoldOptions,
     #[command(flatten)]
     pub(super) group: GroupOptions,
 }
@@ -197,6 +199,12 @@ impl Options {
                 "keyed, bus or a collective with no baseline",
             ),
             (self.unalign > 0, is_alone, "-u", alone),
+            (
+                self.fold.is_given(),
+                workload == Workload::Fold,
+                "--axis, --row-len, -k or --fused",
+                "fold",
+            ),
             (
                 matches!(self.root, Root::All),
                 is_collective,

@@ -55,7 +55,7 @@ pub(super) fn everything(group: &Group, with_sharded: bool, run: &mut Run) -> Re
         }
         for op in [Sum, Prod, Min, Max, Avg]
             .into_iter()
-            .filter(|_| with_sharded && element_type.float8().is_none())
+            .filter(|_| with_sharded)
         {
             let call = || with_element!(element_type, T => sharded::<T>(group, op, Mix::Ordinary));
             check(format!("sharded {op} of {element_type}"), &call)?;
@@ -65,6 +65,7 @@ pub(super) fn everything(group: &Group, with_sharded: bool, run: &mut Run) -> Re
         beyond_range(group, DType::Bf16, 100, bf16::from_f64, &mut check)?;
         beyond_range(group, DType::F32, 100, |x| x as f32, &mut check)?;
         beyond_range(group, DType::F64, 1000, |x| x, &mut check)?;
+        super::lines::everything(group, has_wgpu, &mut check)?;
     }
     for op in [Sum, Avg] {
         for (element_type, call) in WEIGHTED {

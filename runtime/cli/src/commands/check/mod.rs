@@ -4,6 +4,7 @@ mod calls;
 mod collective;
 mod inference;
 mod inputs;
+mod lines;
 mod reference;
 mod report;
 

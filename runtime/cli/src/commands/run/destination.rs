@@ -171,11 +171,7 @@ impl<'a> Destination<'a> {
         if order::heads_inputs("--out", inputs)
             && at_out.flat_map(Place::files).any(|it| is_replaced(&it))
         {
-            return Err(usage!(
-                "{} exists and stands among the inputs, so the name after --out may be missing; to \
-                 replace it, put --out after the inputs",
-                out.display()
-            ));
+            return Err(forgotten(out));
         }
         Ok(())
     }
@@ -207,6 +203,15 @@ impl<'a> Destination<'a> {
         }
         Ok(())
     }
+}
+
+/// The error for a result that would replace what may be meant as the first input.
+pub(super) fn forgotten(out: &Path) -> Error {
+    usage!(
+        "{} exists and stands among the inputs, so the name after --out may be missing; to \
+         replace it, put --out after the inputs",
+        out.display()
+    )
 }
 
 /// The error for a file that would be taken for a part of this run's result.

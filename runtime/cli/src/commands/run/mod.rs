@@ -41,7 +41,7 @@ use crate::terminal::{progress, say};
 
 collective_or! {
     Task {
-        Fold = "fold": "The one value of an array whose shards are the files",
+        Fold = "fold": "A reduction of an array whose shards are the files",
     }
 }
 
@@ -59,7 +59,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
     /// sum, prod, min, max, avg, and, or, xor; for fold: sum, prod, min, max, mean, argmin, argmax,
-    /// dot, norm [default: sum]
+    /// dot, norm, var, std, logsumexp, cumsum, top-k [default: sum]
     #[arg(long)]
     op: Option<String>,
     /// A weight for each input of a sum or an avg, such as 0.7,0.3. An avg divides by their total

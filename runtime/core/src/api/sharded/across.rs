@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use allfold_plan::DType;
+use allfold_plan::{Aggregate, DType};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Layout;
@@ -17,18 +18,7 @@ struct Note {
     indices: Range<u64>,
     /// The length of the whole array, where that is known.
     len: u64,
-    subtrees: Vec<(u64, u64, u128)>,
-}
-
-impl Note {
-    /// Whether its subtrees make up its indices, as they do unless it was damaged on its way.
-    fn is_whole(&self) -> bool {
-        let next = |at: u64, &(first, len, _): &(u64, u64, u128)| {
-            let fits = first == at && len.is_power_of_two() && first.is_multiple_of(len);
-            at.checked_add(len).filter(|_| fits)
-        };
-        self.subtrees.iter().try_fold(self.indices.start, next) == Some(self.indices.end)
-    }
+    content: Vec<u8>,
 }
 
 /// The length of every rank's shard, given those of this process's.
@@ -37,7 +27,7 @@ pub(super) fn lengths(group: &Group, dtype: DType, own: Result<Vec<usize>>) -> R
         call: "join".to_owned(),
         indices: 0..len as u64,
         len: 0,
-        subtrees: Vec::new(),
+        content: Vec::new(),
     };
     let all = exchange(
         group,
@@ -47,21 +37,21 @@ pub(super) fn lengths(group: &Group, dtype: DType, own: Result<Vec<usize>>) -> R
     Ok(all.iter().map(|note| note.indices.end as usize).collect())
 }
 
-/// The subtrees of every rank's shard, given those of this process's.
-pub(super) fn subtrees(
+/// What every rank has to tell about its shard, given what this process's have. `call` must be the
+/// same in all processes.
+pub(super) fn gather<T: Serialize + DeserializeOwned>(
     layout: &Layout,
-    empty: &Subtrees,
-    own: Result<Vec<Subtrees>>,
-) -> Result<Vec<Subtrees>> {
-    let aggregate = empty.aggregate();
-    let note = |((_, indices), subtrees): (_, Subtrees)| Note {
-        call: aggregate.measure.to_string(),
+    (call, dtype): (&str, DType),
+    own: Result<Vec<T>>,
+) -> Result<Vec<T>> {
+    let note = |((_, indices), content): (_, T)| Note {
+        call: call.to_owned(),
         indices,
-        len: layout.offsets[layout.group.size()],
-        subtrees: subtrees.parts(),
+        len: layout.len(),
+        content: postcard::to_stdvec(&content).expect("it is plain data"),
     };
     let own = own.map(|own| layout.ranks().zip(own).map(note).collect());
-    let all = exchange(&layout.group, aggregate.dtype, own)?;
+    let all = exchange(&layout.group, dtype, own)?;
     for (rank, [before, note]) in (1..).zip(all.array_windows()) {
         if (before.len, before.indices.end) != (note.len, note.indices.start) {
             return Err(mismatch(format_args!(
@@ -74,14 +64,45 @@ pub(super) fn subtrees(
             )));
         }
     }
-    if let Some(rank) = all.iter().position(|note| !note.is_whole()) {
-        return Err(mismatch(format_args!(
-            "the partial results of rank {rank} do not cover its elements {:?}",
-            all[rank].indices
-        )));
+    (all.iter()
+        .map(|note| postcard::from_bytes(&note.content).map_err(mismatch)))
+    .collect()
+}
+
+/// Requires that a rank's subtrees, each a first position and a length, make up its `positions`. They
+/// do unless they were damaged on their way.
+pub(super) fn check_cover(
+    rank: usize,
+    mut subtrees: impl Iterator<Item = (u64, u64)>,
+    positions: Range<u64>,
+) -> Result<()> {
+    let next = |at: u64, (first, len): (u64, u64)| {
+        let fits = first == at && len.is_power_of_two() && first.is_multiple_of(len);
+        at.checked_add(len).filter(|_| fits)
+    };
+    match subtrees.try_fold(positions.start, next) == Some(positions.end) {
+        true => Ok(()),
+        false => Err(mismatch(format_args!(
+            "the partial results of rank {rank} do not cover its elements {positions:?}"
+        ))),
     }
-    let subtrees = |note: Note| empty.with_parts(note.subtrees);
-    Ok(all.into_iter().map(subtrees).collect())
+}
+
+/// The subtrees of every rank's shard, given those of this process's.
+pub(super) fn subtrees(
+    layout: &Layout,
+    empty: &Subtrees,
+    own: Result<Vec<Subtrees>>,
+) -> Result<Vec<Subtrees>> {
+    let Aggregate { dtype, measure } = empty.aggregate();
+    let own = own.map(|own| own.iter().map(Subtrees::parts).collect());
+    let all = gather(layout, (&measure.to_string(), dtype), own)?;
+    let checked = |(rank, parts): (usize, Vec<(u64, u64, u128)>)| {
+        let indices = layout.offsets[rank]..layout.offsets[rank + 1];
+        check_cover(rank, parts.iter().map(|part| (part.0, part.1)), indices)?;
+        Ok(empty.with_parts(parts))
+    };
+    all.into_iter().enumerate().map(checked).collect()
 }
 
 fn exchange(group: &Group, dtype: DType, own: Result<Vec<Note>>) -> Result<Vec<Note>> {
@@ -98,7 +119,7 @@ fn exchange(group: &Group, dtype: DType, own: Result<Vec<Note>>) -> Result<Vec<N
     }
 }
 
-fn mismatch(why: impl std::fmt::Display) -> Error {
+pub(super) fn mismatch(why: impl std::fmt::Display) -> Error {
     Error::new(
         ErrorKind::Mismatch,
         format_args!("the processes differ: {why}"),

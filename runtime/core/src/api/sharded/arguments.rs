@@ -10,7 +10,7 @@ use crate::{Buffer, Element};
 ///
 /// | argument | for |
 /// | --- | --- |
-/// | `&Sharded<T>` | a parameter that is each element in turn |
+/// | `&Sharded<T>` | a parameter that is each element in turn; or a table, which is then each rank's shard |
 /// | a `T`, or `[T; N]` for a vector | a parameter that is the same for all elements |
 /// | `&Scalar<T>` | the same, from the devices |
 /// | `&[Buffer<T>]` or `&Vec<Buffer<T>>`, one for each rank | a table; or a parameter, if they have one element |
@@ -21,23 +21,34 @@ pub trait Arguments: Sealed {}
 /// Keeps the set of arguments closed.
 pub trait Sealed {
     #[doc(hidden)]
-    fn list<'a>(&'a self, list: &mut List<'a>);
+    fn list(&self, list: &mut List);
 }
 
 /// The arguments of a run, in order.
 #[derive(Default)]
 #[expect(missing_debug_implementations, reason = "no program can name it")]
-pub struct List<'a>(pub(super) Vec<Argument<'a>>);
+pub struct List(pub(super) Vec<Argument>);
 
-pub(super) struct Argument<'a> {
+#[derive(Clone)]
+pub(super) struct Argument {
     pub(super) shape: Shape,
-    pub(super) layout: Option<&'a Layout>,
+    pub(super) layout: Option<Layout>,
     /// One for each rank, unless it is a value.
-    pub(super) views: Vec<&'a View>,
+    pub(super) views: Vec<View>,
     pub(super) value: [u32; 4],
 }
 
-impl<'a> List<'a> {
+pub(super) fn shapes(arguments: &[Argument]) -> Vec<Shape> {
+    arguments.iter().map(|argument| argument.shape).collect()
+}
+
+impl List {
+    pub(super) fn of(arguments: impl Arguments) -> Vec<Argument> {
+        let mut list = Self::default();
+        arguments.list(&mut list);
+        list.0
+    }
+
     fn values<T: Element>(&mut self, values: &[T]) {
         let mut value = [0; 4];
         // Too many are refused later, by their shape.
@@ -51,7 +62,7 @@ impl<'a> List<'a> {
         });
     }
 
-    fn buffers<T: Element>(&mut self, buffers: &'a [Buffer<T>], layout: Option<&'a Layout>) {
+    fn buffers<T: Element>(&mut self, buffers: &[Buffer<T>], layout: Option<&Layout>) {
         let shape = match layout {
             Some(_) => Shape::Elements(T::DTYPE),
             None => Shape::Buffer {
@@ -61,8 +72,8 @@ impl<'a> List<'a> {
         };
         self.0.push(Argument {
             shape,
-            layout,
-            views: buffers.iter().map(|buffer| &buffer.view).collect(),
+            layout: layout.cloned(),
+            views: buffers.iter().map(|buffer| buffer.view.clone()).collect(),
             value: [0; 4],
         });
     }
@@ -72,7 +83,7 @@ macro_rules! arguments {
     ($([$($generics:tt)*] $type:ty: |$this:ident, $list:ident| $body:expr;)*) => {$(
         impl<$($generics)*> Arguments for $type {}
         impl<$($generics)*> Sealed for $type {
-            fn list<'a>(&'a self, $list: &mut List<'a>) {
+            fn list(&self, $list: &mut List) {
                 let $this = self;
                 $body
             }

@@ -2,21 +2,18 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
-use super::Layout;
-use super::arguments::{Argument, Arguments, List};
-use super::pieces::{self, Operand};
+use super::arguments::{Argument, Arguments, List, shapes};
+use super::lines::{Source, Values};
+use super::operands::{Operands, Signed};
 use super::submit::submit_kernel;
-use crate::device::backend::program::{Launch, Linked, Script, Shape};
-use crate::device::backend::{Command, Device};
+use super::{Layout, pieces};
+use crate::device::backend::Command;
+use crate::device::backend::program::{Launch, Program, Script, Shape};
 use crate::memory::claims::Claim;
 use crate::memory::member::Member;
-use crate::memory::storage::View;
-use crate::{Error, ErrorKind, Group, Rank, Result};
+use crate::{Element, Error, ErrorKind, Group, Rank, Result};
 
 /// Your WGSL, ready to run over [`Sharded`](crate::Sharded) arrays on every rank of a group.
 ///
@@ -25,11 +22,16 @@ use crate::{Error, ErrorKind, Group, Rank, Result};
 ///
 /// - A value that it returns replaces the element of the first argument. To write several arrays,
 ///   take a `ptr<function, T>` to each.
-/// - `global_index() -> vec2u` is the element's 64-bit global index, the low word first.
-/// - f16 and bf16 are seen as `f32`, and integers of 8 and 16 bits as `i32` or `u32`. A 64-bit type
+/// - `global_index() -> vec2u` is the element's 64-bit global index, the low word first, and
+///   `local_index() -> u32` is its index in its rank's shard.
+/// - In an array with rows, `global_row() -> vec2u` and `local_row() -> u32` are its row, and
+///   `column() -> u32` counts up to `row_length() -> u32`.
+/// - Floats of 8 and 16 bits are seen as `f32`, and integers of 8 and 16 bits as `i32` or `u32`. A 64-bit type
 ///   is a `vec2u` of its bits, or itself on a device that was opened with the feature for it.
-/// - A `@group(0) @binding(n) var<storage>` array is a *table*: a whole buffer on each rank, to
-///   index freely. Tables are numbered from 0, and their arguments follow those of `each`.
+/// - A `@group(0) @binding(n) var<storage>` array is a *table*: a whole buffer or shard on each
+///   rank, to index freely. Tables are numbered from 0, and their arguments follow those of `each`.
+///   One of 16-bit floats is an `array<u32>`, of which `f16_at(table[i / 2u], i)` or `bf16_at` reads
+///   element `i`.
 ///
 /// ```
 /// # let group = allfold::Group::builder().ranks(2).build()?;
@@ -49,7 +51,7 @@ use crate::{Error, ErrorKind, Group, Rank, Result};
 pub struct Kernel {
     group: Group,
     /// One for each rank of this process.
-    scripts: Arc<[Box<dyn Script>]>,
+    scripts: Arc<[Arc<dyn Script>]>,
 }
 
 impl Group {
@@ -59,7 +61,7 @@ impl Group {
         let script = |rank: &Rank| {
             let member = rank.member();
             let script = match &member.device {
-                Some(device) => device.load_wgsl(wgsl),
+                Some(device) => device.load_wgsl(wgsl).map(Arc::from),
                 None => Err(Error::invalid("it can't run WGSL")),
             };
             script.map_err(|error| member.blame(error).context("kernel"))
@@ -84,13 +86,41 @@ impl Kernel {
     /// Drivers end a submit that runs for about two seconds, so a long run takes several. If the
     /// source has a loop, each has at most 2^20 elements on a card, and 2^17 on an integrated GPU.
     pub fn run(&self, arguments: impl Arguments) -> Result<()> {
-        let mut list = List::default();
-        arguments.list(&mut list);
-        self.submit(&list.0)
+        self.submit(&List::of(arguments))
             .map_err(|error| error.context("kernel"))
     }
 
-    fn submit(&self, arguments: &[Argument<'_>]) -> Result<()> {
+    /// What `each` returns for every element, as values to reduce. They are never stored: a
+    /// reduction calls `each` within its own pass over the `arguments`.
+    ///
+    /// `T` is the type that `each` returns, which is `f32`, `i32` or `u32`. It can't write to any
+    /// argument. Its arithmetic is the driver's, and the order of the fold is allfold's.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(2).build()?;
+    /// # if group.ranks()[0].info().kind() == allfold::DeviceKind::Cpu { return Ok(()); }
+    /// let (x, y) = (group.shard(&[1.0f32, 5.0, 2.0])?, group.shard(&[1.5f32, 3.0, 2.0])?);
+    /// let error = group.kernel("fn each(x: f32, y: f32) -> f32 { return abs(x - y); }")?;
+    /// assert_eq!(error.map::<f32>((&x, &y))?.max()?, 2.0);
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn map<T: Element>(&self, arguments: impl Arguments) -> Result<Values<T>> {
+        let arguments = List::of(arguments);
+        let checked = || {
+            let shapes = shapes(&arguments);
+            (self.scripts.iter()).try_for_each(|script| script.check_map(&shapes, T::DTYPE))?;
+            self.layout(&arguments)
+        };
+        let layout = checked().map_err(|error| error.context("map"))?;
+        Ok(Values::new(Source {
+            layout,
+            arguments,
+            scripts: Some(self.scripts.clone()),
+            dtype: T::DTYPE,
+        }))
+    }
+
+    fn submit(&self, arguments: &[Argument]) -> Result<()> {
         let ranks = self.group.ranks();
         let run = ranks[0].handle.runtime.current_run();
         if ranks.len() > 1 && run.is_some_and(|run| run.threads > 1) {
@@ -98,23 +128,42 @@ impl Kernel {
                 "it runs on every rank, so one thread calls it, outside `Group::run`",
             ));
         }
-        let layout = self.layout(arguments)?;
-        self.group.begin_sharded()?;
-        let shapes: Vec<_> = arguments.iter().map(|argument| argument.shape).collect();
-        let mut runs = Vec::new();
-        for (local, (rank, indices)) in layout.ranks().enumerate() {
+        let shapes = shapes(arguments);
+        let link = |(rank, script): (&Rank, &Arc<dyn Script>)| {
             let member = rank.member();
-            let script = &self.scripts[local];
-            let span =
-                (!script.is_linked(&shapes)).then(|| member.compiling(format_args!("kernel")));
-            let linked = script.link(&shapes);
-            drop(span);
-            let run = linked.and_then(|linked| {
-                (!indices.is_empty())
-                    .then(|| Run::new(member, linked, arguments, local, indices))
-                    .transpose()
-            });
-            runs.extend(run.map_err(|error| member.blame(error))?);
+            let _span = (!script.is_linked(&shapes, None))
+                .then(|| member.compiling(format_args!("kernel")));
+            script.link(&shapes).map_err(|error| member.blame(error))
+        };
+        let programs: Vec<_> = ranks
+            .iter()
+            .zip(&*self.scripts)
+            .map(link)
+            .collect::<Result<_>>()?;
+        let layout = &self.layout(arguments)?;
+        self.group.begin_sharded()?;
+        let mut runs = Vec::new();
+        for (local, (rank, indices)) in layout.ranks().enumerate().filter(|it| !it.1.1.is_empty()) {
+            let (member, outline) = (rank.member(), self.scripts[local].outline());
+            let call = Signed {
+                arguments,
+                layout,
+                writes: &outline.writes,
+                table_strides: &outline.table_strides,
+            };
+            let run = || {
+                Ok(Run {
+                    member,
+                    program: programs[local].clone(),
+                    _claims: call.claim(local)?,
+                    operands: Operands::new(member.gpu(), call, (local, indices.start), None)?,
+                    len: indices.end - indices.start,
+                    longest: outline
+                        .max_elements
+                        .min(member.gpu().traits().max_invocations),
+                })
+            };
+            runs.push(run().map_err(|error| member.blame(error))?);
         }
         let mut submits = Vec::from_iter(runs.iter().map(|run| (run.member, run.submits())));
         let mut has_begun = false;
@@ -138,24 +187,45 @@ impl Kernel {
         Ok(())
     }
 
-    /// The layout of the arrays, once it is known that all memory is on the right ranks.
-    fn layout<'a>(&self, arguments: &[Argument<'a>]) -> Result<&'a Layout> {
-        let layout = arguments.iter().find_map(|argument| argument.layout);
-        let layout = layout.ok_or_else(|| Error::invalid("no argument is a sharded array"))?;
+    /// The layout of the arrays among the parameters, once it is known that all memory is on the
+    /// right ranks. The arguments are as many as the source takes.
+    fn layout(&self, arguments: &[Argument]) -> Result<Layout> {
+        let outline = self.scripts[0].outline();
+        let parameters = &arguments[..arguments.len() - outline.table_strides.len()];
+        let layouts = || {
+            parameters
+                .iter()
+                .filter_map(|argument| argument.layout.as_ref())
+        };
+        let layout = layouts()
+            .find(|it| it.row_len.is_some())
+            .or(layouts().next());
+        let layout = layout
+            .ok_or_else(|| Error::invalid("no argument is a sharded array, other than tables"))?;
         for (number, argument) in arguments.iter().enumerate() {
             let checked = match argument.shape {
                 Shape::Values(..) => continue,
-                _ => self.group.check_owns(argument.views.iter().copied()),
+                _ => self.group.check_owns(argument.views.iter()),
             };
+            let own = argument
+                .layout
+                .as_ref()
+                .filter(|_| number < parameters.len());
             checked
-                .and_then(|()| {
-                    argument
-                        .layout
-                        .map_or(Ok(()), |own| layout.check_matches(own))
-                })
+                .and_then(|()| own.map_or(Ok(()), |own| layout.check_matches(own)))
                 .map_err(|error| error.context(format_args!("argument {number}")))?;
         }
-        Ok(layout)
+        let longest = layout
+            .offsets
+            .array_windows()
+            .map(|[start, end]| end - start)
+            .max();
+        if outline.is_local && longest > Some(1 << 32) {
+            return Err(Error::invalid(
+                "a shard has more than 2^32 elements, so their places in it do not fit a u32; use `global_index`",
+            ));
+        }
+        Ok(layout.clone())
     }
 }
 
@@ -168,119 +238,31 @@ impl fmt::Debug for Kernel {
 /// One rank's part of a run, with all that it needs.
 struct Run<'a> {
     member: &'a Member,
-    linked: Linked,
-    arguments: &'a [Argument<'a>],
-    /// For each argument that is in memory.
-    operands: Vec<Option<Operand<'a>>>,
-    local: usize,
-    indices: Range<u64>,
+    program: Program,
+    operands: Operands<'a>,
+    len: u64,
+    /// The most elements of one submit.
+    longest: u64,
     /// They end with the last submit: from then on, the queue orders every use of the memory.
     _claims: Vec<Claim>,
 }
 
-impl<'a> Run<'a> {
-    fn new(
-        member: &'a Member,
-        linked: Linked,
-        arguments: &'a [Argument<'a>],
-        local: usize,
-        indices: Range<u64>,
-    ) -> Result<Self> {
-        let (device, parameters) = (member.gpu(), arguments.len() - linked.table_strides.len());
-        let views = || arguments.iter().map(|a| a.views.get(local).copied());
-        let (mut operands, mut claims) = (Vec::new(), Vec::new());
-        for (number, view) in views().enumerate() {
-            let mut operand = |view: &'a View| {
-                let writes = linked.writes[number];
-                claims.extend(view.claim(writes)?);
-                let Some(table) = number.checked_sub(parameters) else {
-                    return Operand::new(device, view, arguments[number].shape.dtype().bytes());
-                };
-                check_table(device, view, linked.table_strides[table])?;
-                // No launch may bind one buffer both to read and to write.
-                let sharers = views().flatten().filter(|other| other.same_memory(view));
-                Operand::whole(device, view, !writes && sharers.count() > 1)
-            };
-            let operand = view.map(&mut operand).transpose();
-            operands.push(operand.map_err(|e| e.context(format_args!("argument {number}")))?);
-        }
-        Ok(Self {
-            member,
-            linked,
-            arguments,
-            operands,
-            local,
-            indices,
-            _claims: claims,
-        })
-    }
-
+impl Run<'_> {
     /// The commands of each piece.
     fn submits(&self) -> VecDeque<Vec<Command<'_>>> {
-        let parameters = self.arguments.len() - self.linked.table_strides.len();
-        let in_memory = (self.operands.iter().enumerate())
-            .filter_map(|(number, operand)| Some((number, operand.as_ref()?)));
-        let is_array = |&(number, _): &(usize, _)| self.arguments[number].layout.is_some();
-        let arrays = in_memory.clone().filter(is_array);
-        let tables = in_memory.filter(|&(number, _)| number >= parameters);
-        let whole = |number: usize| 0..self.arguments[number].views[self.local].bytes;
-        let writes = |&(number, _): &(usize, _)| self.linked.writes[number];
-
         let (mut submits, mut commands) = (VecDeque::new(), Vec::new());
-        let table_bindings: SmallVec<_> = (tables.clone())
-            .map(|(number, table)| table.bind(&whole(number), &mut commands).0)
-            .collect();
-        let len = self.indices.end - self.indices.start;
-        let longest = self.linked.max_invocations;
-        for piece in pieces::cut(arrays.clone().map(|(_, array)| array), len, longest) {
-            let (first, count) = (self.indices.start + piece.start, piece.end - piece.start);
-            let mut launch = Launch {
-                program: self.linked.program.clone(),
-                bindings: table_bindings.clone(),
-                constants: smallvec::smallvec![[
-                    first as u32,
-                    (first >> 32) as u32,
-                    count as u32,
-                    0
-                ]],
-                items: count as u32,
-            };
-            for (argument, operand) in self.arguments[..parameters].iter().zip(&self.operands) {
-                let mut slot = argument.value;
-                if let Some(operand) = operand {
-                    let elements = argument.layout.map_or(0..1, |_| piece.clone());
-                    let (binding, lead_bytes) = operand.bind(&elements, &mut commands);
-                    launch.bindings.push(binding);
-                    slot[0] = (lead_bytes / argument.shape.dtype().bytes()) as u32;
-                }
-                launch.constants.push(slot);
-            }
-            commands.push(Command::Launch(launch));
-            for (_, array) in arrays.clone().filter(writes) {
-                array.write_back(&piece, &mut commands);
-            }
-            if piece.end == len {
-                for (number, table) in tables.clone().filter(writes) {
-                    table.write_back(&whole(number), &mut commands);
-                }
-            }
+        let tables = self.operands.bind_tables(&mut commands);
+        for piece in pieces::cut(self.operands.arrays(), self.len, self.longest) {
+            let inputs = self.operands.bind(tables.clone(), &piece, &mut commands);
+            commands.push(Command::Launch(Launch {
+                program: self.program.clone(),
+                bindings: inputs.bindings,
+                constants: inputs.constants,
+                items: (piece.end - piece.start) as u32,
+            }));
+            (self.operands).write_back(&piece, piece.end == self.len, &mut commands);
             submits.push_back(std::mem::take(&mut commands));
         }
         submits
     }
-}
-
-fn check_table(device: &dyn Device, view: &View, stride: u64) -> Result<()> {
-    let (limit, bytes) = (device.traits().limits.max_slot_bytes, view.bytes);
-    if !(1..=limit).contains(&bytes) {
-        return Err(Error::invalid(format_args!(
-            "a table has 1 to {limit} bytes on this device, but this one has {bytes}"
-        )));
-    }
-    if !bytes.is_multiple_of(stride) {
-        return Err(Error::invalid(format_args!(
-            "the table is declared with entries of {stride} bytes, but its buffer has {bytes}"
-        )));
-    }
-    Ok(())
 }

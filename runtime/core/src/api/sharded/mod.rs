@@ -1,7 +1,7 @@
 //! Arrays that are spread over the ranks: their layout here, the user's own kernels in [`kernel`],
-//! and their reductions to one value in [`reduce`].
+//! their reductions to one value in [`reduce`], and all that works along [`lines`].
 //!
-//! Neither is a plan. Ranks exchange no elements, so each works by itself, on [`pieces`] of its
+//! None is a plan. Ranks exchange no elements, so each works by itself, on [`pieces`] of its
 //! shard that one launch can take.
 
 mod across;
@@ -9,6 +9,8 @@ mod arguments;
 mod download;
 mod kernel;
 mod levels;
+mod lines;
+mod operands;
 mod pieces;
 mod reduce;
 mod shard_fold;
@@ -23,6 +25,7 @@ use allfold_plan::even_split;
 
 pub use self::arguments::Arguments;
 pub use self::kernel::Kernel;
+pub use self::lines::{Axis, Columns, Histogram, Rows, Summary, Top, Values, Whole};
 pub use self::reduce::{OnDevices, Scalar};
 use crate::memory::storage::View;
 use crate::{Buffer, Element, Error, ErrorKind, Group, Rank, Result};
@@ -65,7 +68,12 @@ struct Layout {
     group: Group,
     /// Where each shard starts, also those of other processes, and then the length.
     offsets: Arc<[u64]>,
+    /// The elements in a row, if it has rows. Every offset is a multiple of it.
+    row_len: Option<u64>,
 }
+
+/// Kernels count the columns in 32 bits.
+const MAX_ROW_LEN: u64 = 1 << 31;
 
 impl Group {
     /// A copy of `data`, spread evenly. If the ranks do not divide it, the first have an element more.
@@ -78,6 +86,37 @@ impl Group {
     /// A copy of `data`, spread in proportion to a weight for each rank, such as its card's speed.
     /// A weight may be zero.
     pub fn shard_weighted<T: Element>(&self, data: &[T], weights: &[f64]) -> Result<Sharded<T>> {
+        Layout::new(self, self.weighted_split(data.len(), weights)?).upload(data)
+    }
+
+    /// As [`shard`](Self::shard), for an array with rows of `row_len` elements. No row is cut.
+    ///
+    /// ```
+    /// # let group = allfold::Group::builder().ranks(2).build()?;
+    /// let x = group.shard_rows(&[1.0f32, 2.0, 3.0, 4.0, 8.0, 9.0], 2)?;
+    /// assert_eq!(x.offsets(), [0, 4, 6]);
+    /// assert_eq!(x.each_column().mean()?, [4.0, 5.0]);
+    /// assert_eq!(x.each_row().sum()?.to_vec()?, [3.0, 7.0, 17.0]);
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn shard_rows<T: Element>(&self, data: &[T], row_len: usize) -> Result<Sharded<T>> {
+        let rows = even_split(count_rows(data.len() as u64, row_len)?, self.size());
+        Layout::new(self, rows).times(row_len as u64).upload(data)
+    }
+
+    /// As [`shard_weighted`](Self::shard_weighted), for an array with rows. No row is cut.
+    pub fn shard_rows_weighted<T: Element>(
+        &self,
+        data: &[T],
+        row_len: usize,
+        weights: &[f64],
+    ) -> Result<Sharded<T>> {
+        let rows = self.weighted_split(count_rows(data.len() as u64, row_len)?, weights)?;
+        Layout::new(self, rows).times(row_len as u64).upload(data)
+    }
+
+    /// How many of `len` things each rank gets.
+    fn weighted_split(&self, len: usize, weights: &[f64]) -> Result<Vec<usize>> {
         let is_valid = weights.len() == self.size()
             && weights.iter().all(|w| w.is_finite() && *w >= 0.0)
             && weights.iter().any(|w| *w > 0.0);
@@ -94,10 +133,10 @@ impl Group {
         let (total, mut so_far, mut start) = (scaled().sum::<f64>(), 0.0, 0);
         let lengths = scaled().map(|weight| {
             so_far += weight;
-            let end = (so_far / total * data.len() as f64).round() as usize;
+            let end = (so_far / total * len as f64).round() as usize;
             end - std::mem::replace(&mut start, end)
         });
-        Layout::new(self, lengths).upload(data)
+        Ok(lengths.collect())
     }
 
     /// The array that these buffers make, one for each of the group's [`ranks`](Self::ranks), in
@@ -149,6 +188,21 @@ impl Group {
     }
 }
 
+/// The rows in `len` elements.
+fn count_rows(len: u64, row_len: usize) -> Result<usize> {
+    if !(1..=MAX_ROW_LEN).contains(&(row_len as u64)) {
+        return Err(Error::invalid(format_args!(
+            "a row has 1 to 2^31 elements, not {row_len}"
+        )));
+    }
+    if !len.is_multiple_of(row_len as u64) {
+        return Err(Error::invalid(format_args!(
+            "{len} elements are not whole rows of {row_len}"
+        )));
+    }
+    Ok((len / row_len as u64) as usize)
+}
+
 impl Layout {
     fn new(group: &Group, lengths: impl IntoIterator<Item = usize>) -> Self {
         let ends = lengths.into_iter().scan(0, |end, length| {
@@ -158,7 +212,31 @@ impl Layout {
         Self {
             group: group.clone(),
             offsets: [0].into_iter().chain(ends).collect(),
+            row_len: None,
         }
+    }
+
+    /// With a row of `row_len` for each of its elements.
+    fn times(&self, row_len: u64) -> Self {
+        Self {
+            group: self.group.clone(),
+            offsets: self.offsets.iter().map(|offset| offset * row_len).collect(),
+            row_len: Some(row_len),
+        }
+    }
+
+    /// With an element for each of its rows.
+    fn of_rows(&self) -> Self {
+        let row_len = self.row_len.unwrap_or(1);
+        Self {
+            group: self.group.clone(),
+            offsets: self.offsets.iter().map(|offset| offset / row_len).collect(),
+            row_len: None,
+        }
+    }
+
+    fn len(&self) -> u64 {
+        self.offsets[self.group.size()]
     }
 
     /// Each rank of this process, with its global indices.
@@ -183,6 +261,15 @@ impl Layout {
         self.fill(|rank, indices| rank.upload(&data[indices]))
     }
 
+    /// `error`, as that of the call `name`. Probes and mappings keep their own deadlines, so their
+    /// timeouts end the group here.
+    fn failure(&self, error: Error, name: impl fmt::Display) -> Error {
+        if error.kind() == ErrorKind::Timeout {
+            self.group.ranks()[0].handle.runtime.end_with(&error);
+        }
+        error.context(name)
+    }
+
     /// Requires that shards of the two arrays pair up, given that their ranks do.
     fn check_matches(&self, other: &Self) -> Result<()> {
         if self.offsets == other.offsets {
@@ -198,7 +285,7 @@ impl Layout {
 impl<T: Element> Sharded<T> {
     /// The number of elements, on all ranks together.
     pub fn len(&self) -> u64 {
-        self.layout.offsets[self.layout.group.size()]
+        self.layout.len()
     }
 
     /// Whether there are no elements.
@@ -217,7 +304,23 @@ impl<T: Element> Sharded<T> {
         &self.layout.offsets
     }
 
-    /// An array of zeros of any type that is sharded alike.
+    /// The elements in a row, if it has rows.
+    pub fn row_len(&self) -> Option<usize> {
+        self.layout.row_len.map(|len| len as usize)
+    }
+
+    /// The same memory, with rows of `row_len` elements. Each shard must have whole ones.
+    pub fn with_rows(&self, row_len: usize) -> Result<Self> {
+        for (rank, [start, end]) in self.offsets().array_windows().enumerate() {
+            let rows = count_rows(end - start, row_len);
+            rows.map_err(|error| error.context(format_args!("the shard of rank {rank}")))?;
+        }
+        let mut array = self.clone();
+        array.layout.row_len = Some(row_len as u64);
+        Ok(array)
+    }
+
+    /// An array of zeros of any type that is sharded alike, and has the same rows.
     pub fn zeros_like<U: Element>(&self) -> Result<Sharded<U>> {
         self.layout.fill(|rank, indices| rank.zeros(indices.len()))
     }

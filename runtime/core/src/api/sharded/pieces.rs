@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use allfold_plan::BIND_ALIGNMENT;
+use allfold_plan::{BIND_ALIGNMENT, TreeKernel};
 
 use crate::Result;
 use crate::device::backend::program::Binding;
@@ -18,7 +18,7 @@ const BOUND_BYTES: u64 = 256 << 20;
 
 /// The most of an array that is copied at once, where a kernel can't bind it. The scratch for two
 /// arrays is kept between calls.
-const STAGED_BYTES: u64 = 8 << 20;
+pub(super) const STAGED_BYTES: u64 = 8 << 20;
 
 /// A view on a GPU, as kernels see it.
 pub(super) struct Operand<'a> {
@@ -48,16 +48,64 @@ impl<'a> Operand<'a> {
         Ok(operand)
     }
 
-    /// A view of whole words that fits a binding, to be bound with nothing before it. A kernel
-    /// gets a copy if it is to be `apart` from the view's block.
+    /// A view that fits a binding, to be bound with nothing around it. A kernel gets a copy if it
+    /// is to be `apart` from the view's block.
     pub(super) fn whole(device: &'a dyn Device, view: &'a View, apart: bool) -> Result<Self> {
-        let is_staged = apart || !view.can_bind();
+        let is_staged = apart || !view.can_bind() || view.is_ragged();
         Ok(Self {
             view,
             element_bytes: 1,
             window_bytes: view.bytes,
             staging: (is_staged.then(|| Spare::scratch(device, view.bytes))).transpose()?,
         })
+    }
+
+    /// How many elements from `start` on one piece can have.
+    pub(super) fn room(&self, start: u64) -> u64 {
+        let used_bytes = self.at(start).offset_bytes % self.window_bytes;
+        (self.window_bytes - used_bytes) / self.element_bytes
+    }
+
+    /// Makes it able to bind a short piece that has more than that.
+    pub(super) fn hold(&mut self, device: &'a dyn Device, piece: &Range<u64>) -> Result<()> {
+        if piece.end - piece.start > self.room(piece.start) {
+            self.staging = Some(Spare::scratch(device, self.bytes(piece) + 2 * WORD)?);
+        }
+        Ok(())
+    }
+
+    /// How many elements make whole vectors, if the one at `index` in the piece starts a vector of
+    /// the piece's binding.
+    pub(super) fn granule(&self, piece: &Range<u64>, index: u64) -> Option<u32> {
+        const VECTOR: u64 = TreeKernel::VECTOR_BYTES;
+        let at_bytes = self.lead_bytes(piece) + index * self.element_bytes;
+        at_bytes
+            .is_multiple_of(VECTOR)
+            .then_some((VECTOR / self.element_bytes) as u32)
+    }
+
+    fn lead_bytes(&self, piece: &Range<u64>) -> u64 {
+        self.at(piece.start).offset_bytes % self.staging.as_ref().map_or(BIND_ALIGNMENT, |_| WORD)
+    }
+
+    /// The binding of one that is [`whole`](Self::whole).
+    pub(super) fn bind_whole<'b>(&'b self, commands: &mut Vec<Command<'b>>) -> Binding<'b> {
+        let (mut start, bytes) = (self.at(0), self.view.bytes);
+        if let Some(staging) = &self.staging {
+            let (from, to) = (start, Span::start(staging));
+            commands.push(Command::Copy { from, to, bytes });
+            start = to;
+        }
+        let bytes = bytes.next_multiple_of(WORD);
+        Binding { start, bytes }
+    }
+
+    /// Makes what a kernel wrote to that binding the view's.
+    pub(super) fn write_back_whole<'b>(&'b self, commands: &mut Vec<Command<'b>>) {
+        if let Some(staging) = &self.staging {
+            let (from, to, bytes) = (Span::start(staging), self.at(0), self.view.bytes);
+            commands.push(Command::Copy { from, to, bytes });
+        }
     }
 
     /// The binding that holds a piece, and how many bytes in it come before the piece.
@@ -67,8 +115,7 @@ impl<'a> Operand<'a> {
         commands: &mut Vec<Command<'b>>,
     ) -> (Binding<'b>, u64) {
         let (mut start, bytes) = (self.at(piece.start), self.bytes(piece));
-        let alignment = self.staging.as_ref().map_or(BIND_ALIGNMENT, |_| WORD);
-        let lead_bytes = start.offset_bytes % alignment;
+        let lead_bytes = self.lead_bytes(piece);
         start.offset_bytes -= lead_bytes;
         let bytes = (lead_bytes + bytes).next_multiple_of(WORD);
         if let Some(staging) = &self.staging {
@@ -106,10 +153,7 @@ pub(super) fn cut<'a>(
 ) -> Vec<Range<u64>> {
     let (mut pieces, mut start) = (Vec::new(), 0);
     while start < len {
-        let room = |operand: &Operand<'_>| {
-            let used_bytes = operand.at(start).offset_bytes % operand.window_bytes;
-            (operand.window_bytes - used_bytes) / operand.element_bytes
-        };
+        let room = |operand: &Operand<'_>| operand.room(start);
         let length = (operands.clone().map(room)).fold(longest.min(len - start), u64::min);
         pieces.push(start..start + length);
         start += length;

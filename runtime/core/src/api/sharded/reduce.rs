@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use allfold_plan::{Aggregate, Measure};
+use allfold_plan::{Aggregate, DType, Measure};
 
 use super::shard_fold::ShardFold;
 use super::{Sharded, across};
 use crate::host::{SecondPass, Subtrees};
-use crate::{Buffer, Element, Error, ErrorKind, Report, Result};
+use crate::{Buffer, Element, Error, Report, Result};
 
 /// The reductions of an array that leave their result on the devices. See [`Sharded::on_devices`].
 #[derive(Debug)]
@@ -82,12 +82,21 @@ reductions! {
     fn argmax() -> u64 = ArgMax;
 
     /// The sum of the products with an array that is sharded alike. Each product is rounded before
-    /// it is added. Integers wrap.
+    /// it is added. Integers wrap. The 8-bit floats have none.
     fn dot(other) -> T = Dot;
 
     /// The correctly rounded square root of the [`dot`](Self::dot) with itself, for floats. The
     /// squares may be too large or too small for the type.
     fn norm() -> T = Norm;
+
+    /// The [variance](crate::Values::var), for floats. An empty array is an error.
+    fn var() -> T = Var;
+
+    /// The square root of the [variance](crate::Values::var), for floats. An empty array is an error.
+    fn std() -> T = Std;
+
+    /// The [logarithm of the sum of the exponentials](crate::Values::logsumexp), for floats.
+    fn logsumexp() -> T = LogSumExp;
 }
 
 impl<T: Element> Sharded<T> {
@@ -118,27 +127,27 @@ impl<T: Element> OnDevices<'_, T> {
     }
 }
 
-fn reduce<T: Element, R: Element>(measure: Measure, arrays: &[&Sharded<T>]) -> Result<(R, Report)> {
-    let (bits, report) = fold(measure, arrays).map_err(|error| {
-        // Probes and mappings keep their own deadlines.
-        if error.kind() == ErrorKind::Timeout {
-            arrays[0].layout.group.ranks()[0]
-                .handle
-                .runtime
-                .end_with(&error);
-        }
-        error.context(measure)
-    })?;
+/// Whether whole arrays have kernels of their own for it, which load and join as suits each device.
+pub(super) fn has_tree_kernels(dtype: DType, measure: Measure) -> bool {
+    dtype.float8().is_none() && !matches!(measure, Measure::Var | Measure::Std | Measure::LogSumExp)
+}
+
+pub(super) fn reduce<T: Element, R: Element>(
+    measure: Measure,
+    arrays: &[&Sharded<T>],
+) -> Result<(R, Report)> {
+    if !has_tree_kernels(T::DTYPE, measure) {
+        let values = arrays[0].values();
+        return Ok((values.measure(measure)?, values.report()));
+    }
+    let (bits, report) =
+        fold(measure, arrays).map_err(|error| arrays[0].layout.failure(error, measure))?;
     let value = bytemuck::pod_read_unaligned(&bits.to_le_bytes()[..size_of::<R>()]);
     Ok((value, report))
 }
 
 fn fold<T: Element>(measure: Measure, arrays: &[&Sharded<T>]) -> Result<(u64, Report)> {
     let (dtype, mut report) = (T::DTYPE, Report::default());
-    if dtype.float8().is_some() {
-        let why = format_args!("sharded arrays of {dtype} have no reductions");
-        return Err(Error::invalid(why));
-    }
     let start = |measure| Subtrees::new(Aggregate { dtype, measure });
     let result = |whole: &Subtrees| {
         (whole.finish()).ok_or_else(|| Error::invalid("the array is empty, so it has none"))

@@ -6,6 +6,9 @@ mod copy_queues;
 pub(crate) mod cuda;
 #[cfg(any(feature = "wgpu-30", feature = "cuda"))]
 mod fold_probe;
+pub(crate) mod lines;
+#[cfg(any(feature = "wgpu-30", feature = "cuda"))]
+mod lines_probe;
 mod pages;
 mod peering;
 pub(crate) mod program;
@@ -20,7 +23,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allfold_plan::{Kernel, SlotKind};
+use allfold_plan::{Kernel, LineKernel, SlotKind};
 use smallvec::SmallVec;
 
 pub(crate) use self::copy_queues::{CopyQueues, Gate, TimelineExport};
@@ -221,6 +224,12 @@ pub(crate) trait Device: Any + Send + Sync {
 
     /// As [`prepare`](Device::prepare), for a kernel that reduces a sharded array.
     fn prepare_tree(&self, wanted: TreeUse, timeout: Duration) -> Result<Option<Program>>;
+
+    /// Whether [`prepare_lines`](Self::prepare_lines) already has its answer.
+    fn are_lines_prepared(&self, kernel: LineKernel) -> bool;
+
+    /// As [`prepare`](Device::prepare), for a kernel on the lines of a sharded array.
+    fn prepare_lines(&self, kernel: LineKernel, timeout: Duration) -> Result<Option<Program>>;
 
     /// Checks a user's kernel. A device that can't run WGSL says so.
     fn load_wgsl(&self, wgsl: &str) -> Result<Box<dyn Script>>;

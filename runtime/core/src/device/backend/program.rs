@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use allfold_plan::{Aggregate, DType, TreeKernel};
+use allfold_plan::{Aggregate, DType, LineKernel, TreeKernel};
 use smallvec::SmallVec;
 
 use super::{Span, Traits};
@@ -92,24 +92,37 @@ impl Shape {
 
 /// A user's WGSL, checked against one device.
 pub(crate) trait Script: Send + Sync {
-    /// Whether [`link`](Self::link) already has its answer.
-    fn is_linked(&self, shapes: &[Shape]) -> bool;
+    /// Whether [`link`](Self::link) already has its answer, or with a kernel [`link_map`](Self::link_map).
+    fn is_linked(&self, shapes: &[Shape], kernel: Option<LineKernel>) -> bool;
 
     /// Its program for arguments of these shapes. The error says which does not fit.
-    fn link(&self, shapes: &[Shape]) -> Result<Linked>;
+    ///
+    /// The bindings are the tables, and then the other arguments that are in memory. The constants
+    /// are two slots that say where the launch is, and one for each argument before the tables: a
+    /// value, or the first element's index in the binding.
+    fn link(&self, shapes: &[Shape]) -> Result<Program>;
+
+    /// The program of `kernel` that reads what the function returns for such arguments.
+    fn link_map(&self, shapes: &[Shape], kernel: LineKernel) -> Result<Program>;
+
+    /// Requires that it only reads such arguments, and returns a `dtype`.
+    fn check_map(&self, shapes: &[Shape], dtype: DType) -> Result<()>;
+
+    fn outline(&self) -> &Outline;
 }
 
-/// A script's program. Its bindings are the tables, and then the other arguments that are in
-/// memory. Its constants are the first global index with the count, and then a slot for each
-/// argument before the tables: a value, or the first element's index in the binding.
-#[derive(Clone)]
-pub(crate) struct Linked {
-    pub(crate) program: Program,
-    /// Whether it writes each argument.
-    pub(crate) writes: Arc<[bool]>,
+/// What a script does, whatever its arguments.
+pub(crate) struct Outline {
+    /// Whether a run writes each argument.
+    pub(crate) writes: Vec<bool>,
     /// The last arguments are bound whole, by the user's own declarations. This is the size of
     /// each one's entries.
-    pub(crate) table_strides: Arc<[u64]>,
-    /// The most invocations that one submit may have.
-    pub(crate) max_invocations: u64,
+    pub(crate) table_strides: Vec<u64>,
+    /// The most elements that one submit may have.
+    pub(crate) max_elements: u64,
+    pub(crate) has_loop: bool,
+    /// Whether it is short and has no loop, so that copies of it may run on any values at all.
+    pub(crate) can_unroll: bool,
+    /// Whether it asks for an element's place in its shard, which has 32 bits.
+    pub(crate) is_local: bool,
 }

@@ -15,7 +15,9 @@ use allfold_plan::{Aggregate, Combine, DType};
 use parking_lot::Mutex;
 
 pub(crate) use self::second_pass::SecondPass;
+pub(super) use self::second_pass::lift_and_epsilon;
 pub(crate) use self::subtrees::Subtrees;
+pub(super) use self::subtrees::divide;
 use super::simd::{self, Halves, Kernel, LINE_BYTES, Level, Vector};
 use super::{BLOCK_BYTES, float_mode, spread};
 

@@ -31,7 +31,7 @@ macro_rules! with_accumulator {
 
 impl SecondPass {
     /// The pass that an array of `count` elements needs, if the first gave `total`.
-    pub(super) fn after(aggregate: Aggregate, total: u128, count: u64) -> Option<Self> {
+    pub(in crate::host) fn after(aggregate: Aggregate, total: u128, count: u64) -> Option<Self> {
         let (total, least_normal) = match aggregate.dtype {
             DType::F64 => (f64::from_bits(total as u64), f64::MIN_POSITIVE),
             DType::F32 | DType::Bf16 => (
@@ -72,7 +72,7 @@ impl SecondPass {
     }
 
     /// The bits of the result, in the accumulator's type.
-    pub(super) fn finish(self, aggregate: Aggregate, total: u128, count: u64) -> u64 {
+    pub(in crate::host) fn finish(self, aggregate: Aggregate, total: u128, count: u64) -> u64 {
         let dtype = aggregate.dtype;
         match (self, aggregate.measure, dtype) {
             (Self::Underflow { first_total }, ..) => {
@@ -102,7 +102,7 @@ fn combine<F: Float>(left: u128, right: u128) -> u128 {
 }
 
 /// The factor that makes the square of the least subnormal normal, and the spacing of floats at 1.
-fn lift_and_epsilon<F>() -> (f64, f64) {
+pub(in crate::host) fn lift_and_epsilon<F>() -> (f64, f64) {
     match size_of::<F>() {
         8 => (power_of_two(563), f64::EPSILON),
         _ => (power_of_two(86), f32::EPSILON.into()),

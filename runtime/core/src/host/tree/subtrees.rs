@@ -296,7 +296,7 @@ fn finish_float(Aggregate { dtype, measure }: Aggregate, total: u128, count: u64
 /// The correctly rounded quotient. f32 can't hold a count above 2^24, and from 2^29 on a quotient
 /// in f64 can land on a tie of f32 that the true one is beside. An inexact quotient is therefore
 /// moved to its odd neighbour on the true side, which is never a tie.
-pub(super) fn divide(sum: f32, count: u64) -> f32 {
+pub(in crate::host) fn divide(sum: f32, count: u64) -> f32 {
     let (magnitude, count) = (f64::from(sum).abs(), count as f64);
     let quotient = magnitude / count;
     let remainder = quotient.mul_add(-count, magnitude);

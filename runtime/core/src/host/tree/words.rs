@@ -63,6 +63,7 @@ macro_rules! folds {
                         total = total.min(key(x));
                     }
                 }
+                Measure::Var | Measure::Std | Measure::LogSumExp => unreachable!("only lines have it"),
             }
             if !matches!(aggregate.measure, Measure::ArgMin | Measure::ArgMax) {
                 return total.into();

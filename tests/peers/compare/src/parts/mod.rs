@@ -1,6 +1,7 @@
 //! One module for each table.
 
 pub mod baselines;
+pub mod lines;
 pub mod own;
 pub mod plain;
 pub mod processes;

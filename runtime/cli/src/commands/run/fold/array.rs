@@ -18,6 +18,8 @@ const PIECE_LEN: u64 = 1 << 20;
 pub(super) struct Array {
     pub(super) inputs: Inputs,
     pub(super) element_type: ElementType,
+    /// That of the files, joined along their first axis.
+    pub(super) shape: Vec<u64>,
     /// Which tensor of each file it is.
     tensors: Vec<usize>,
     /// Where each file's elements start, and then the length.
@@ -54,7 +56,14 @@ impl Array {
             *end += file.tensors[0].element_count();
             Some(*end)
         });
+        let mut shape = chosen[0].tensors[0].shape.clone();
+        let rows = chosen
+            .iter()
+            .map(|file| file.tensors[0].shape.first().unwrap_or(&1))
+            .sum();
+        shape.splice(..shape.len().min(1), [rows]);
         Ok(Self {
+            shape,
             offsets: [0].into_iter().chain(ends).collect(),
             element_type: chosen[0].tensors[0].element_type.clone(),
             tensors,

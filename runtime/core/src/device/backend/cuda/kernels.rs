@@ -6,8 +6,8 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allfold_plan::Kernel;
-use allfold_shaders::cuda::{BLOCK_THREADS, Entry, FoldParameters, TreeParameters};
+use allfold_plan::{Grid, Kernel, LineKernel};
+use allfold_shaders::cuda::{BLOCK_THREADS, Entry, FoldParameters, LineParameters, TreeParameters};
 use cudarc::driver::sys::{CUfunction, CUmodule, CUresult};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -17,7 +17,7 @@ use super::api::{self, Raw};
 use super::context::{Context, Current, Stream};
 use super::memory::Memory;
 use crate::device::backend::program::{Launch, Program, TreeUse};
-use crate::device::backend::{Span, fold_probe, probe_timeout, tree_probe};
+use crate::device::backend::{Span, fold_probe, lines_probe, probe_timeout, tree_probe};
 use crate::{Error, ErrorKind, Result, host};
 
 /// These say that the driver can't compile PTX for this card, and leave the context usable.
@@ -40,6 +40,8 @@ pub(super) struct Kernels {
     /// Whether each kernel that has been tried is exact.
     folds: Mutex<HashMap<Kernel, bool>>,
     trees: Mutex<HashMap<TreeUse, Option<Program>>>,
+    /// These have no blocks, since one entry point serves every shape.
+    lines: Mutex<HashMap<LineKernel, Option<Program>>>,
 }
 
 struct Module {
@@ -123,6 +125,28 @@ impl Kernels {
         Ok(program)
     }
 
+    pub(super) fn are_lines_prepared(&self, kernel: LineKernel) -> bool {
+        self.lines.lock().contains_key(&kernel.rolled())
+    }
+
+    pub(super) fn prepare_lines(
+        &self,
+        cuda: &Cuda,
+        kernel: LineKernel,
+        timeout: Duration,
+    ) -> Result<Option<Program>> {
+        let kernel = kernel.rolled();
+        if let Some(known) = self.lines.lock().get(&kernel) {
+            return Ok(known.clone());
+        }
+        let (program, label): (Program, _) = (Arc::new(kernel), lines_probe::label(kernel));
+        let probe = |timeout| lines_probe::gives_known_answers(cuda, &program, kernel, timeout);
+        let is_exact = self.prove(cuda, Entry::lines(&kernel), &label, timeout, probe)?;
+        let program = is_exact.then_some(program);
+        self.lines.lock().insert(kernel, program.clone());
+        Ok(program)
+    }
+
     fn prove(
         &self,
         cuda: &Cuda,
@@ -184,13 +208,36 @@ impl Kernels {
         self.launch(current, stream, entry, blocks, parameters)
     }
 
-    /// Runs a launch that [`Tiles::launch`](crate::device::backend::program::Tiles::launch) made.
-    pub(super) fn tree(
+    pub(super) fn run(
         &self,
         current: &Current<'_>,
         stream: &Stream,
         launch: &Launch<'_>,
     ) -> Result<()> {
+        let Some(kernel) = launch.program.downcast_ref::<LineKernel>() else {
+            return self.tree(current, stream, launch);
+        };
+        let mut addresses =
+            (launch.bindings.iter()).map(|binding| Memory::address_of(binding.start));
+        let (grid, rest) =
+            (launch.constants.split_first_chunk::<{ Grid::SLOTS }>()).expect("it has a grid");
+        let input = kernel.input.and_then(|dtype| {
+            let [.., [lead, ..]] = rest else { return None };
+            Some(addresses.next()? + u64::from(*lead) * dtype.bytes())
+        });
+        let addresses = [input, addresses.next(), addresses.next()].map(Option::unwrap_or_default);
+        let parameters = LineParameters::new(kernel, *grid, addresses);
+        self.launch(
+            current,
+            stream,
+            Entry::lines(kernel),
+            parameters.blocks(),
+            parameters,
+        )
+    }
+
+    /// Runs a launch that [`Tiles::launch`](crate::device::backend::program::Tiles::launch) made.
+    fn tree(&self, current: &Current<'_>, stream: &Stream, launch: &Launch<'_>) -> Result<()> {
         let wanted = launch.program.downcast_ref::<TreeUse>();
         let (kernel, aggregate) = wanted.expect("a device is given only its own programs");
         let [x_start, y_start, tiles, skipped] = launch.constants[0].map(u64::from);

@@ -25,7 +25,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allfold_plan::{Kernel, SlotKind};
+use allfold_plan::{Kernel, LineKernel, SlotKind};
 use parking_lot::Mutex;
 
 use self::cards::Card;
@@ -239,6 +239,14 @@ impl Device for Cuda {
 
     fn prepare_tree(&self, wanted: TreeUse, timeout: Duration) -> Result<Option<Program>> {
         self.kernels.prepare_tree(self, wanted, timeout)
+    }
+
+    fn are_lines_prepared(&self, kernel: LineKernel) -> bool {
+        self.kernels.are_lines_prepared(kernel)
+    }
+
+    fn prepare_lines(&self, kernel: LineKernel, timeout: Duration) -> Result<Option<Program>> {
+        self.kernels.prepare_lines(self, kernel, timeout)
     }
 
     fn load_wgsl(&self, _: &str) -> Result<Box<dyn Script>> {

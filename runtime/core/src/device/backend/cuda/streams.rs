@@ -171,7 +171,7 @@ impl Cuda {
                 output,
                 units,
             } => (self.kernels).fold(current, stream, kernel, (inputs, weights), output, units),
-            Command::Launch(ref launch) => self.kernels.tree(current, stream, launch),
+            Command::Launch(ref launch) => self.kernels.run(current, stream, launch),
         })
     }
 

@@ -138,6 +138,46 @@ pub(super) fn compile(device: &wgpu::Device, label: &str, source: &str) -> wgpu:
     })
 }
 
+/// The pipeline of a source whose bindings are storage buffers, each `read_only` or not, and then a
+/// uniform. The layout is explicit because a derived one would lack the buffers that go unused.
+pub(super) fn compile_with_layout(
+    device: &wgpu::Device,
+    label: &str,
+    (source, entry_point): (&str, &str),
+    read_only: impl Iterator<Item = bool>,
+) -> wgpu::ComputePipeline {
+    let label = Some(label);
+    let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer {
+            ty,
+            has_dynamic_offset: false,
+            min_binding_size: None,
+        },
+        count: None,
+    };
+    let storage = read_only.map(|read_only| wgpu::BufferBindingType::Storage { read_only });
+    let kinds = storage.chain([wgpu::BufferBindingType::Uniform]);
+    let entries = &Vec::from_iter((0..).zip(kinds).map(entry));
+    let group =
+        device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries });
+    let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+        label,
+        bind_group_layouts: &[Some(&group)],
+        immediate_size: 0,
+    });
+    let source = wgpu::ShaderSource::Wgsl(source.into());
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label,
+        layout: Some(&layout),
+        module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source }),
+        entry_point: Some(entry_point),
+        compilation_options: wgpu::PipelineCompilationOptions::default(),
+        cache: None,
+    })
+}
+
 /// Records one dispatch with `bindings` in order in group 0.
 pub(super) fn run<'a>(
     device: &wgpu::Device,

@@ -8,6 +8,7 @@ mod errors;
 mod hazards;
 mod kernels;
 mod lane;
+mod lines;
 pub(crate) mod memory;
 mod ownership;
 mod portable;
@@ -33,7 +34,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allfold_plan::{Kernel, SlotKind};
+use allfold_plan::{Kernel, LineKernel, SlotKind};
 use smallvec::SmallVec;
 
 use self::copy::Copier;
@@ -79,6 +80,7 @@ pub(crate) struct Gpu {
     kernels: Kernels,
     queries: stamps::QuerySets,
     trees: programs::Trees,
+    lines: lines::Lines,
     spares: Spares,
     flush: Option<FlushHook>,
 }
@@ -135,6 +137,7 @@ impl Gpu {
             kernels: Kernels::default(),
             queries: stamps::QuerySets::default(),
             trees: programs::Trees::default(),
+            lines: lines::Lines::default(),
             spares: Spares::default(),
             part_bytes: 1 << limits.max_buffer_size.ilog2(),
             max_buffer_bytes: limits.max_buffer_size,
@@ -373,6 +376,14 @@ impl Device for Gpu {
 
     fn prepare_tree(&self, wanted: TreeUse, timeout: Duration) -> Result<Option<Program>> {
         self.trees.prepare(self, wanted, timeout)
+    }
+
+    fn are_lines_prepared(&self, kernel: LineKernel) -> bool {
+        self.lines.is_prepared(kernel)
+    }
+
+    fn prepare_lines(&self, kernel: LineKernel, timeout: Duration) -> Result<Option<Program>> {
+        self.lines.prepare(self, kernel, timeout)
     }
 
     fn load_wgsl(&self, wgsl: &str) -> Result<Box<dyn Script>> {

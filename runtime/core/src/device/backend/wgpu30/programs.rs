@@ -138,7 +138,7 @@ pub(super) fn record(
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use std::collections::HashSet;
 
     use allfold_plan::{Aggregate, DType, Measure};
@@ -147,7 +147,7 @@ mod tests {
     use super::*;
 
     /// Runs `test` on the default device, which may be a software one.
-    fn on_a_device(test: impl FnOnce(&Gpu)) {
+    pub(in super::super) fn on_a_device(test: impl FnOnce(&Gpu)) {
         let group = crate::Group::builder().ranks(1).build().unwrap();
         match crate::wgpu30::gpu(group.ranks()[0].member()) {
             Ok(gpu) => test(gpu),

@@ -2,111 +2,145 @@
 
 use std::collections::HashMap;
 
-use allfold_shaders::{EACH_ENTRY_POINT, EACH_PRELUDE, LAUNCH_WORKGROUP_SIZE, Source, each_source};
+use allfold_plan::{DType, LineKernel};
+use allfold_shaders::{
+    EACH_ENTRY_POINT, LAUNCH_WORKGROUP_SIZE, MAP_ENTRY_POINT, Map, Parameter, Source,
+    calls_builtin, each_source, map_source,
+};
 use parking_lot::Mutex;
 use wgpu::naga;
 
 use super::errors::guarded;
 use super::signature::{Declared, Signature};
-use crate::device::backend::program::{Linked, Script, Shape};
+use super::{kernels, programs};
+use crate::device::backend::program::{Outline, Program, Script, Shape};
 use crate::{Error, ErrorKind, Result};
 
 /// Drivers end a submit that runs for about two seconds, and nothing bounds the time of a loop. So
-/// a kernel with one gets only so many invocations a submit. These still fill a card several times
-/// over, and leave each invocation millions of operations.
+/// a kernel with one gets only so many elements a submit. These still fill a card several times
+/// over, and leave each element millions of operations.
 const DISCRETE_LOOPS: u64 = 1 << 20;
 const INTEGRATED_LOOPS: u64 = 1 << 17;
 
+/// Copies of a longer function would take long to compile, and its arithmetic hides its loads anyway.
+const UNROLLED_EXPRESSIONS: usize = 200;
+
+const LABEL: &str = "the user's kernel";
+
+/// The arguments of a program, and the kernel that takes its results if it is a map.
+type Use = (Vec<Shape>, Option<LineKernel>);
+
 pub(super) struct Wgsl {
     device: wgpu::Device,
-    /// The user's source and the prelude.
-    source: String,
     signature: Signature,
-    max_invocations: u64,
-    linked: Mutex<HashMap<Vec<Shape>, Linked>>,
+    outline: Outline,
+    programs: Mutex<HashMap<Use, Program>>,
 }
 
 impl Wgsl {
     pub(super) fn new(device: &wgpu::Device, wgsl: &str) -> Result<Self> {
         let signature = Signature::of(wgsl, device.features())?;
-        let source = format!("{wgsl}\n{EACH_PRELUDE}");
         // It can still need a rarer feature that this device was not opened with.
-        guarded(device, || module(device, &source)).map_err(refused)?;
-        let max_invocations = match device.adapter_info().device_type {
-            wgpu::DeviceType::Cpu => u64::MAX,
-            _ if !has_loop(&source) => u64::MAX,
-            wgpu::DeviceType::DiscreteGpu => DISCRETE_LOOPS,
-            _ => INTEGRATED_LOOPS,
+        let module = wgpu::ShaderModuleDescriptor {
+            label: Some(LABEL),
+            source: wgpu::ShaderSource::Wgsl((&signature.source).into()),
+        };
+        guarded(device, || device.create_shader_module(module)).map_err(refused)?;
+        let all = || signature.module.functions.iter();
+        let is_own = |handle| {
+            let start = signature.module.functions.get_span(handle).to_range();
+            start.is_some_and(|bytes| bytes.start < wgsl.len())
+        };
+        let own = || all().filter_map(|(handle, function)| is_own(handle).then_some(function));
+        let has_loop = own().any(|function| has_loop(&function.body));
+        let local_helpers = ["local_index", "local_row", "global_row", "column"].map(Some);
+        let outline = Outline {
+            writes: signature.writes().collect(),
+            table_strides: signature.tables.iter().map(Declared::stride).collect(),
+            max_elements: match device.adapter_info().device_type {
+                wgpu::DeviceType::Cpu => u64::MAX,
+                _ if !has_loop => u64::MAX,
+                wgpu::DeviceType::DiscreteGpu => DISCRETE_LOOPS,
+                _ => INTEGRATED_LOOPS,
+            },
+            has_loop,
+            can_unroll: !has_loop
+                && own()
+                    .map(|function| function.expressions.len())
+                    .sum::<usize>()
+                    <= UNROLLED_EXPRESSIONS,
+            is_local: all().any(|(handle, function)| {
+                !is_own(handle) && local_helpers.contains(&function.name.as_deref())
+            }),
         };
         Ok(Self {
-            max_invocations: max_invocations
-                .min(super::programs::max_invocations(&device.limits())),
             device: device.clone(),
-            source,
             signature,
-            linked: Mutex::default(),
+            outline,
+            programs: Mutex::default(),
         })
     }
 
-    /// The layout is explicit because a derived one would lack the tables that go unused.
-    fn pipeline(&self, source: &str, operands: usize) -> wgpu::ComputePipeline {
-        let tables = self.signature.tables.iter().map(|table| !table.writes);
-        let storage = (tables.chain(std::iter::repeat_n(false, operands)))
-            .map(|read_only| wgpu::BufferBindingType::Storage { read_only });
-        let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry {
-            binding,
-            visibility: wgpu::ShaderStages::COMPUTE,
-            ty: wgpu::BindingType::Buffer {
-                ty,
-                has_dynamic_offset: false,
-                min_binding_size: None,
-            },
-            count: None,
-        };
-        let kinds = storage.chain([wgpu::BufferBindingType::Uniform]);
-        let entries: Vec<_> = (0..).zip(kinds).map(entry).collect();
-        let device = &self.device;
-        let group = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
-            label: LABEL,
-            entries: &entries,
-        });
-        let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-            label: LABEL,
-            bind_group_layouts: &[Some(&group)],
-            immediate_size: 0,
-        });
-        device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: LABEL,
-            layout: Some(&layout),
-            module: &module(device, source),
-            entry_point: Some(EACH_ENTRY_POINT),
-            compilation_options: wgpu::PipelineCompilationOptions::default(),
-            cache: None,
-        })
+    /// The program for `wanted`, whose `source` follows the user's. It binds the tables, the
+    /// `parameters` that are in memory, and so many `more` buffers.
+    fn program(
+        &self,
+        wanted: Use,
+        (parameters, more): (&[Parameter], usize),
+        source: impl FnOnce() -> Result<(String, &'static str)>,
+    ) -> Result<Program> {
+        if let Some(program) = self.programs.lock().get(&wanted) {
+            return Ok(program.clone());
+        }
+        let (device, tables) = (&self.device, &self.signature.tables);
+        let operands = (parameters.iter().filter(|p| p.source != Source::Value)).count();
+        let limit =
+            (device.limits().max_storage_buffers_per_shader_stage as usize).saturating_sub(more);
+        if tables.len() + operands > limit {
+            return Err(Error::invalid(format_args!(
+                "the kernel takes {} arrays and buffers, but the device binds at most {limit}",
+                tables.len() + operands
+            )));
+        }
+        let (own, entry_point) = source()?;
+        let source = format!("{}{own}", self.signature.source);
+        let read_only = tables.iter().map(|table| !table.writes);
+        let read_only = read_only.chain(std::iter::repeat_n(false, operands + more));
+        let compile =
+            || kernels::compile_with_layout(device, LABEL, (&source, entry_point), read_only);
+        let program = programs::program(
+            guarded(device, compile).map_err(refused)?,
+            LAUNCH_WORKGROUP_SIZE,
+        );
+        self.programs.lock().insert(wanted, program.clone());
+        Ok(program)
+    }
+
+    /// Requires that nothing of the user's hides a built-in function that `source` calls.
+    fn check_builtins(&self, source: &str) -> Result<()> {
+        let module = &self.signature.module;
+        let mut names = (module.functions.iter().map(|it| &it.1.name))
+            .chain(module.constants.iter().map(|it| &it.1.name))
+            .chain(module.global_variables.iter().map(|it| &it.1.name))
+            .flatten()
+            .filter(|name| !name.starts_with("allfold_"));
+        match names.find(|name| calls_builtin(source, name)) {
+            None => Ok(()),
+            Some(name) => Err(Error::invalid(format_args!(
+                "`{name}` hides the built-in function of that name, which the reduction needs; rename it"
+            ))),
+        }
     }
 }
 
-const LABEL: wgpu::Label<'static> = Some("the user's kernel");
-
-fn module(device: &wgpu::Device, source: &str) -> wgpu::ShaderModule {
-    device.create_shader_module(wgpu::ShaderModuleDescriptor {
-        label: LABEL,
-        source: wgpu::ShaderSource::Wgsl(source.into()),
+fn has_loop(block: &naga::Block) -> bool {
+    block.iter().any(|statement| match statement {
+        naga::Statement::Loop { .. } => true,
+        naga::Statement::Block(block) => has_loop(block),
+        naga::Statement::If { accept, reject, .. } => has_loop(accept) || has_loop(reject),
+        naga::Statement::Switch { cases, .. } => cases.iter().any(|case| has_loop(&case.body)),
+        _ => false,
     })
-}
-
-fn has_loop(source: &str) -> bool {
-    fn within(block: &naga::Block) -> bool {
-        block.iter().any(|statement| match statement {
-            naga::Statement::Loop { .. } => true,
-            naga::Statement::Block(block) => within(block),
-            naga::Statement::If { accept, reject, .. } => within(accept) || within(reject),
-            naga::Statement::Switch { cases, .. } => cases.iter().any(|case| within(&case.body)),
-            _ => false,
-        })
-    }
-    naga::front::wgsl::parse_str(source)
-        .is_ok_and(|module| (module.functions.iter()).any(|(_, function)| within(&function.body)))
 }
 
 fn refused(error: Error) -> Error {
@@ -117,33 +151,45 @@ fn refused(error: Error) -> Error {
 }
 
 impl Script for Wgsl {
-    fn is_linked(&self, shapes: &[Shape]) -> bool {
-        self.linked.lock().contains_key(shapes)
+    fn is_linked(&self, shapes: &[Shape], kernel: Option<LineKernel>) -> bool {
+        self.programs
+            .lock()
+            .contains_key(&(shapes.to_vec(), kernel))
     }
 
-    fn link(&self, shapes: &[Shape]) -> Result<Linked> {
-        if let Some(linked) = self.linked.lock().get(shapes) {
-            return Ok(linked.clone());
-        }
+    fn link(&self, shapes: &[Shape]) -> Result<Program> {
         let (parameters, tables) = (self.signature.accept(shapes)?, self.signature.tables.len());
-        let operands = (parameters.iter().filter(|p| p.source != Source::Value)).count();
-        let limit = self.device.limits().max_storage_buffers_per_shader_stage;
-        if tables + operands > limit as usize {
-            return Err(Error::invalid(format_args!(
-                "the kernel takes {} arrays and buffers, but the device binds at most {limit}",
-                tables + operands
-            )));
-        }
-        let entry = each_source(&parameters, self.signature.returns, tables);
-        let source = format!("{}{entry}", self.source);
-        let pipeline = guarded(&self.device, || self.pipeline(&source, operands));
-        let linked = Linked {
-            program: super::programs::program(pipeline.map_err(refused)?, LAUNCH_WORKGROUP_SIZE),
-            max_invocations: self.max_invocations,
-            writes: self.signature.writes().collect(),
-            table_strides: self.signature.tables.iter().map(Declared::stride).collect(),
-        };
-        self.linked.lock().insert(shapes.to_vec(), linked.clone());
-        Ok(linked)
+        self.program((shapes.to_vec(), None), (&parameters, 0), || {
+            Ok((
+                each_source(&parameters, self.signature.returns, tables),
+                EACH_ENTRY_POINT,
+            ))
+        })
+    }
+
+    fn link_map(&self, shapes: &[Shape], kernel: LineKernel) -> Result<Program> {
+        let dtype = kernel.input.expect("a map gives elements");
+        let (parameters, tables) = (
+            &self.signature.accept_map(shapes, dtype)?,
+            self.signature.tables.len(),
+        );
+        let more = 1 + usize::from(kernel.output.is_some());
+        self.program((shapes.to_vec(), Some(kernel)), (parameters, more), || {
+            let source = map_source(
+                &kernel,
+                kernels::words(&self.device),
+                Map { parameters, tables },
+            );
+            self.check_builtins(&source)
+                .map(|()| (source, MAP_ENTRY_POINT))
+        })
+    }
+
+    fn check_map(&self, shapes: &[Shape], dtype: DType) -> Result<()> {
+        self.signature.accept_map(shapes, dtype).map(drop)
+    }
+
+    fn outline(&self) -> &Outline {
+        &self.outline
     }
 }

@@ -1,7 +1,7 @@
 //! Reads what a user's WGSL takes, and matches arguments to that.
 
 use allfold_plan::DType;
-use allfold_shaders::{EACH_PRELUDE, Parameter, Source};
+use allfold_shaders::{EACH_HELPERS, Parameter, Source, each_prelude};
 use wgpu::naga::{self, AddressSpace, ArraySize, Module, ScalarKind, TypeInner};
 
 use super::portable;
@@ -12,7 +12,11 @@ use crate::{Error, Result};
 pub(super) struct Signature {
     parameters: Vec<Declared>,
     pub(super) tables: Vec<Declared>,
+    result: Option<(&'static str, usize)>,
     pub(super) returns: bool,
+    /// The user's source, and then the prelude.
+    pub(super) source: String,
+    pub(super) module: Module,
 }
 
 /// A parameter, or the element of a table.
@@ -23,19 +27,35 @@ pub(super) struct Declared {
     pub(super) writes: bool,
 }
 
-/// Parses and validates `wgsl` with the prelude, for a device with `features`.
-fn parse(wgsl: &str, features: wgpu::Features) -> Result<Module> {
-    let source = format!("{wgsl}\n{EACH_PRELUDE}");
+/// `wgsl` with the prelude, less the helpers whose names it has taken for its own use.
+fn with_prelude(wgsl: &str) -> String {
+    let mut wanted = Vec::from_iter(EACH_HELPERS.map(|helper| helper.0));
+    wanted.retain(|name| wgsl.contains(name));
+    loop {
+        let source = format!("{wgsl}\n{}", each_prelude(|name| wanted.contains(&name)));
+        let error = naga::front::wgsl::parse_str(&source).err();
+        let is_taken = |name: &&str| {
+            (error.iter()).any(|error| error.message() == format!("redefinition of `{name}`"))
+        };
+        match wanted.iter().position(is_taken) {
+            Some(taken) => _ = wanted.remove(taken),
+            None => return source,
+        }
+    }
+}
+
+/// Parses and validates `source`, which is `wgsl` with the prelude, for a device with `features`.
+fn parse(wgsl: &str, source: &str, features: wgpu::Features) -> Result<Module> {
     let mistake = |location: Option<naga::SourceLocation>, text: String| match location {
         Some(at) => Error::invalid(format_args!("line {}: {}", at.line_number, text.trim_end())),
         None => Error::invalid(text.trim_end()),
     };
-    let module = naga::front::wgsl::parse_str(&source).map_err(|error| {
+    let module = naga::front::wgsl::parse_str(source).map_err(|error| {
         // What is left open at the end of the user's source shows as a mistake in the prelude.
-        let is_beyond = (error.location(&source)).is_some_and(|at| at.offset as usize > wgsl.len());
+        let is_beyond = (error.location(source)).is_some_and(|at| at.offset as usize > wgsl.len());
         let own = is_beyond.then(|| naga::front::wgsl::parse_str(wgsl).err());
         let error = own.flatten().unwrap_or(error);
-        mistake(error.location(&source), error.emit_to_string(&source))
+        mistake(error.location(source), error.emit_to_string(source))
     })?;
     let (flags, capabilities) = (
         naga::valid::ValidationFlags::all(),
@@ -45,11 +65,11 @@ fn parse(wgsl: &str, features: wgpu::Features) -> Result<Module> {
         Ok(info) => portable::check_functions(&module, &info)
             .and_then(|()| portable::check_types(&module, features))
             .map(|()| module)
-            .map_err(|(span, why)| mistake(span.map(|span| span.location(&source)), why)),
+            .map_err(|(span, why)| mistake(span.map(|span| span.location(source)), why)),
         Err(error) => {
             // The first span is the whole function; the last is the culprit.
-            let culprit = error.spans().last().map(|(span, _)| span.location(&source));
-            Err(mistake(culprit, error.emit_to_string(&source)))
+            let culprit = error.spans().last().map(|(span, _)| span.location(source));
+            Err(mistake(culprit, error.emit_to_string(source)))
         }
     }
 }
@@ -78,13 +98,12 @@ fn numbers(inner: &TypeInner) -> Option<(&'static str, usize)> {
 fn spellings(dtype: DType) -> &'static [(&'static str, usize)] {
     match dtype {
         DType::F16 => &[("f32", 1), ("f16", 1)],
-        DType::Bf16 | DType::F32 => &[("f32", 1)],
+        DType::F8E4M3 | DType::F8E5M2 | DType::Bf16 | DType::F32 => &[("f32", 1)],
         DType::I8 | DType::I16 | DType::I32 => &[("i32", 1)],
         DType::U8 | DType::U16 | DType::U32 => &[("u32", 1)],
         DType::F64 => &[("f64", 1), ("u32", 2)],
         DType::I64 => &[("i64", 1), ("u32", 2)],
         DType::U64 => &[("u64", 1), ("u32", 2)],
-        DType::F8E4M3 | DType::F8E5M2 => &[],
     }
 }
 
@@ -97,16 +116,16 @@ fn spell((scalar, lanes): (&str, usize)) -> String {
 
 impl Signature {
     pub(super) fn of(wgsl: &str, features: wgpu::Features) -> Result<Self> {
-        let module = parse(wgsl, features)?;
+        let source = with_prelude(wgsl);
+        let module = parse(wgsl, &source, features)?;
         let at = |span: naga::Span, why: &str| {
             Error::invalid(format_args!(
                 "line {}: {why}",
                 span.location(wgsl).line_number
             ))
         };
-        let mut functions = module.functions.iter();
-        let Some((handle, each)) = functions.find(|(_, f)| f.name.as_deref() == Some("each"))
-        else {
+        let each = (module.functions.iter()).find(|(_, f)| f.name.as_deref() == Some("each"));
+        let Some((handle, each)) = each else {
             return Err(Error::invalid(
                 "the WGSL must have a plain function `each`, without `@compute`, that works on \
                  one element, such as `fn each(x: f32) -> f32 { return x * x; }`",
@@ -136,15 +155,8 @@ impl Signature {
                 writes,
             });
         }
-        let first = parameters.first().filter(|first| !first.writes);
-        let first = first.map(|first| (first.scalar, first.lanes));
-        if let Some(result) = &each.result
-            && (first.is_none() || first != numbers(&module.types[result.ty].inner))
-        {
-            let why = "the result of `each` replaces its first parameter, so the two must have \
-                       one type; to write another array, take a `ptr<function, _>` to it";
-            return Err(at(span, why));
-        }
+        let returns = each.result.is_some();
+        let result = (each.result.as_ref()).and_then(|it| numbers(&module.types[it.ty].inner));
         let mut tables = Vec::new();
         for (handle, global) in module.global_variables.iter() {
             let table = table(&module, global);
@@ -161,7 +173,10 @@ impl Signature {
         Ok(Self {
             parameters,
             tables: tables.into_iter().map(|(_, table)| table).collect(),
-            returns: each.result.is_some(),
+            returns,
+            result,
+            source,
+            module,
         })
     }
 
@@ -171,8 +186,43 @@ impl Signature {
         all.map(|(number, declared)| declared.writes || (self.returns && number == 0))
     }
 
-    /// The parameters with these arguments, if all fit, and those of the tables too.
+    /// The parameters of a run with these arguments, if all fit, and those of the tables too.
     pub(super) fn accept(&self, shapes: &[Shape]) -> Result<Vec<Parameter>> {
+        let first = self.parameters.first().filter(|first| !first.writes);
+        let first = first.map(|first| (first.scalar, first.lanes));
+        if self.returns && (first.is_none() || first != self.result) {
+            return Err(Error::invalid(
+                "the result of `each` replaces its first parameter, so the two must have one type; \
+                 to write another array, take a `ptr<function, _>` to it",
+            ));
+        }
+        self.pair(shapes, self.writes())
+    }
+
+    /// As [`accept`](Self::accept), where a reduction takes the results, which are of `dtype`.
+    pub(super) fn accept_map(&self, shapes: &[Shape], dtype: DType) -> Result<Vec<Parameter>> {
+        let mut all = self.parameters.iter().chain(&self.tables);
+        if let Some(written) = all.find(|declared| declared.writes) {
+            return Err(Error::invalid(format_args!(
+                "`{}` can be written, but a map only reads, since it may run more than once for an element",
+                written.name
+            )));
+        }
+        if !matches!(dtype, DType::F32 | DType::I32 | DType::U32) {
+            return Err(Error::invalid(format_args!(
+                "a map gives f32, i32 or u32, not {dtype}; its values can be widened afterwards"
+            )));
+        }
+        if self.result != Some((dtype.name(), 1)) {
+            let returned = self.result.map_or("no number".to_owned(), spell);
+            return Err(Error::invalid(format_args!(
+                "`each` returns {returned}, but the map is to give {dtype}"
+            )));
+        }
+        self.pair(shapes, std::iter::repeat(false))
+    }
+
+    fn pair(&self, shapes: &[Shape], writes: impl Iterator<Item = bool>) -> Result<Vec<Parameter>> {
         let all = || self.parameters.iter().chain(&self.tables);
         if shapes.len() != all().count() {
             let names: Vec<_> = all().map(|declared| &declared.name[..]).collect();
@@ -184,9 +234,7 @@ impl Signature {
             )));
         }
         let mut parameters = Vec::new();
-        for (number, ((declared, writes), &shape)) in
-            all().zip(self.writes()).zip(shapes).enumerate()
-        {
+        for (number, ((declared, writes), &shape)) in all().zip(writes).zip(shapes).enumerate() {
             let accepted = match number < self.parameters.len() {
                 true => declared.parameter(shape, writes).map(Some),
                 false => declared.table(shape).map(|()| None),
@@ -282,25 +330,24 @@ impl Declared {
     }
 
     fn table(&self, shape: Shape) -> Result<(), String> {
+        let dtype = shape.dtype();
         match shape {
-            Shape::Buffer { dtype, .. } if dtype.bytes() < 4 => Err(format!(
-                "is a table, whose elements must have 32 or 64 bits, but it is given {dtype}"
-            )),
-            Shape::Buffer { dtype, .. } if dtype.to_string() == self.scalar => Ok(()),
-            Shape::Buffer { dtype, .. } => self.check_type(dtype, spellings(dtype)),
-            _ => Err(
-                "is a table, so it must be a buffer for each rank; a sharded array is \
-                      passed to a parameter of `each`"
-                    .to_owned(),
+            Shape::Values(..) => Err(
+                "is a table, so it must be a sharded array, or a buffer for each rank".to_owned(),
             ),
+            _ if dtype.name() == self.scalar => Ok(()),
+            _ if dtype == DType::F16 => self.check_type(dtype, &[("u32", 1), ("f16", 1)]),
+            _ if dtype == DType::Bf16 => self.check_type(dtype, &[("u32", 1)]),
+            _ if dtype.bytes() < 4 => Err(format!(
+                "is a table, whose elements must have 32 or 64 bits or be f16 or bf16, but it is given {dtype}"
+            )),
+            _ => self.check_type(dtype, spellings(dtype)),
         }
     }
 
     fn check_type(&self, dtype: DType, allowed: &[(&str, usize)]) -> Result<(), String> {
         if allowed.contains(&(self.scalar, self.lanes)) {
             return Ok(());
-        } else if allowed.is_empty() {
-            return Err(format!("is given {dtype}, which kernels do not take"));
         }
         let allowed: Vec<_> = allowed.iter().copied().map(spell).collect();
         Err(format!(
