@@ -208,7 +208,9 @@ fn check_array<T: Scalar>(
     check(&x.each_column(), (data, row_len), own.clone(), jobs)?;
     check(&x.each_row(), (data, row_len), own, jobs)?;
     let (whole, columns, rows) = (x.values(), x.each_column(), x.each_row());
-    (whole.sum()?, columns.sum()?, rows.sum()?);
+    whole.sum()?;
+    columns.sum()?;
+    rows.sum()?;
     Ok([whole.report(), columns.report(), rows.report()])
 }
 

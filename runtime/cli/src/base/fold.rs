@@ -117,6 +117,9 @@ impl Fold {
     }
 }
 
+/// What makes results of values, and of indices.
+type Erasers<V, I> = (fn(V) -> Results, fn(I) -> Results);
+
 impl Query {
     /// Whether it has more than one value.
     pub(crate) fn gives_arrays(self) -> bool {
@@ -128,8 +131,8 @@ impl Query {
         fn along<T: Element, A: Axis>(
             query: Query,
             x: &Values<T, A>,
-            each: (fn(A::Each<T>) -> Results, fn(A::Each<u64>) -> Results),
-            list: (fn(A::List<T>) -> Results, fn(A::List<u64>) -> Results),
+            each: Erasers<A::Each<T>, A::Each<u64>>,
+            list: Erasers<A::List<T>, A::List<u64>>,
         ) -> Result<(Vec<Results>, Report)> {
             let results = match query.fold {
                 Fold::Sum => each.0(x.sum()?),
