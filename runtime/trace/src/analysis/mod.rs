@@ -13,6 +13,7 @@ mod kernels;
 mod links;
 mod notes;
 mod order;
+mod silence;
 mod steps;
 mod summary;
 mod totals;
@@ -60,8 +61,8 @@ pub struct Activity {
 /// Everything that is worked out from a trace, or from a part of its time.
 #[derive(Clone, Debug, Default)]
 pub struct Analysis {
-    /// From the first work or call to the last, or the whole trace if it has neither. For a part,
-    /// what the part has of that.
+    /// From the first work or call to the last, or to the end of what is open. It is the whole trace if
+    /// that has no work or call. For a part, it is what the part has of that.
     pub time_ns: Range<i64>,
     /// In the order of [`Trace::groups`].
     pub activities: Vec<Activity>,
@@ -96,6 +97,7 @@ struct Whole {
     threads: Vec<Vec<TrackId>>,
     /// The waits that are down to the ranks' profilers starting at different times.
     staggered: Intervals,
+    silence: Option<silence::Silence>,
 }
 
 /// What needs nothing but the spans of a time.
@@ -140,7 +142,9 @@ impl Analysis {
         let time_ns = (active.map(|span| span.time_ns()))
             .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
             .unwrap_or(trace.time_ns());
-        let time_ns = time_ns.start.max(trace.start_ns)..time_ns.end.max(trace.start_ns);
+        let ends_ns = silence::ongoing(trace).map(|id| trace.span(id).end_ns);
+        let end_ns = ends_ns.fold(time_ns.end, i64::max);
+        let time_ns = time_ns.start.max(trace.start_ns)..end_ns.max(trace.start_ns);
         let chains = || {
             let order = order::Order::new(trace);
             let collectives = collectives::collectives(trace, &order);
@@ -165,6 +169,7 @@ impl Analysis {
                 .map(|id| host::threads(trace, id))
                 .collect(),
             staggered: notes::staggered(trace, &collectives),
+            silence: silence::silence(trace),
         };
         let mut analysis = Self {
             time_ns,
@@ -270,6 +275,7 @@ fn joined(trace: &Trace, collectives: &[Collective]) -> HashMap<GroupId, Joined>
     let hosts = HashMap::from_iter(hosts.map(|id| (trace.group(id).file, id)));
     let mut times = HashMap::<GroupId, [Vec<_>; 2]>::default();
     let mut add = |id: SpanId, list: usize, time_ns: Range<i64>| {
+        let time_ns = silence::held_ns(trace, id, time_ns);
         for &group in [&trace.group_of(id)]
             .into_iter()
             .chain(hosts.get(&trace.owner(id).file))

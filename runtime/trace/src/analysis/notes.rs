@@ -85,7 +85,10 @@ fn distortion(trace: &Trace, analysis: &Analysis) -> Option<String> {
     let run_ns = analysis.duration_ns().max(1);
     let is_noteworthy = |ns: i64| ns > run_ns / NOTEWORTHY;
     let start = "recording may have distorted this run";
-    if let Some(cost_ns) = trace.overhead_ns {
+    if let Some(total_ns) = trace.overhead_ns {
+        // The total is since time 0, and a followed run may have only its latest part.
+        let earlier = trace.start_ns as f64 / trace.end_ns.max(1) as f64;
+        let cost_ns = (total_ns as f64 * (1.0 - earlier)) as i64;
         return is_noteworthy(cost_ns).then(|| {
             format!(
                 "{start}: by a rough estimate its timestamps and writing took {} of {}",

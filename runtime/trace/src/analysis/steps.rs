@@ -6,6 +6,7 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 
 use super::median;
+use crate::model::stem;
 use crate::{GroupId, Kind, SpanId, Trace};
 
 /// Fewer repeats are no pattern.
@@ -103,13 +104,7 @@ fn repeats(trace: &Trace) -> Vec<Repeats<'_>> {
         }
     }
     for ((name, group), ids) in by_name {
-        let stem = trace
-            .args
-            .string(name)
-            .trim_end_matches(|c: char| c.is_ascii_digit());
-        let groups = by_stem
-            .entry(stem.trim_end_matches([' ', '#', '_', '-', ':', '=']))
-            .or_default();
+        let groups = by_stem.entry(stem(trace.args.string(name))).or_default();
         groups.entry(group).or_default().extend(ids);
     }
     // Of scopes within one of the same name, only the outer counts.
@@ -182,11 +177,19 @@ impl Repeats<'_> {
 
     /// A scope that is only a part of each step marks its start.
     fn steps(&self, trace: &Trace, holds_steps: bool, end_ns: i64) -> Vec<Step> {
-        let (mut longest, count) = (HashMap::<String, Step>::default(), self.count());
+        // A followed run may lack its first repeats, and the numbers count those too.
+        let earlier = |ids: &[SpanId]| -> usize {
+            ids.iter()
+                .filter_map(|id| trace.earlier_scopes.get(id))
+                .sum()
+        };
+        let count = self.groups.iter().map(|ids| earlier(ids) + ids.len()).max();
+        let mut longest = HashMap::<String, Step>::default();
         for ids in &self.groups {
+            let earlier = earlier(ids);
             let names = HashSet::from_iter(ids.iter().map(|&id| trace.span(id).name));
             let is_numbered = names.len() == ids.len() && trace.name(ids[0]) != self.stem;
-            if !is_numbered && ids.len() < count {
+            if !is_numbered && Some(earlier + ids.len()) < count {
                 continue;
             }
             let mut previous_ns = 0;
@@ -201,12 +204,12 @@ impl Repeats<'_> {
                 }
                 let name = match is_numbered {
                     true => trace.name(id).to_owned(),
-                    false => format!("{} #{index}", trace.name(id)),
+                    false => format!("{} #{}", trace.name(id), earlier + index),
                 };
                 let key = if is_numbered {
                     name.clone()
                 } else {
-                    index.to_string()
+                    (earlier + index).to_string()
                 };
                 let step = Step {
                     name,

@@ -18,8 +18,8 @@ use self::clocks::Clocks;
 pub(crate) use self::edges::Edges;
 pub use self::row::{Block, Row};
 pub use self::search::Matches;
-pub(crate) use self::span::Role;
 pub use self::span::{Kind, Span, SpanId, TrackId};
+pub(crate) use self::span::{Role, stem};
 use crate::Timing;
 
 /// 73 years, so that the sum of a few times cannot overflow.
@@ -100,6 +100,8 @@ pub struct Trace {
     /// If it has only the latest spans of a run: how many it lacks, and each one's serial.
     pub(crate) earlier_spans: usize,
     pub(crate) serials: Vec<u32>,
+    /// For the first that it has of a process's scopes of one [`stem`], how many it lacks.
+    pub(crate) earlier_scopes: HashMap<SpanId, usize>,
     pub(crate) start_ns: i64,
     pub(crate) end_ns: i64,
     pub(crate) dropped: u64,

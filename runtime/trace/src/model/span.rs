@@ -101,6 +101,12 @@ pub(crate) enum Role {
     Overhead,
 }
 
+/// A scope's name without the number at its end, which its repeats may differ in.
+pub(crate) fn stem(name: &str) -> &str {
+    let name = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    name.trim_end_matches([' ', '#', '_', '-', ':', '='])
+}
+
 /// Something that took time. Times count from the start of the trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {

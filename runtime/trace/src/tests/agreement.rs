@@ -1,12 +1,18 @@
 //! What must hold of any analysis: its parts add up, and its findings agree with its tables.
 //! Every trace that a test opens goes through here.
 
-use crate::{Activity, Analysis, Cause, Finding, FindingKind, Part, Trace};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::{
+    Activity, Analysis, Cause, Collective, Finding, FindingKind, GroupId, Kind, Part, SpanId, Trace,
+};
 
 /// Checks the whole run, its middle, and its first steps.
 pub(super) fn checked(trace: Trace) -> Trace {
     let whole = Analysis::new(&trace);
     check(&trace, &whole);
+    no_hang_is_missed(&trace, &whole);
     let (start_ns, third_ns) = (whole.time_ns.start, whole.duration_ns() / 3);
     let steps = whole.steps.iter().take(2).map(|step| step.time_ns.clone());
     for time_ns in steps.chain([start_ns + third_ns..start_ns + 2 * third_ns, 0..0]) {
@@ -48,6 +54,74 @@ fn check(trace: &Trace, analysis: &Analysis) {
         let verdict = analysis.verdict();
         assert!(is_excused || verdict.starts_with("no compute"), "{verdict}");
     }
+}
+
+/// A run that has stood still for seconds, and for far longer than it ran, is stuck.
+fn no_hang_is_missed(trace: &Trace, analysis: &Analysis) {
+    let open = (trace.open.iter()).filter(|&&id| trace.owner(id).recording.is_some());
+    let Some(now_ns) = open.map(|&id| trace.span(id).end_ns).max() else {
+        return;
+    };
+    assert!(analysis.time_ns.end >= now_ns);
+    let moments_ns = trace.iter().map(|(id, span)| match trace.is_open(id) {
+        true => span.start_ns,
+        false => span.end_ns,
+    });
+    if moments_ns.max().unwrap().max(500_000_000) <= now_ns / 4 {
+        let first = analysis.findings.first().map(|it| it.kind);
+        assert_eq!(first, Some(FindingKind::Stuck));
+    }
+}
+
+/// Whether no work or call of a group ended within a time.
+fn stands_still(trace: &Trace, group: GroupId, time_ns: Range<i64>) -> bool {
+    !trace.iter().any(|(id, span)| {
+        (span.kind.is_work() || span.kind == Kind::Call)
+            && (trace.group_of(id), trace.is_open(id)) == (group, false)
+            && (time_ns.start + 1..=time_ns.end).contains(&span.end_ns)
+    })
+}
+
+/// How much of a time in the run a group did not compute. A CPU rank's scope may hold its waits.
+fn spare_ns(trace: &Trace, analysis: &Analysis, group: GroupId, time_ns: Range<i64>) -> i64 {
+    let start_ns = time_ns.start.max(analysis.time_ns.start);
+    let end_ns = time_ns.end.min(analysis.time_ns.end).max(start_ns);
+    let owner = trace.group(group);
+    let activity = analysis
+        .activity(group)
+        .filter(|_| !(owner.is_cpu && owner.recording.is_some()));
+    end_ns - start_ns - activity.map_or(0, |it| it.overlap.compute.covered_ns(start_ns..end_ns))
+}
+
+/// For each late rank, the waiting in its rows during which some other rank did not compute.
+fn waited_for_ns(trace: &Trace, analysis: &Analysis) -> BTreeMap<Option<u32>, i64> {
+    let lost_ns = |it: &Collective| {
+        let others = (it.spans.iter()).filter(|&&id| trace.owner(id).rank != it.late_rank);
+        let until_ns = it.wait_ns(trace).map_or(0, |wait_ns| wait_ns.end);
+        let until_ns = if it.split.waiting_ns > it.late_ns {
+            it.time_ns.end.max(until_ns)
+        } else {
+            until_ns
+        };
+        let spare = |&id: &SpanId| {
+            spare_ns(
+                trace,
+                analysis,
+                trace.group_of(id),
+                it.time_ns.start..until_ns,
+            )
+        };
+        others
+            .map(spare)
+            .max()
+            .unwrap_or(0)
+            .min(it.split.waiting_ns)
+    };
+    let mut ranks = BTreeMap::new();
+    for collective in &analysis.collectives {
+        *ranks.entry(collective.late_rank).or_default() += lost_ns(collective);
+    }
+    ranks
 }
 
 fn tables_add_up(analysis: &Analysis) {
@@ -107,17 +181,44 @@ fn agrees(trace: &Trace, analysis: &Analysis, finding: &Finding) -> bool {
     };
     let collectives = analysis.collectives.iter();
     match finding.kind {
-        FindingKind::Stuck => collectives
-            .clone()
-            .any(|it| it.is_open && it.duration_ns() >= cost_ns),
+        FindingKind::Stuck => {
+            let Range { start, end } = finding.time_ns;
+            // The last is a call that waits, if there is any, and not the place of a missing rank.
+            let kind = finding.spans.last().map(|&id| trace.span(id).kind);
+            let waits = |&&id: &&SpanId| trace.is_open(id) && Some(trace.span(id).kind) == kind;
+            let mut open = finding.spans.iter().filter(waits);
+            let is_still = |&id: &SpanId| stands_still(trace, trace.group_of(id), start..end);
+            cost_ns <= end - start && open.any(is_still)
+        }
         FindingKind::Failed => collectives
             .clone()
             .any(|it| it.failed && it.duration_ns() >= cost_ns),
         FindingKind::LateRank(rank) => {
-            let late_at = collectives.filter(|it| it.late_rank == Some(rank));
-            finding.rank == Some(rank) && late_at.map(|it| it.duration_ns()).sum::<i64>() >= cost_ns
+            finding.rank == Some(rank) && waited_for_ns(trace, analysis)[&Some(rank)] >= cost_ns
         }
-        FindingKind::UnevenRanks => collectives.map(|it| it.duration_ns()).sum::<i64>() >= cost_ns,
+        FindingKind::UnevenRanks => {
+            let ranks = waited_for_ns(trace, analysis);
+            let all_ns: i64 = ranks.values().sum();
+            // It is about the waiting that is left, so a rank may stand out by what is explained.
+            let explains = |it: &Finding| {
+                matches!(
+                    it.kind,
+                    FindingKind::Stuck
+                        | FindingKind::Failed
+                        | FindingKind::Compile
+                        | FindingKind::SlowLink { .. }
+                        | FindingKind::LateRank(_)
+                        | FindingKind::SlowStep
+                        | FindingKind::Gap
+                )
+            };
+            let is_rest = analysis.findings.iter().any(explains)
+                || analysis
+                    .notes
+                    .iter()
+                    .any(|it| it.contains("began recording"));
+            all_ns >= cost_ns && (is_rest || ranks.values().all(|&ns| ns < all_ns / 10 * 9))
+        }
         FindingKind::SlowLink { from, to } => (analysis.links.iter())
             .any(|it| (it.from, it.to) == (from, to) && it.busy_ns >= cost_ns),
         FindingKind::SlowStep => {

@@ -1,4 +1,6 @@
-//! Calls that do not end, and calls that time out.
+//! Calls and scopes that do not end, and calls that time out.
+
+use std::ops::Range;
 
 use serde_json::{Value, json};
 
@@ -81,10 +83,114 @@ fn a_young_call_and_one_that_has_ended_are_no_hang() {
     ]
     .concat();
     assert_eq!(kinds(&Analysis::new(&killed(young.clone()))), []);
-    let trace = killed([young, vec![heartbeat(9000, &[10])]].concat());
+    let later = vec![
+        heartbeat(9000, &[10]),
+        ended("host", "read shard", 2, 0..9000),
+    ];
+    let trace = killed([young, later].concat());
     assert_eq!(
         (trace.spans().len(), kinds(&Analysis::new(&trace))),
-        (1, vec![])
+        (2, vec![])
+    );
+}
+
+/// Times count as a heartbeat's do.
+fn ended(category: &str, name: &str, rank: u32, time_ms: Range<u64>) -> Value {
+    let track = if category == "host" {
+        "scopes"
+    } else {
+        category
+    };
+    let (ts, dur) = (
+        2000 + time_ms.start * 1000,
+        (time_ms.end - time_ms.start) * 1000,
+    );
+    json!({"ph": "X", "cat": category, "name": name, "pid": rank + 1, "tid": track, "ts": ts, "dur": dur})
+}
+
+/// Ranks that have read and computed ten times, and have been reading again for `since_ms`.
+fn reading(ranks: u32, backend: &str, usual_ms: u64, since_ms: u64) -> Analysis {
+    let (mut events, step_ms) = (Vec::new(), 20 * usual_ms);
+    let category = if backend == "cpu" { "scope" } else { "host" };
+    for rank in 0..ranks {
+        events.push(json!({"ph": "M", "name": "process_name", "pid": rank + 1, "args": {"device": "a", "backend": backend}}));
+        for start_ms in (0..10).map(|step| step * step_ms) {
+            let read_ms = start_ms + usual_ms;
+            events.push(ended(category, "read shard", rank, start_ms..read_ms));
+            events.push(ended("kernel", "gemm", rank, read_ms..start_ms + step_ms));
+        }
+        let mut scope = begun_scope(rank.into(), rank, "read shard", [category, "scopes"]);
+        scope["ts"] = json!(2000 + 10 * step_ms * 1000);
+        events.push(scope);
+    }
+    events.push(heartbeat(
+        10 * step_ms + since_ms,
+        &Vec::from_iter(0..ranks.into()),
+    ));
+    Analysis::new(&killed(events))
+}
+
+#[test]
+fn a_scope_that_lasts_far_longer_than_usual_is_a_hang_without_any_call() {
+    for backend in ["vulkan", "cpu"] {
+        for (ranks, who) in [(1, "rank 0 is"), (2, "ranks 0 and 1 are")] {
+            let analysis = reading(ranks, backend, 1, 4000);
+            let stuck = &analysis.findings[0];
+            assert_eq!(
+                (kinds(&analysis), stuck.rank, stuck.cost_ns),
+                (vec![FindingKind::Stuck], Some(0), 4_000_000_000)
+            );
+            let text =
+                format!("{who} in \"read shard\", and nothing has begun or ended for 4.00 s");
+            assert_eq!(stuck.text, text);
+            assert!(!analysis.verdict().contains("bound by"));
+        }
+        for (usual_ms, since_ms, is_stuck) in [
+            (1, 400, false),
+            (1, 600, true),
+            (2000, 5000, false),
+            (2000, 7000, true),
+        ] {
+            let kinds = kinds(&reading(2, backend, usual_ms, since_ms));
+            assert_eq!(kinds.contains(&FindingKind::Stuck), is_stuck, "{since_ms}");
+        }
+    }
+}
+
+#[test]
+fn a_long_outer_scope_is_a_hang_only_once_nothing_happens_in_it() {
+    let is_stuck = |kernel_ms: u64, since_ms: u64| {
+        let kernel = |it| ended("kernel", "gemm", 0, it * kernel_ms..(it + 1) * kernel_ms);
+        let rest = [
+            begun_scope(1, 0, "train", ["host", "scopes"]),
+            heartbeat(100 * kernel_ms + since_ms, &[1]),
+        ];
+        kinds(&Analysis::new(&killed((0..100).map(kernel).chain(rest)))) == [FindingKind::Stuck]
+    };
+    assert!(!is_stuck(100, 250) && !is_stuck(3000, 4000));
+    assert!(is_stuck(100, 2000) && is_stuck(3000, 10_000));
+}
+
+#[test]
+fn a_rank_that_goes_on_computing_does_not_wait_in_its_early_receive() {
+    let run = |since_ms: u64| {
+        let step = |at_ms| {
+            [
+                ended("host", "load", 0, at_ms..at_ms + 60),
+                ended("kernel", "gemm", 0, at_ms + 60..at_ms + 100),
+            ]
+        };
+        let rest = [
+            begun_call(0, 0, "recv", 7, &[1]),
+            heartbeat(3000 + since_ms, &[0]),
+        ];
+        Analysis::new(&killed((0..3000).step_by(100).flat_map(step).chain(rest)))
+    };
+    assert_eq!(kinds(&run(10)), [FindingKind::HostBound]);
+    let stuck = &run(2000).findings[0];
+    assert!(
+        stuck.text.starts_with("rank 0 has waited 2.00 s in recv"),
+        "{stuck:?}"
     );
 }
 

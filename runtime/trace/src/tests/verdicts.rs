@@ -301,3 +301,21 @@ fn p11_a_gather_is_as_large_as_its_output_and_has_a_bus_bandwidth() {
         [(12, 8_388_608_000.0), (4, 5_592_405_333.0)]
     );
 }
+
+#[test]
+fn a_rank_that_is_always_a_little_late_is_named_if_that_costs_much() {
+    let rank = |compute_us: u64| {
+        let step = move |at_us: u64| {
+            let done_us = at_us + compute_us;
+            [
+                kernel("gemm", at_us..done_us),
+                kernel("ncclKernel_AllReduce", done_us..at_us + 190),
+            ]
+        };
+        Vec::from_iter((0..1000).map(|it| it * 190).flat_map(step))
+    };
+    let analysis = Analysis::new(&of_ranks([rank(100), rank(180)]));
+    assert_eq!(kinds(&analysis), [FindingKind::LateRank(1)]);
+    assert_eq!(analysis.findings[0].cost_ns, 80_000_000);
+    assert_eq!(kinds(&Analysis::new(&of_ranks([rank(175), rank(180)]))), []);
+}

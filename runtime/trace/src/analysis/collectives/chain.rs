@@ -92,8 +92,9 @@ impl Chain {
             relay_ns: self.split.relay_ns + (collective.time_ns.end - self.end_ns),
             ..self.split
         };
+        // A queue is late by no more than the chain waited, whatever its timestamps say.
         if let Some((step, late_ns)) = self.late {
-            collective.add_late_queue(trace, step, late_ns);
+            collective.add_late_queue(trace, step, late_ns.min(self.split.waiting_ns));
         }
     }
 }

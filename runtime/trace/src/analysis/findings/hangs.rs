@@ -1,25 +1,58 @@
-//! Calls that do not end, and calls that failed.
+//! Calls and scopes that do not end, and calls that failed.
 
 use std::ops::Range;
 
 use super::{Finding, FindingKind, Run, words};
+use crate::analysis::silence::{STUCK_NS, STUCK_TIMES, is_in_background, standstill_ns};
 use crate::analysis::{Collective, median};
 use crate::model::Role;
 use crate::model::args::Key;
 use crate::units::duration;
 use crate::{GroupId, Kind, SpanId};
 
-/// A followed run always has open calls. One is stuck once it is this old,
-const STUCK_NS: i64 = 500_000_000;
-/// and this many times as long as its like usually are.
-const STUCK_TIMES: i64 = 3;
-
 impl Run<'_> {
     pub(super) fn stuck(&mut self) {
+        self.stuck_in_call();
+        self.stuck_in_scope();
+    }
+
+    fn stuck_in_scope(&mut self) {
+        let (trace, silence) = (self.trace, self.analysis.whole.silence.as_ref());
+        let Some(silence) = silence.filter(|it| self.length_ns(&it.time_ns) > 0) else {
+            return;
+        };
+        let mut spans = silence.scopes.clone();
+        spans.retain(|&id| trace.name(id) == trace.name(silence.scopes[0]));
+        spans.sort_by_key(|&id| trace.group_of(id));
+        let ranks = Vec::from_iter(spans.iter().filter_map(|&id| trace.owner(id).rank));
+        let (owner, name) = (trace.owner(spans[0]), words::quoted(trace, spans[0]));
+        let first = match owner.rank {
+            Some(_) => owner.name.clone(),
+            None => format!("the {}", owner.name),
+        };
+        let who = match ranks.len() {
+            0 | 1 => format!("{first} is"),
+            _ => format!("{} are", words::ranks(&ranks)),
+        };
+        let length = duration(silence.time_ns.end - silence.time_ns.start);
+        self.add(Finding {
+            kind: FindingKind::Stuck,
+            text: format!("{who} in {name}, and nothing has begun or ended for {length}"),
+            advice: format!("look at what {first} is blocked on, with a debugger or its log"),
+            rank: owner.rank,
+            spans,
+            time_ns: silence.time_ns.clone(),
+            cost_ns: self.length_ns(&silence.time_ns),
+        });
+        self.claim([silence.time_ns.clone()]);
+    }
+
+    fn stuck_in_call(&mut self) {
         let all = &self.analysis.collectives;
         let mut open = Vec::from_iter(
             all.iter()
-                .filter(|it| it.is_open && it.duration_ns() >= STUCK_NS),
+                .filter(|it| it.is_open && it.duration_ns() >= STUCK_NS)
+                .filter(|it| self.length_ns(&self.standstill_ns(it)) > 0),
         );
         // A rank that is missing says more than a call that stands behind another.
         open.sort_by_key(|it| (it.missing.is_empty(), it.time_ns.start));
@@ -38,11 +71,10 @@ impl Run<'_> {
         let Some(&&collective) = root.or(stuck.first()) else {
             return;
         };
-        let mut waiting = collective.spans.clone();
-        waiting.retain(|&id| self.trace.is_open(id));
+        let (waiting, time_ns) = (self.waiting(collective), self.standstill_ns(collective));
         let ranks = self.ranks_in(collective);
         let have = if ranks.len() == 1 { "has" } else { "have" };
-        let (length, name) = (duration(collective.duration_ns()), &collective.name);
+        let (length, name) = (duration(time_ns.end - time_ns.start), &collective.name);
         let start = format!("{} {have} waited {length} in {name}", words::ranks(&ranks));
         let (text, rank, place, advice) = match collective.missing.first() {
             Some(&rank) => {
@@ -65,19 +97,31 @@ impl Run<'_> {
             advice,
             rank,
             spans: place.into_iter().chain(waiting).collect(),
-            time_ns: collective.time_ns.clone(),
-            cost_ns: self.length_ns(&collective.time_ns),
+            cost_ns: self.length_ns(&time_ns),
+            time_ns,
         });
-        self.claim(open.iter().map(|it| it.time_ns.clone()));
+        self.claim(Vec::from_iter(open.iter().map(|it| self.standstill_ns(it))));
     }
 
-    /// The ranks whose calls are open, in order.
+    /// The open calls whose ranks do nothing else.
+    fn waiting(&self, collective: &Collective) -> Vec<SpanId> {
+        let mut calls = collective.spans.clone();
+        calls.retain(|&id| self.trace.is_open(id) && !is_in_background(self.trace, id));
+        calls
+    }
+
+    /// Since the first of those ranks has. It is empty if that is not for long.
+    fn standstill_ns(&self, collective: &Collective) -> Range<i64> {
+        let calls = self.waiting(collective).into_iter();
+        let times_ns = calls.map(|id| standstill_ns(self.trace, id));
+        let long = times_ns.filter(|it| it.end - it.start >= STUCK_NS);
+        long.min_by_key(|it| it.start).unwrap_or(0..0)
+    }
+
+    /// Those ranks, in order.
     fn ranks_in(&self, collective: &Collective) -> Vec<u32> {
-        let open = collective
-            .spans
-            .iter()
-            .filter(|&&id| self.trace.is_open(id));
-        let mut ranks = Vec::from_iter(open.filter_map(|&id| self.trace.owner(id).rank));
+        let calls = self.waiting(collective).into_iter();
+        let mut ranks = Vec::from_iter(calls.filter_map(|id| self.trace.owner(id).rank));
         ranks.sort_unstable();
         ranks
     }

@@ -7,7 +7,7 @@ use crate::{Place, SpanId};
 /// What was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FindingKind {
-    /// Ranks wait in a call that does not end.
+    /// Ranks stand still in a call or a scope that does not end.
     Stuck,
     /// Calls ended in errors.
     Failed,

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::culprit::{Culprit, Suspects};
-use super::{Finding, FindingKind, NOTEWORTHY, Run, words};
+use super::{Finding, FindingKind, LARGE, NOTEWORTHY, Run, words};
 use crate::analysis::collectives::LATE_NS;
 use crate::analysis::{Collective, Intervals, median};
 use crate::units::duration;
 use crate::{GroupId, Kind, Place};
 
-/// Below this, even a rank that is nearly always last is just the last to be woken.
+/// Below this, even a rank that is nearly always last is just the last to be woken, unless that
+/// keeps the others from computing for much of the run.
 const HABITUALLY_LATE_NS: i64 = 100_000;
+/// A rank that causes this share of all waiting is the cause of it.
+const MOST: f64 = 2.0 / 3.0;
 /// How many collectives and other ranks are compared to find what made a rank late.
 const COMPARED: usize = 16;
 
@@ -51,8 +54,10 @@ impl<'a> Run<'a> {
                 matches!(it.kind, FindingKind::SlowLink { from, to } if from == place || to == place)
                     && it.cost_ns >= blame.cost_ns / 2
             };
-            if !self.findings.iter().any(is_its_link) {
-                self.late_rank(blame);
+            if !self.findings.iter().any(is_its_link)
+                && let Some(finding) = self.late_rank(blame)
+            {
+                self.add(finding);
             }
             self.claim(blame.waits.iter());
         }
@@ -60,6 +65,27 @@ impl<'a> Run<'a> {
 
     /// For each rank that was late in `time_ns`, the costliest first.
     pub(super) fn blames(&self, time_ns: &Range<i64>) -> Vec<Blame<'a>> {
+        self.blames_from(time_ns, |is_habit, share| match is_habit {
+            true if share >= LARGE && self.computes() => 0,
+            true => HABITUALLY_LATE_NS,
+            false => LATE_NS,
+        })
+    }
+
+    /// The rank that most of the waiting that no finding explains is for, however short each wait is.
+    pub(super) fn mostly_late(&self) -> Option<Blame<'a>> {
+        let blames = self.blames_from(&self.analysis.time_ns, |_, _| 0);
+        let all_ns: f64 = blames.iter().map(|it| it.cost_ns as f64).sum();
+        (blames.into_iter()).find(|it| it.cost_ns as f64 >= MOST * all_ns)
+    }
+
+    /// `least_ns` says from what length a wait counts, given whether its rank is late by habit, and
+    /// by what share of the run in all.
+    fn blames_from(
+        &self,
+        time_ns: &Range<i64>,
+        least_ns: impl Fn(bool, f64) -> i64,
+    ) -> Vec<Blame<'a>> {
         let (trace, all) = (self.trace, &self.analysis.collectives);
         let mut by_rank = BTreeMap::<u32, Vec<&Collective>>::new();
         for collective in all
@@ -77,15 +103,9 @@ impl<'a> Run<'a> {
             |late_at: &Vec<&Collective>| late_at.iter().map(|it| it.late_ns as f64).sum::<f64>();
         let all_lateness: f64 = by_rank.values().map(lateness).sum();
         let blame = |(rank, mut late_at): (u32, Vec<&'a Collective>)| {
-            let is_habit = late_at.len() >= 4 && lateness(&late_at) >= all_lateness * 2.0 / 3.0;
-            late_at.retain(|it| {
-                it.late_ns
-                    >= if is_habit {
-                        HABITUALLY_LATE_NS
-                    } else {
-                        LATE_NS
-                    }
-            });
+            let is_habit = late_at.len() >= 4 && lateness(&late_at) >= MOST * all_lateness;
+            let least_ns = least_ns(is_habit, self.share(lateness(&late_at) as i64));
+            late_at.retain(|it| it.late_ns >= least_ns);
             let mut by_group = BTreeMap::<GroupId, Vec<_>>::new();
             for collective in &late_at {
                 for &id in collective
@@ -137,11 +157,9 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn late_rank(&mut self, blame: &Blame<'_>) {
+    pub(super) fn late_rank(&self, blame: &Blame<'_>) -> Option<Finding> {
         let (trace, rank, worst) = (self.trace, blame.rank, blame.late_at[0]);
-        let Some(late) = worst.late else {
-            return;
-        };
+        let late = worst.late?;
         let (amount, name) = (duration(worst.late_ns), &worst.name);
         let what = match worst.has_late_queue() {
             true => format!("'s queue was busy {amount} longer than the others at {name}"),
@@ -182,7 +200,7 @@ impl<'a> Run<'a> {
             _ => None,
         });
         let others = worst.spans.iter().copied().filter(|&id| id != late);
-        self.add(Finding {
+        Some(Finding {
             kind: FindingKind::LateRank(rank),
             text: format!(
                 "rank {rank}{what}{why}{again}; the other ranks waited {percent:.0}% of the run"
@@ -192,7 +210,7 @@ impl<'a> Run<'a> {
             spans: [late].into_iter().chain(named).chain(others).collect(),
             time_ns: worst.time_ns.clone(),
             cost_ns: blame.cost_ns,
-        });
+        })
     }
 
     /// What the late rank spent more time on than the others, since they were last in step.

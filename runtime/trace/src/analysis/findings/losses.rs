@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{Finding, FindingKind, LARGE, Losses, NOTEWORTHY, Run, words};
+use crate::analysis::silence::held_ns;
 use crate::analysis::{Activity, Cause, Intervals};
 use crate::units::duration;
 use crate::{Kind, SpanId};
@@ -42,7 +43,7 @@ impl<'a> Run<'a> {
         let hideable_ns = no_overlap.as_ref().map_or(0, |it| it.cost_ns);
         self.findings.extend(no_overlap);
         // Without compute, communication is what the run is for, and idle time may be work that has no scope.
-        let computes = self.devices.iter().any(|it| it.0.summary.compute_ns > 0);
+        let computes = self.computes();
         let general = computes.then(|| {
             [
                 self.comm_bound(hideable_ns),
@@ -70,6 +71,10 @@ impl<'a> Run<'a> {
                 self.add(finding);
             }
         }
+    }
+
+    pub(super) fn computes(&self) -> bool {
+        self.devices.iter().any(|it| it.0.summary.compute_ns > 0)
     }
 
     pub(super) fn mean_share(&self, figure: impl Fn(&Activity) -> i64) -> f64 {
@@ -224,12 +229,21 @@ impl<'a> Run<'a> {
     }
 
     fn uneven_ranks(&self) -> Option<Finding> {
+        // A rank that has yet to come is no sign of uneven work, and may be a hang in a moment.
+        let unmet = (self.analysis.collectives.iter()).filter(|it| !it.missing.is_empty());
+        let unmet = unmet.flat_map(|it| it.waits(self.trace));
+        let unmet = Intervals::new(unmet.map(|it| held_ns(self.trace, it.0, it.1)).collect());
         let worst = self.worst(|activity, losses| {
-            (
-                self.uncovered(activity.summary.group, losses.waits.clone()),
-                0,
-            )
+            let waits = losses.waits.without(&unmet);
+            (self.uncovered(activity.summary.group, waits), 0)
         })?;
+        if self.share(worst.cost_ns) < NOTEWORTHY / 2.0 {
+            return None;
+        }
+        if let Some(blame) = self.mostly_late() {
+            let is_told = |it: &Finding| it.kind == FindingKind::LateRank(blame.rank);
+            return (self.late_rank(&blame)).filter(|_| !self.findings.iter().any(is_told));
+        }
         let (who, amount) = (worst.who(), self.amount(worst.cost_ns));
         let text =
             format!("{who} waited in collectives for {amount}, and no one rank was the cause");
