@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use super::Role;
+use super::shared::Shared;
 
 /// The arguments that analysis asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,8 +159,8 @@ impl Shape {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Args {
-    pub(crate) strings: Vec<Arc<str>>,
-    pub(crate) shapes: Vec<Arc<Shape>>,
+    pub(crate) strings: Shared<Arc<str>>,
+    pub(crate) shapes: Shared<Arc<Shape>>,
     pub(crate) records: Vec<u8>,
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod clocks;
 mod edges;
 mod row;
 mod search;
+mod shared;
 mod span;
 
 use std::ops::Range;

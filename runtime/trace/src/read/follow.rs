@@ -59,7 +59,7 @@ impl Follower {
 
     /// Parses what was appended, and returns the trace on the first call and whenever it has changed.
     /// Until every file has ended, the trace has only the latest 100,000 spans and those that are open,
-    /// so a call costs what is new plus a constant, however long the run is.
+    /// so a call costs what is new plus a constant. Only two bytes for each distinct name grow with the run.
     ///
     /// If a file was replaced or no longer belongs to the run, and after an error in one, reading
     /// starts again and [`Trace::serial`]s lose their meaning.
@@ -109,7 +109,7 @@ impl Follower {
         let total_bytes = self.inputs.iter().map(Input::unread_bytes).sum();
         progress.total_bytes.store(total_bytes, Relaxed);
         progress.read_bytes.store(0, Relaxed);
-        for input in self.inputs.iter_mut().filter(|input| !input.is_stranger) {
+        for input in &mut self.inputs {
             input.read(may_grow, &mut self.collector, progress)?;
         }
         progress.read_bytes.store(total_bytes, Relaxed);

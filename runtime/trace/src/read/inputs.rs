@@ -3,9 +3,11 @@
 use std::fs;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::collect::Collector;
 use super::document::Flaw;
+use super::file::File;
 use super::stream::{Halt, PIECE_BYTES, Stream};
 use super::{Error, Progress, formats};
 use crate::format::{HEAD_BYTES, group_of};
@@ -56,6 +58,14 @@ fn of_processes(path: &Path) -> Vec<PathBuf> {
     (0..).map_while(of_process).filter(is_same_run).collect()
 }
 
+/// A file's length, and when it was last written.
+type Stamp = (u64, Option<SystemTime>);
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    let metadata = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    Some((metadata.len(), metadata.modified().ok()))
+}
+
 /// A file that is being read.
 #[derive(Debug)]
 pub(super) struct Input {
@@ -66,19 +76,26 @@ pub(super) struct Input {
     stream: Stream,
     /// Its length, if it is of a format that is read all at once.
     whole_bytes: Option<u64>,
-    /// It was found in a folder and is no trace.
+    /// From just before it was last read, if it is a regular file.
+    stamp: Option<Stamp>,
+    /// It was found in a folder and is no trace, or not yet.
     pub(super) is_stranger: bool,
 }
 
 impl Input {
     pub(super) fn new((path, in_folder): Listed, collector: &mut Collector) -> Self {
         let file = collector.add_file(&path);
+        Self::unread(path, in_folder, file)
+    }
+
+    fn unread(path: PathBuf, in_folder: bool, file: usize) -> Self {
         Self {
             path,
             in_folder,
             file,
             stream: Stream::new(file),
             whole_bytes: None,
+            stamp: None,
             is_stranger: false,
         }
     }
@@ -104,8 +121,8 @@ impl Input {
             let (mut file, mut head) = (fs::File::open(&self.path)?, vec![0; known.len()]);
             file.read_exact(&mut head)?;
             let length = file.metadata()?.len();
-            let has_grown = self.whole_bytes.is_some_and(|whole| length > whole);
-            Ok(head == *known && length >= self.read_bytes() && !has_grown)
+            let has_changed = self.whole_bytes.is_some() && stamp(&self.path) != self.stamp;
+            Ok(head == *known && length >= self.read_bytes() && !has_changed)
         };
         !known.is_empty() && !is_same().unwrap_or(false)
     }
@@ -118,6 +135,23 @@ impl Input {
         collector: &mut Collector,
         progress: &Progress,
     ) -> Result<(), Error> {
+        if self.whole_bytes.is_some() {
+            return Ok(());
+        }
+        // A file that was half written may have passed for no trace, or for another format.
+        let (stamp, file) = (stamp(&self.path), &mut collector.files[self.file]);
+        let is_in_doubt = self.is_stranger || self.read_bytes() < PIECE_BYTES as u64;
+        if is_in_doubt && file.events == 0 && stamp != self.stamp {
+            *self = Self::unread(self.path.clone(), self.in_folder, self.file);
+            *file = File {
+                path: self.path.clone(),
+                ..File::default()
+            };
+        }
+        self.stamp = stamp;
+        if self.is_stranger {
+            return Ok(());
+        }
         match self.try_read(may_grow, collector, progress) {
             Err(Error::Invalid { problem, .. } | Error::Format { problem, .. })
                 if self.in_folder && collector.files[self.file].events == 0 =>
@@ -157,9 +191,6 @@ impl Input {
         collector: &mut Collector,
         progress: &Progress,
     ) -> Result<(), Error> {
-        if self.whole_bytes.is_some() {
-            return Ok(());
-        }
         let mut start = Vec::new();
         if self.read_bytes() == 0 {
             let mut first = source.by_ref().take(PIECE_BYTES as u64);
@@ -169,7 +200,16 @@ impl Input {
         if let Some(reader) = formats::reader_of(&text) {
             (self.stream.decoder.head).extend(start.iter().take(HEAD_BYTES));
             let is_gzip = formats::is_gzip(&start);
-            self.whole_bytes = Some(reader.read(source, is_gzip, self.file, collector, progress)?);
+            let place = self.stamp.and_then(|_| self.path.canonicalize().ok());
+            let taken = reader.read(
+                source,
+                is_gzip,
+                place.as_deref(),
+                self.file,
+                collector,
+                progress,
+            )?;
+            self.whole_bytes = Some(self.stamp.map_or(taken, |stamp| stamp.0));
             return Ok(());
         }
         match self.read_events(source, may_grow, collector, progress) {

@@ -1,11 +1,16 @@
 //! The latest part of a run that is being followed.
 
+use std::hash::BuildHasher;
+use std::ops::Range;
+
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 
 use super::assemble::{Content, Window};
 use super::collect::{Bracket, Collector, Events, Sample};
 use super::file::File;
 use crate::model::args::Args;
+use crate::model::{Role, stem};
 use crate::{Span, SpanId, TrackId};
 
 /// Laying out and analysing so many takes about a tenth of a second.
@@ -33,8 +38,60 @@ impl Kept {
     }
 }
 
+/// The times of the scopes that were left out, by which steps keep their numbers. Those of one
+/// process and stem are in order, and none lies within another.
+#[derive(Debug, Default)]
+struct EarlierScopes(HashMap<u64, Vec<Range<i64>>>);
+
+impl EarlierScopes {
+    fn key(collector: &Collector, span: &Span) -> Option<u64> {
+        let (args, source) = (
+            &collector.packer.args,
+            &collector.sources[span.track.0 as usize],
+        );
+        let key = || (source.file, &source.pid, stem(args.string(span.name)));
+        (args.role(span.args) == Role::Scope).then(|| FixedState::default().hash_one(key()))
+    }
+
+    fn add(&mut self, collector: &Collector, span: &Span) {
+        let Some(key) = Self::key(collector, span) else {
+            return;
+        };
+        let times_ns = self.0.entry(key).or_default();
+        let begun = times_ns.partition_point(|it| it.start <= span.start_ns);
+        if times_ns[..begun]
+            .last()
+            .is_none_or(|it| it.end < span.end_ns)
+        {
+            let first = times_ns.partition_point(|it| it.start < span.start_ns);
+            let inner = times_ns[first..].partition_point(|it| it.end <= span.end_ns);
+            times_ns.splice(first..first + inner, [span.time_ns()]);
+        }
+    }
+
+    /// For the first of `spans` of each process and stem, how many came before it.
+    fn counts(&self, collector: &Collector, spans: &[Span]) -> HashMap<SpanId, usize> {
+        let mut firsts = HashMap::default();
+        for (id, span) in (0..).map(SpanId).zip(spans) {
+            if let Some(key) = Self::key(collector, span) {
+                let order = (span.start_ns, -span.duration_ns(), id);
+                let first = firsts.entry(key).or_insert(order);
+                *first = order.min(*first);
+            }
+        }
+        let count = |(key, (start_ns, _, id)): (u64, (i64, i64, SpanId))| {
+            Some((
+                id,
+                self.0.get(&key)?.partition_point(|it| it.start < start_ns),
+            ))
+        };
+        firsts.into_iter().filter_map(count).collect()
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Recent {
+    earlier_scopes: EarlierScopes,
     spans: Kept,
     brackets: Kept,
     flows: Kept,
@@ -66,7 +123,14 @@ impl Recent {
         let (first_ns, cut_ns) = self.first_ns.zip(self.cut_ns)?;
 
         let is_recent = |track, ns| collector.wall_ns(track, ns) >= cut_ns;
-        let mut spans = self.spans.update(&all.spans, |span| end_ns(span) >= cut_ns);
+        let mut spans = self.spans.update(&all.spans, |span| {
+            let is_recent = end_ns(span) >= cut_ns;
+            if !is_recent {
+                self.earlier_scopes.add(collector, span);
+            }
+            is_recent
+        });
+        let earlier_scopes = self.earlier_scopes.counts(collector, &spans);
         let brackets = self
             .brackets
             .update(&all.brackets, |it| is_recent(it.stack.0, it.at_ns));
@@ -119,6 +183,7 @@ impl Recent {
                 first_ns,
                 cut_ns,
                 earlier_spans,
+                earlier_scopes,
                 serials,
             }),
         })

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::agreement::checked;
 use super::run::*;
 use super::{kinds, parse};
-use crate::write::Writer;
+use crate::write::{Event, Writer};
 use crate::{Analysis, Follower, Progress, SpanId, load_bytes};
 
 #[test]
@@ -52,6 +52,61 @@ fn a_long_run_is_followed_by_its_latest_spans_until_it_ends() {
         follower.poll(&progress).unwrap().unwrap().spans(),
         whole.spans()
     );
+}
+
+#[test]
+fn the_latest_part_of_a_run_has_the_step_numbers_and_the_notes_of_the_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, progress) = (folder.path().join("run.json"), Progress::default());
+    let mut writer = Writer::create(&path, &header(0..RANKS)).unwrap();
+    let (mut follower, mut parts) = (Follower::new(&[&path]), Vec::new());
+    for steps in [0..3000, 3000..3101] {
+        let at_ns = steps.end * MS;
+        for (step, rank) in steps.flat_map(|step| [(step, 0), (step, 1)]) {
+            let start_ns = step * MS + u64::from(rank);
+            let kernels = (0..30)
+                .map(|it| start_ns + it * 30 * US)
+                .map(|ns| kernel(rank, ns..ns + 30 * US));
+            let scopes = [
+                scope(
+                    rank,
+                    &format!("batch {}", 2 * step + u64::from(rank)),
+                    start_ns..start_ns + US,
+                ),
+                scope(rank, "step", start_ns..start_ns + 10 * US),
+                scope(rank, "step", start_ns..start_ns + 990 * US),
+            ];
+            kernels
+                .chain(scopes)
+                .for_each(|event| writer.write(&event).unwrap());
+        }
+        // A twelfth of the run is over a tenth of its latest half.
+        let overhead = Event::Overhead {
+            at_ns,
+            writing_ns: at_ns / 12,
+            software_timestamps: 0,
+        };
+        writer.write(&overhead).unwrap();
+        writer.flush().unwrap();
+        parts.push(follower.poll(&progress).unwrap().unwrap());
+    }
+    writer.finish().unwrap();
+    let whole = Analysis::new(&follower.poll(&progress).unwrap().unwrap());
+    for part in &parts {
+        let analysis = Analysis::new(part);
+        assert_eq!(analysis.notes, [""; 0]);
+        assert!((1400..1600).contains(&analysis.steps.len()));
+        for step in analysis.steps {
+            let number = step.time_ns.start as usize / MS as usize;
+            assert_eq!(step.name, format!("step #{number}"));
+            assert_eq!(step.name, whole.steps[number].name);
+        }
+    }
+    // A poll shares the names that it has in common with the last, and copies none of the early ones.
+    assert!(std::ptr::eq(
+        parts[0].args.string(0),
+        parts[1].args.string(0)
+    ));
 }
 
 #[test]

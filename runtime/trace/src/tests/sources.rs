@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::agreement::checked;
 use super::{event, kinds, of_ranks, parse};
-use crate::{Analysis, FindingKind, Kind, Span, Trace, load_bytes};
+use crate::{Analysis, FindingKind, Follower, Kind, Progress, Span, Trace, load_bytes};
 
 /// Each span of work as its group, kind, name and launch.
 fn work(trace: &Trace) -> Vec<String> {
@@ -258,4 +258,51 @@ fn p12_a_file_that_is_not_understood_says_what_it_is() {
         verdict.ends_with("in this Chrome Trace Event trace"),
         "{verdict}"
     );
+}
+
+/// A file of each format in which thread 7 launches a kernel on stream 7.
+fn sevens() -> [(&'static str, Vec<u8>); 2] {
+    let nsight = database(
+        "CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, streamId, correlationId, globalPid, demangledName);
+        INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (50, 90, 0, 7, 5, 1 << 24, 1);
+        CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId);
+        INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (10, 20, 1 << 24 | 7, 5, 2);",
+    );
+    let rocprof = json!({"rocprofiler-sdk-tool": [{"buffer_records": {
+        "kernel_dispatch": [{"stream_id": {"handle": 7}, "start_timestamp": 50, "end_timestamp": 90}],
+        "hip_api": [{"thread_id": 7, "start_timestamp": 10, "end_timestamp": 20}],
+    }}]});
+    [("a.sqlite", nsight), ("a.json", rocprof.to_string().into())]
+}
+
+#[test]
+fn a_thread_and_a_stream_of_one_number_are_two_tracks() {
+    for (name, bytes) in sevens() {
+        let trace = checked(load_bytes(name, &bytes).unwrap());
+        let tracks = trace.groups()[0].tracks.iter();
+        let names = Vec::from_iter(tracks.map(|&id| &trace.track(id).name));
+        assert_eq!(names, ["stream 7", "thread 7"]);
+    }
+}
+
+#[test]
+fn a_file_that_is_first_seen_half_written_is_read_once_it_is_whole() {
+    for (name, plain) in sevens() {
+        for bytes in [gzipped(&plain), plain] {
+            for length in [0, 8, bytes.len() / 2] {
+                let (folder, progress) = (tempfile::tempdir().unwrap(), Progress::default());
+                let mut follower = Follower::new(&[folder.path()]);
+                std::fs::write(folder.path().join(name), &bytes[..length]).unwrap();
+                assert_eq!(follower.poll(&progress).unwrap().unwrap().spans(), []);
+                std::fs::write(folder.path().join(name), &bytes).unwrap();
+                let trace = follower.poll(&progress).unwrap().unwrap();
+                assert_eq!(
+                    (trace.spans().len(), trace.warnings()),
+                    (2, &[][..]),
+                    "{name} {length}"
+                );
+                assert!(follower.poll(&progress).unwrap().is_none());
+            }
+        }
+    }
 }

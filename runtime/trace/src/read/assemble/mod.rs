@@ -11,6 +11,7 @@ mod queues;
 mod strays;
 mod work;
 
+use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::collect::{Bracket, Collector, Events};
@@ -36,6 +37,7 @@ pub(super) struct Window {
     pub(super) first_ns: i128,
     pub(super) cut_ns: i128,
     pub(super) earlier_spans: usize,
+    pub(super) earlier_scopes: HashMap<SpanId, usize>,
     pub(super) serials: Vec<u32>,
 }
 
@@ -79,6 +81,7 @@ pub(super) fn assemble(
     if let Some(window) = content.window {
         trace.start_ns = clip(window.cut_ns - window.first_ns).max(0);
         (trace.earlier_spans, trace.serials) = (window.earlier_spans, window.serials);
+        trace.earlier_scopes = window.earlier_scopes;
     }
     trace.spans.shrink_to_fit();
     let is_cpu = work::classify(&mut trace, collector, options);

@@ -5,8 +5,10 @@ mod nsight;
 mod rocprof;
 
 use std::cell::Cell;
+use std::fmt::Display;
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use flate2::read::MultiGzDecoder;
@@ -62,11 +64,12 @@ pub(super) fn reader_of(head: &[u8]) -> Option<Reader> {
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 impl Reader {
-    /// Returns the file's length.
+    /// Returns how much it took from `source`. `place` is where those bytes lie, if in a regular file.
     pub(super) fn read(
         self,
         source: impl Read,
         is_gzip: bool,
+        place: Option<&Path>,
         file: usize,
         collector: &mut Collector,
         progress: &Progress,
@@ -94,6 +97,7 @@ impl Reader {
             collector,
             file,
             progress,
+            place: place.filter(|_| !is_gzip),
         };
         let result = self.0(&mut source, &mut spans);
         progress.check()?;
@@ -118,6 +122,8 @@ struct Spans<'a> {
     collector: &'a mut Collector,
     file: usize,
     progress: &'a Progress,
+    /// A regular file that holds just what the reader is given.
+    place: Option<&'a Path>,
 }
 
 impl Spans<'_> {
@@ -135,7 +141,17 @@ impl Spans<'_> {
         pid
     }
 
-    /// A `tid` that is a number is shown as that of a stream or a thread.
+    /// A thread of the same pid may have the same number, so a stream is known by more than that.
+    fn stream(&mut self, pid: &str, number: impl Display) -> TrackId {
+        let known = self.collector.sources.len();
+        let track = self.track(pid, format_args!("stream {number}"));
+        if let Some(new) = self.collector.sources.get_mut(known) {
+            new.tid = number.to_string();
+        }
+        track
+    }
+
+    /// A `tid` that is a number is shown as that of a thread.
     fn track(&mut self, pid: &str, tid: impl ToString) -> TrackId {
         (self.collector).track(self.file, pid.as_bytes(), tid.to_string().as_bytes())
     }
@@ -166,5 +182,37 @@ impl Spans<'_> {
         let escaped = name.replace('\\', "\\\\");
         (self.collector).push(track, escaped.as_bytes(), class, time_ns, &args);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plain_database_is_read_where_it_lies_and_gets_no_neighbours() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("50% #1 é.sqlite");
+        let statements = "PRAGMA journal_mode = WAL;
+            CREATE TABLE NVTX_EVENTS (start, end, globalTid, text, textId);
+            INSERT INTO NVTX_EVENTS VALUES (0, 30, 3, 'forward', NULL);";
+        rusqlite::Connection::open(&path)
+            .unwrap()
+            .execute_batch(statements)
+            .unwrap();
+        let (mut collector, progress) = (Collector::default(), Progress::default());
+        let (file, reader) = (collector.add_file(&path), Reader(nsight::read));
+        reader
+            .read(
+                io::empty(),
+                false,
+                Some(&path),
+                file,
+                &mut collector,
+                &progress,
+            )
+            .unwrap();
+        assert_eq!(collector.events.spans.len(), 1);
+        assert_eq!(folder.path().read_dir().unwrap().count(), 1);
     }
 }

@@ -37,14 +37,21 @@ pub(super) fn read(
     spans: &mut Spans<'_>,
 ) -> std::result::Result<(), String> {
     let damaged = |error| format!("this is an SQLite database, but it can't be read: {error}");
-    // SQLite must seek, and the source may be gzipped or a pipe.
+    // SQLite must seek, so what is gzipped or comes from a pipe needs a copy.
     let mut copy = || -> Result<_> {
         let mut copy = tempfile::NamedTempFile::new()?;
         io::copy(source, &mut copy)?;
         Ok(copy.into_temp_path())
     };
-    let path = copy().map_err(damaged)?;
-    let export = Export::open(&path).map_err(damaged)?;
+    let copied;
+    let path = match spans.place {
+        Some(path) => path,
+        None => {
+            copied = copy().map_err(damaged)?;
+            &copied
+        }
+    };
+    let export = Export::open(path).map_err(damaged)?;
     if ![KERNELS, COPIES, GRAPHS, CALLS, RANGES]
         .iter()
         .any(|table| export.has(table))
@@ -65,7 +72,11 @@ type Devices = BTreeMap<(i64, i64), String>;
 
 impl Export {
     fn open(path: &std::path::Path) -> Result<Self> {
-        let database = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        // As `immutable`, it takes no lock from a writer, and makes no file beside the export.
+        let bytes = path.as_os_str().as_encoded_bytes().iter();
+        let escaped = String::from_iter(bytes.map(|byte| format!("%{byte:02x}")));
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+        let database = Connection::open_with_flags(format!("file:{escaped}?immutable=1"), flags)?;
         // Views are left out: one could run for ever.
         let tables = (database.prepare("SELECT name FROM sqlite_master WHERE type = 'table'")?)
             .query_map([], |row| row.get(0))?
@@ -165,7 +176,7 @@ impl Export {
                     _ => "CUDA graph",
                 };
                 let pid = devices.get(&(process(row, 2), row.get(4)?));
-                let track = spans.track(pid.ok_or("a table changed")?, row.get::<_, i64>(5)?);
+                let track = spans.stream(pid.ok_or("a table changed")?, row.get::<_, i64>(5)?);
                 let args = [("correlation", correlation(row)), ("bytes", number(row, 6))];
                 Ok(spans.add(track, name, class, row.get(0)?..row.get(1)?, &args)?)
             })?;

@@ -145,13 +145,14 @@ impl Process {
             _ => self.metadata.pid.to_string(),
         };
         let mut add = |record: &Record, (pid, tid): (&str, String), name: &str, class| {
+            let track = match class {
+                KERNEL if record.stream_id.handle != 0 => spans.stream(pid, tid),
+                _ => spans.track(pid, tid),
+            };
             // Each process numbers its own.
             let correlation = record.correlation_id.internal ^ (index << 48);
             let args = [("correlation", Some(correlation)), ("bytes", record.bytes)];
-            let (track, time_ns) = (
-                spans.track(pid, tid),
-                record.start_timestamp..record.end_timestamp,
-            );
+            let time_ns = record.start_timestamp..record.end_timestamp;
             spans.add(track, name, class, time_ns, &args)
         };
 
