@@ -31,7 +31,11 @@ fn the_start_page_offers_a_sample_with_overlap_and_a_slow_loader() {
         );
     }
     assert!(driver.shows("Emulated GPUs") && driver.shows("load batch"));
-    let hidden = allfold_trace::Analysis::new(trace).hidden_share();
+    let analysis = allfold_trace::Analysis::new(trace);
+    // Only the slow step waits for host code. The others wait for kernels that stand in their queues.
+    let path = &analysis.critical_path;
+    assert!(path.total_ns(allfold_trace::Part::Host) < path.length_ns() / 2);
+    let hidden = analysis.hidden_share();
     assert!(hidden > Some(0.3), "{hidden:?}");
 }
 

@@ -349,8 +349,15 @@ impl<'a> Walk<'a> {
     fn before_compute(&self, id: SpanId, group: usize) -> Before {
         let start_ns = self.trace.span(id).start_ns;
         let submit_ns = self.trace.submit_ns(id).unwrap_or(start_ns);
+        // Work that stood in a queue waited for what was before it, even if their times overlap a little,
+        // as those from the host's clock and the device's do.
+        let latest_ns = if submit_ns < start_ns {
+            i64::MAX
+        } else {
+            start_ns
+        };
         match self.last_ready(self.order.previous_on_lane(id).into_iter()) {
-            Some(previous) if (submit_ns..=start_ns).contains(&self.ready_ns(previous)) => {
+            Some(previous) if (submit_ns..=latest_ns).contains(&self.ready_ns(previous)) => {
                 Some((previous, Part::Relay))
             }
             previous => self
