@@ -52,7 +52,7 @@ impl Lines {
     }
 }
 
-fn compile(device: &wgpu::Device, kernel: LineKernel, source: &str) -> Result<Program> {
+pub(super) fn compile(device: &wgpu::Device, kernel: LineKernel, source: &str) -> Result<Program> {
     let label = format!("allfold {:?} of {:?}", kernel.job, kernel.fold.statistic);
     let buffers = 1 + [kernel.input, kernel.output].iter().flatten().count();
     let read_only = std::iter::repeat_n(false, buffers);
@@ -60,58 +60,4 @@ fn compile(device: &wgpu::Device, kernel: LineKernel, source: &str) -> Result<Pr
         kernels::compile_with_layout(device, &label, (source, "main"), read_only)
     })?;
     Ok(programs::program(pipeline, LAUNCH_WORKGROUP_SIZE))
-}
-
-#[cfg(test)]
-mod tests {
-    use allfold_plan::{Block, DType, Job, LineFold, Statistic};
-    use allfold_shaders::Words;
-
-    use super::*;
-
-    /// Whether the unrolled kernel for whole arrays of f32 passes its probe, with an edit to its source.
-    fn passes(gpu: &Gpu, job: Job, statistic: Statistic, (right, wrong): (&str, &str)) -> bool {
-        let kernel = LineKernel {
-            fold: LineFold::new(statistic, DType::F32),
-            job,
-            input: Some(DType::F32),
-            output: (job != Job::Fold).then_some(DType::F32),
-            block: Some(Block {
-                lines: 1,
-                run: 32,
-                line_step: 0,
-                position_step: Some(1),
-                is_ragged: false,
-                loads_vectors: true,
-                stores_vectors: job != Job::Fold,
-            }),
-        };
-        let source = allfold_shaders::lines_source(&kernel, Words::Narrow);
-        assert!(source.contains(right), "{right}");
-        let program = compile(&gpu.lane.device, kernel, &source.replace(right, wrong)).unwrap();
-        lines_probe::gives_known_answers(gpu, &program, kernel, Duration::from_secs(300)).unwrap()
-    }
-
-    #[test]
-    fn the_probe_catches_what_drivers_do() {
-        let flushes = (
-            "select(sum, f32_lower(sum), small)",
-            "select(sum, sum & F32_SIGN, small)",
-        );
-        let reassociates = (
-            "quick_add(quick_add(b[0], a[0] ^ SIGN), quick_add(b[1], a[1] ^ SIGN))",
-            "quick_add(quick_add(b[0], b[1]), quick_add(a[0], a[1]) ^ SIGN)",
-        );
-        let rounds_otherwise = ("quick_multiply(twos, MINUS_LN_2_LOW)", "0u");
-        programs::tests::on_a_device(|gpu| {
-            for (job, statistic, fault) in [
-                (Job::Scan, Statistic::Sum, flushes),
-                (Job::Fold, Statistic::Moments, reassociates),
-                (Job::Fold, Statistic::LogSumExp, rounds_otherwise),
-            ] {
-                assert!(passes(gpu, job, statistic, ("fn main", "fn main")));
-                assert!(!passes(gpu, job, statistic, fault), "{fault:?}");
-            }
-        });
-    }
 }

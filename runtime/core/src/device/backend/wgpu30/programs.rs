@@ -138,16 +138,18 @@ pub(super) fn record(
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use std::collections::HashSet;
 
-    use allfold_plan::{Aggregate, DType, Measure};
+    use allfold_plan::{Aggregate, Block, DType, Job, LineFold, LineKernel, Measure, Statistic};
     use allfold_shaders::Words;
 
+    use super::super::lines;
     use super::*;
+    use crate::device::backend::lines_probe;
 
     /// Runs `test` on the default device, which may be a software one.
-    pub(in super::super) fn on_a_device(test: impl FnOnce(&Gpu)) {
+    fn on_a_device(test: impl FnOnce(&Gpu)) {
         let group = crate::Group::builder().ranks(1).build().unwrap();
         match crate::wgpu30::gpu(group.ranks()[0].member()) {
             Ok(gpu) => test(gpu),
@@ -244,6 +246,63 @@ pub(super) mod tests {
                         assert!(!seen.insert(kernel) || passes(), "{kernel:?}");
                     }
                 }
+            }
+        });
+    }
+
+    /// Whether the unrolled kernel for whole arrays of f32 passes its probe, with an edit to its source.
+    fn line_kernel_passes(
+        gpu: &Gpu,
+        job: Job,
+        statistic: Statistic,
+        (right, wrong): (&str, &str),
+    ) -> bool {
+        let kernel = LineKernel {
+            fold: LineFold::new(statistic, DType::F32),
+            job,
+            input: Some(DType::F32),
+            output: (job != Job::Fold).then_some(DType::F32),
+            block: Some(Block {
+                lines: 1,
+                run: 32,
+                line_step: 0,
+                position_step: Some(1),
+                is_ragged: false,
+                loads_vectors: true,
+                stores_vectors: job != Job::Fold,
+            }),
+        };
+        let source = allfold_shaders::lines_source(&kernel, Words::Narrow);
+        assert!(source.contains(right), "{right}");
+        let program =
+            lines::compile(&gpu.lane.device, kernel, &source.replace(right, wrong)).unwrap();
+        lines_probe::gives_known_answers(gpu, &program, kernel, Duration::from_secs(300)).unwrap()
+    }
+
+    #[test]
+    fn the_probe_catches_what_drivers_do_to_lines() {
+        let flushes = (
+            "select(sum, f32_lower(sum), small)",
+            "select(sum, sum & F32_SIGN, small)",
+        );
+        let reassociates = (
+            "quick_add(quick_add(b.v0, a.v0 ^ SIGN), quick_add(b.v1, a.v1 ^ SIGN))",
+            "quick_add(quick_add(b.v0, b.v1), quick_add(a.v0, a.v1) ^ SIGN)",
+        );
+        let rounds_otherwise = ("quick_multiply(twos, MINUS_LN_2_LOW)", "0u");
+        on_a_device(|gpu| {
+            for (job, statistic, fault) in [
+                (Job::Scan, Statistic::Sum, flushes),
+                (Job::Fold, Statistic::Moments, reassociates),
+                (Job::Fold, Statistic::LogSumExp, rounds_otherwise),
+            ] {
+                assert!(line_kernel_passes(
+                    gpu,
+                    job,
+                    statistic,
+                    ("fn main", "fn main")
+                ));
+                assert!(!line_kernel_passes(gpu, job, statistic, fault), "{fault:?}");
             }
         });
     }
