@@ -128,7 +128,7 @@ impl Kernel {
                 "it runs on every rank, so one thread calls it, outside `Group::run`",
             ));
         }
-        let shapes = shapes(arguments);
+        let (layout, shapes) = (&self.layout(arguments)?, shapes(arguments));
         let link = |(rank, script): (&Rank, &Arc<dyn Script>)| {
             let member = rank.member();
             let _span = (!script.is_linked(&shapes, None))
@@ -140,7 +140,6 @@ impl Kernel {
             .zip(&*self.scripts)
             .map(link)
             .collect::<Result<_>>()?;
-        let layout = &self.layout(arguments)?;
         self.group.begin_sharded()?;
         let mut runs = Vec::new();
         for (local, (rank, indices)) in layout.ranks().enumerate().filter(|it| !it.1.1.is_empty()) {
@@ -188,10 +187,17 @@ impl Kernel {
     }
 
     /// The layout of the arrays among the parameters, once it is known that all memory is on the
-    /// right ranks. The arguments are as many as the source takes.
+    /// right ranks.
     fn layout(&self, arguments: &[Argument]) -> Result<Layout> {
         let outline = self.scripts[0].outline();
-        let parameters = &arguments[..arguments.len() - outline.table_strides.len()];
+        // Linking refuses any other number of arguments, and says how many it takes.
+        let has_all = arguments.len() == outline.writes.len();
+        let tables = if has_all {
+            outline.table_strides.len()
+        } else {
+            0
+        };
+        let parameters = &arguments[..arguments.len() - tables];
         let layouts = || {
             parameters
                 .iter()

@@ -89,7 +89,7 @@ pub fn take(rounds: usize) -> Result<String> {
             &on_device.time(),
             &on_device.over(&floor),
             &cubek
-                .map(|cubek| cubek.best().1.over(&on_device))
+                .map(|cubek| cubek.best().1.over(&on_device).to_string())
                 .unwrap_or_default(),
             &on_cpu.time(),
             &numpy.best().1.over(&on_cpu),
